@@ -1,0 +1,63 @@
+"""What `--data` may name."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ..errors import InputError
+from .folders import find_images, read_folder
+from .splits import Data, Split
+from .tables import load_table, read_table
+
+# The paper's four data sets: a Hub id and its label column.
+PRESETS = {
+    "cifar10": ("uoft-cs/cifar10", "label"),
+    "cifar100": ("uoft-cs/cifar100", "fine_label"),
+    "tiny-imagenet": ("zh-plus/tiny-imagenet", "label"),
+    "imagenet": ("ILSVRC/imagenet-1k", "label"),
+}
+
+
+def load_data(source: str | None, image_column: str | None = None, label_column: str | None = None) -> Data:
+    """Read a local path, or else a preset or a Hub id. With no source, read the digits."""
+    if source is None:
+        return _digits()
+    path = Path(source).expanduser()
+    if path.is_dir():
+        if not any(path.glob("*.parquet")) and (images := find_images(path)):
+            return read_folder(path, images)
+        if not any(path.rglob("*.parquet")):
+            raise InputError(f"There are no images and no Parquet files in {path}.")
+        name, table = path.resolve().name, load_table(source, str(path.resolve()))
+    elif path.is_file():
+        if path.suffix.lower() != ".parquet":
+            raise InputError(f"{path} is a file: give a folder of class folders, or Parquet files.")
+        name, table = path.stem, load_table(source, "parquet", str(path.resolve()))
+    elif source == "digits":
+        return _digits()
+    elif source in PRESETS:
+        hub_id, preset_column = PRESETS[source]
+        name, table = hub_id, load_table(f"{hub_id} from the Hub", hub_id)
+        label_column = label_column or preset_column
+    elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not path.parent.is_dir():
+        name, table = source, load_table(f"{source}, which is not a folder here, from the Hub", source)
+    else:
+        raise InputError(f"{source!r} is not a folder, a Hub id, or one of digits, {', '.join(PRESETS)}.")
+    return read_table(name, table, image_column, label_column)
+
+
+def _digits() -> Data:
+    """scikit-learn's 8×8 digits (UCI, Alpaydin and Kaynak), with a fixed fifth as the test split."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    files = []
+    for pixels in digits.images:
+        file = io.BytesIO()
+        Image.fromarray(np.uint8(pixels * 255 / 16)).save(file, "PNG")
+        files.append({"bytes": file.getvalue()})
+    train, test = Split.of(files, digits.target).hold_out(0.2, seed=0)
+    return Data("digits", {"train": train, "test": test}, [str(digit) for digit in range(10)], flip=False)

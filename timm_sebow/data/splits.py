@@ -1,0 +1,84 @@
+"""Labelled images by split, whatever their source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import datasets
+import numpy as np
+
+from ..errors import InputError
+
+VALIDATION_SHARE = 0.1
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "dev": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    """Undecoded images (a data set with the one column `image`) and their class numbers."""
+
+    images: datasets.Dataset
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, images: Sequence[str | dict[str, bytes]], labels: Sequence[int] | np.ndarray) -> "Split":
+        """From paths, or from encoded files as `{"bytes": ...}`."""
+        features = datasets.Features(image=datasets.Image(decode=False))
+        return cls(datasets.Dataset.from_dict({"image": images}, features), np.asarray(labels, dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def hold_out(self, share: float, seed: int) -> tuple["Split", "Split"]:
+        """A stratified split in two. Every class keeps an image, and gives one if it has two."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        order = order[np.argsort(self.labels[order], kind="stable")]
+        held = np.zeros(len(self), dtype=bool)
+        for members in np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1):
+            held[members[: min(len(members) - 1, max(1, round(share * len(members))))]] = True
+        if not held.any():
+            raise InputError("No class has two training images, so none can be set aside for validation.")
+        return self.select(~held), self.select(held)
+
+    def select(self, mask: np.ndarray) -> "Split":
+        return Split(self.images.select(np.flatnonzero(mask), keep_in_memory=True), self.labels[mask])
+
+
+@dataclass(frozen=True)
+class Data:
+    """
+    Args:
+        splits: Some of `train`, `validation` and `test`.
+        flip: Whether a mirrored image keeps its class.
+        notes: What the user should know of how the source was read.
+    """
+
+    name: str
+    splits: dict[str, Split]
+    class_names: list[str]
+    flip: bool = True
+    notes: list[str] = field(default_factory=list)
+
+    def for_training(self, seed: int) -> "Data":
+        """With a validation split: the data's own, or else a share of the training images."""
+        if "train" not in self.splits:
+            raise InputError(f"{self.name} has no training split, only {' and '.join(self.splits)}.")
+        trained = set(self.splits["train"].labels.tolist())
+        if len(trained) < 2:
+            raise InputError(f"Training needs two classes or more, and {self.name} has {len(trained)}.")
+        for name, split in self.splits.items():
+            if unseen := sorted(set(split.labels.tolist()) - trained):
+                raise InputError(f"The class {self.class_names[unseen[0]]!r} has {name} images but no training images.")
+        if "validation" in self.splits:
+            return self
+        train, validation = self.splits["train"].hold_out(VALIDATION_SHARE, seed)
+        rest = {name: split for name, split in self.splits.items() if name != "train"}
+        return replace(self, splits={"train": train, "validation": validation, **rest})

@@ -1,0 +1,30 @@
+"""The failures that a user can act on. The command line prints each as one sentence."""
+
+import reprlib
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """Settings, data or a saved model that cannot be used."""
+
+
+class DivergedError(ArithmeticError):
+    """The loss stopped being finite."""
+
+
+def check_int(name: str, value: object, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {reprlib.repr(value)}.")
+    return value
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {reprlib.repr(value)}.")
+    return value
+
+
+def summary(error: BaseException) -> str:
+    """The first line of another library's error, to quote inside one of our sentences."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".") if lines else type(error).__name__

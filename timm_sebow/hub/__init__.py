@@ -1,0 +1,1 @@
+"""Saved models: folders that are Hub repositories as they stand."""

@@ -1,0 +1,1 @@
+"""The jobs behind the commands: they put data, models, training and saving together."""

@@ -1,0 +1,84 @@
+"""A run's folder: whose it is, whether it is finished, and the record that a rerun is checked against."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..errors import InputError, summary
+from .settings import flag
+
+RUN_FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """`tree/` is written last, so a run is finished exactly when it exists."""
+
+    def __init__(self, path: Path) -> None:
+        if path.exists() and not path.is_dir():
+            raise InputError(f"--output must be a folder, and {path} is a file.")
+        self.path = path
+        self.tree = path / "tree"
+        self.metrics = path / "metrics.json"
+        self.checkpoints = path / "checkpoints"
+        self.record = self.checkpoints / "run.json"
+        self.selection = self.checkpoints / "selection.json"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.checkpoints / "lock").acquire(blocking=False)
+        except Timeout as error:
+            raise InputError(f"Another run is using {self.path}: wait for it, or choose another --output.") from error
+        with lock:
+            yield
+
+    def earlier_run(self) -> dict[str, Any] | None:
+        """The record of the run that began here, if one did."""
+        if self.record.exists():
+            record = read_json(self.record)
+            if record["format_version"] > RUN_FORMAT_VERSION:
+                raise InputError(f"{self.path} is in run format {record['format_version']}: upgrade timm-sebow.")
+            return record
+        for taken in (self.tree, self.metrics, self.selection, *self.checkpoints.glob("*.pt")):
+            if taken.exists():
+                raise InputError(f"{taken} exists, and is not from a run that can be resumed: choose another --output.")
+        return None
+
+    def check_same(self, earlier: dict[str, Any], job: str, requested: dict[str, Any], chosen: dict[str, Any]) -> None:
+        """A flag agrees if it was typed alike, even where its default has changed since, or if it means the same."""
+        if earlier["job"] != job:
+            raise self.refusal(f"it was made by `sebow {earlier['job']}`")
+        before = earlier["plan"]["settings"]
+        differences = [
+            f"{flag(name)} was {show(before.get(name))} and is now {show(chosen[name])}"
+            for name, value in requested.items()
+            if name in before and value != earlier["requested"][name] and chosen[name] != before[name]
+        ]
+        if differences:
+            raise self.refusal("; ".join(differences))
+
+    def refusal(self, difference: str) -> InputError:
+        return InputError(
+            f"{self.path} holds a run with other settings ({difference}): repeat its command, or choose another --output."
+        )
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {summary(error)}.") from error
+
+
+def show(value: Any) -> str:
+    """A setting as it is typed."""
+    if isinstance(value, list) and value and not isinstance(value[0], list):
+        return " ".join(map(str, value))
+    if isinstance(value, list):
+        return f"'{json.dumps(value, separators=(',', ':'))}'"
+    return "unset" if value is None else str(value)

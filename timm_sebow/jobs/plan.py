@@ -1,0 +1,210 @@
+"""A run's settings with every default chosen and every value checked, before any long work starts."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import timm
+import torch
+from timm.data import resolve_model_data_config
+from timm.models import get_pretrained_cfg
+from torch import nn
+
+from ..data.batches import fits_in_memory
+from ..data.decoding import typical_size
+from ..data.splits import Data
+from ..errors import InputError, summary
+from ..hub.loading import class_names_of, load_model
+from ..models import Network, Tree
+from ..mothers import SMALL_IMAGE, check_registered
+from ..reports.costs import count_params
+from ..topology import Topology
+from ..training import recipes
+from ..training.recipes import Method, Recipe
+from .settings import RunSettings, SearchSettings, TrainSettings
+
+
+@dataclass(frozen=True)
+class Plan:
+    """
+    Args:
+        settings: Each flag's value, chosen or given.
+        config: timm's data config for the model.
+        model: `timm.create_model`'s arguments for the model to train. A search adds the topology.
+        supernet: The same for the supernet.
+    """
+
+    settings: dict[str, Any]
+    config: dict[str, Any]
+    model: dict[str, Any]
+    recipe: Recipe
+    supernet: dict[str, Any] | None = None
+    search_recipe: Recipe | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Plan":
+        return cls(**value | {name: Recipe(**value[name]) for name in ("recipe", "search_recipe") if value[name]})
+
+    def tree_params(self, topology: Topology) -> int:
+        return count_params(timm.create_model(**self.model, topology=topology.parents, device="meta"))
+
+
+def plan_search(settings: SearchSettings, data: Data) -> Plan:
+    img_size = settings.img_size or default_img_size(data, settings.recipe)
+    method = _method(settings, data, img_size)
+    model = _tree_args(settings, data, img_size)
+    receiver = settings.receiver or method.receiver
+    width = model["width"]
+    narrow = [min(each, max(16, each // 24 * 8)) for each in width] if settings.recipe == "fast" else width
+    search_width = list(settings.search_width or narrow)
+    supernet = model | {
+        "model_name": "sebow_supernet",
+        "width": search_width,
+        "receiver": receiver,
+        "learners": list(settings.learners) if settings.learners else None,
+        "sections": len(width) if settings.sections is None and len(width) > 1 else settings.sections,
+    }
+    sketch = timm.create_model(**supernet, device="meta")
+    supernet |= sketch.model_args()
+    search = replace(method.search, epochs=settings.search_epochs or method.search.epochs)
+    chosen = {
+        "mother": model["mother"],
+        "width": width,
+        "search_width": search_width,
+        "search_epochs": search.epochs,
+        "sections": len(sketch.counts),
+        "learners": sketch.counts,
+        "receiver": receiver,
+    }
+    plan = replace(
+        _plan(settings, data, sketch, model, method.train, img_size, chosen), supernet=supernet, search_recipe=search
+    )
+    smallest = plan.tree_params(Topology.chain(len(sketch.counts)))
+    if smallest > (settings.max_params or smallest):
+        raise InputError(
+            f"Even a chain of this width has {smallest:,} parameters, more than --max-params {settings.max_params:,}: "
+            "lower --width."
+        )
+    return plan
+
+
+def plan_training(settings: TrainSettings, data: Data) -> Plan:
+    if settings.init is not None:
+        return _plan_fine_tuning(settings, settings.init, data)
+    img_size = settings.img_size or default_img_size(data, settings.recipe)
+    method = _method(settings, data, img_size)
+    if settings.model is None:
+        shape = {name: _json(name, getattr(settings, name)) for name in ("topology", "exits")}
+        model = _tree_args(settings, data, img_size) | shape
+        sketch = timm.create_model(**model, device="meta")
+        chosen = {name: model[name] for name in ("mother", "width")}
+        chosen |= {"topology": sketch.topology.parents, "exits": sketch.topology.exits}
+        return _plan(settings, data, sketch, model | sketch.model_args(), method.train, img_size, chosen)
+
+    name = check_registered("model", settings.model)
+    ours = timm.models.is_model_in_modules(name, "sebow")
+    model = {"model_name": settings.model, "num_classes": len(data.class_names)}
+    if ours or getattr(get_pretrained_cfg(settings.model), "fixed_input_size", False):
+        model["img_size"] = img_size
+    try:
+        sketch = timm.create_model(**model).eval()
+        with torch.no_grad():
+            shape = sketch(torch.zeros(1, 3, img_size, img_size)).shape
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} does not run on {img_size}-pixel images ({summary(error)}): change --img-size."
+        ) from error
+    if shape != (1, len(data.class_names)):
+        raise InputError(f"{name} is not a classifier.")
+    if isinstance(sketch, Network):
+        return _plan(settings, data, sketch, model | sketch.model_args(), method.train, img_size, {})
+    # Not every architecture takes a smaller input than it was built for.
+    return _plan(settings, data, sketch, model, replace(method.train, small_images=0.0), img_size, {})
+
+
+def _plan_fine_tuning(settings: TrainSettings, source: str, data: Data) -> Plan:
+    tree = load_model(source)
+    if not isinstance(tree, Tree) or tree.in_chans != 3:
+        raise InputError(f"--init takes a trained tree for RGB images, and {source} is not one.")
+    img_size = settings.img_size or tree.pretrained_cfg["input_size"][-1]  # type: ignore[index]
+    recipe = _method(settings, data, img_size).train
+    recipe = replace(recipe, small_images=0.0, as_chain=0.0, lr=settings.lr or recipe.lr / 4)
+    return _plan(settings, data, tree, {"img_size": img_size}, recipe, img_size, {})
+
+
+def create_model(plan: Plan, class_names: list[str], **extra: Any) -> nn.Module:
+    """The model to train, with new weights or those of `--init`."""
+    if not plan.settings.get("init"):
+        return timm.create_model(**plan.model | extra)
+    tree: Any = load_model(plan.settings["init"], **plan.model)
+    if class_names_of(tree) != class_names:
+        tree.reset_classifier(len(class_names))
+    return tree
+
+
+def default_img_size(data: Data, recipe: str) -> int:
+    """The images' own size, within limits: from scratch, few images cannot teach what large ones would add."""
+    count = len(data.splits["train"])
+    limit = 224 if recipe == "paper" or count >= 100_000 else 128 if count >= 20_000 else SMALL_IMAGE
+    return max(16, min(limit, typical_size(data.splits["train"])))
+
+
+def _method(settings: RunSettings, data: Data, img_size: int) -> Method:
+    count = len(data.splits["train"])
+    method = recipes.paper() if settings.recipe == "paper" else recipes.fast(count, img_size)
+    search, train = (
+        replace(recipe, batch_size=min(count, settings.batch_size or recipe.batch_size), lr=settings.lr or recipe.lr)
+        for recipe in (method.search, method.train)
+    )
+    return replace(method, search=search, train=replace(train, epochs=settings.epochs or train.epochs))
+
+
+def _tree_args(settings: RunSettings, data: Data, img_size: int) -> dict[str, Any]:
+    wide = settings.recipe == "paper" or len(data.splits["train"]) >= 10_000
+    return {
+        "model_name": "sebow_tree",
+        "mother": settings.mother or "vgg13",
+        "width": list(settings.width or [96 if wide else 48]),
+        "img_size": img_size,
+        "num_classes": len(data.class_names),
+    }
+
+
+def _plan(
+    settings: RunSettings,
+    data: Data,
+    sketch: nn.Module,
+    model: dict[str, Any],
+    recipe: Recipe,
+    img_size: int,
+    chosen: dict[str, Any],
+) -> Plan:
+    # In memory, training sees the whole centre square. Streamed, it sees random crops, which look larger.
+    whole = fits_in_memory(data, img_size, img_size) or img_size <= SMALL_IMAGE
+    config = resolve_model_data_config(sketch) | {
+        "input_size": [3, img_size, img_size],
+        "crop_pct": 1.0 if whole else 0.875,
+        "crop_mode": "center",
+    }
+    chosen = chosen | {
+        "epochs": recipe.epochs,
+        "batch_size": recipe.batch_size,
+        "lr": recipe.lr,
+        "img_size": img_size,
+        "flip": settings.flip or ("yes" if data.flip else "no"),
+    }
+    return Plan(settings.requested() | chosen, config, model, recipe)
+
+
+def _json(name: str, text: str | None) -> Any:
+    if text is None:
+        return None
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"--{name} must be a list of lists in quotes, such as '[[0],[0,0]]', not {text[:60]!r}."
+        ) from error

@@ -1,0 +1,182 @@
+"""What each command can be told. The docstrings are the flags' help; None lets the run choose."""
+
+import math
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from ..errors import InputError, check_int
+
+# Flags that cannot change what is learned, or whose effect is checked through the images themselves.
+_UNCOMPARED = {"output", "threads", "workers", "log_with", "checkpoint_seconds", "data", "image_column", "label_column"}
+_RANGES = {
+    "seed": (0, 2**32 - 1),
+    "threads": (1, 4096),
+    "workers": (0, 256),
+    "epochs": (1, 100_000),
+    "search_epochs": (1, 100_000),
+    "batch_size": (2, 65_536),
+    "img_size": (8, 1024),
+    "rounds": (1, 1000),
+    "max_params": (1, 10**12),
+}
+
+
+def _count(words: list[str]) -> int:
+    scale = {"k": 10**3, "m": 10**6}.get(words[0][-1:].lower(), 1)
+    value = float(words[0][:-1] if scale > 1 else words[0]) * scale
+    if not math.isfinite(value):
+        raise ValueError(f"{words[0]} is not a count")
+    return round(value)
+
+
+# A whole number that may be typed as 1400000, 1.4e6 or 1.4M.
+Count = Annotated[
+    int,
+    tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="COUNT",
+        instance_from_str=_count,
+        is_instance=lambda value: isinstance(value, int),
+        str_from_instance=lambda value: [str(value)],
+    ),
+]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineSettings:
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """auto takes bf16 where the hardware has it."""
+    threads: int | None = None
+    """CPU threads per process. Default: every core."""
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            if (value := getattr(self, name, None)) is not None:
+                check_int(flag(name), value, low, high)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(MachineSettings):
+    data: str | None = None
+    """A folder of class folders, a Parquet folder, a Hub id, or digits, cifar10, cifar100, tiny-imagenet or imagenet.
+    Default: digits."""
+    image_column: str | None = None
+    """In Parquet or Hub data with several candidates."""
+    label_column: str | None = None
+    """In Parquet or Hub data with several candidates."""
+    seed: int = 0
+    """Fixes the validation split, the initial weights and the augmentation."""
+    workers: int | None = None
+    """Processes that decode data too large for memory. Default: one per core, at most 8."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(DataSettings):
+    output: Path | None = None
+    """The run's folder. Default: runs/<the data's name>."""
+    mother: str | None = None
+    """A timm VGG or ResNet. Default: vgg13."""
+    width: tuple[int, ...] | None = None
+    """Filters per learner: one number, or one per section. 96, 144 and 256 are the paper's A, B and C."""
+    recipe: Literal["fast", "paper"] = "fast"
+    """paper is the paper's settings, 100 epochs a phase."""
+    epochs: int | None = None
+    """Epochs of training the tree."""
+    batch_size: int | None = None
+    """Images per step, over all processes."""
+    lr: float | None = None
+    """The initial learning rate."""
+    img_size: int | None = None
+    """The side of the model's input, in pixels."""
+    flip: Literal["yes", "no"] | None = None
+    """Whether to train on mirrored images too. Say no for text and digits. Default: yes, except on digits."""
+    log_with: tuple[str, ...] = ()
+    """Accelerate's trackers, such as tensorboard or wandb."""
+    checkpoint_seconds: float = 60.0
+    """Time between checkpoints within an epoch."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lr is not None and not 0 < self.lr < math.inf:
+            raise InputError(f"--lr must be a positive number, not {self.lr}.")
+
+    def requested(self) -> dict[str, Any]:
+        """The flags that a rerun must repeat, as JSON holds them."""
+        values = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in _UNCOMPARED}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings(RunSettings):
+    """Train a supernet, select a tree from it, and train that tree from scratch."""
+
+    search_width: tuple[int, ...] | None = None
+    """The supernet's width. Default: a third of --width under fast, all of it under paper."""
+    search_epochs: int | None = None
+    """Epochs of training the supernet."""
+    sections: int | None = None
+    """Default: 4 for images up to 64 pixels, else 5."""
+    learners: tuple[int, ...] | None = None
+    """The supernet's learners per section. Default: 1 2 4 8 8."""
+    receiver: Literal["softmax", "gumbel_soft", "gumbel_hard"] | None = None
+    """Default: softmax under fast, gumbel_hard under paper."""
+    max_params: Count | None = None
+    """Drop the least reached leaves until the tree has no more parameters than this, such as 1400000 or 1.4M."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(RunSettings):
+    """Train a given tree or any timm model, or fine-tune a trained tree. There is no search."""
+
+    topology: str | None = None
+    """Each node's parent, section by section, such as '[[0],[0],[0,0,0]]'. Default: two leaves."""
+    exits: str | None = None
+    """Inner nodes that have a solver too, such as '[[2,0]]'."""
+    model: str | None = None
+    """A timm model to train from scratch instead, such as a mother as a baseline."""
+    init: str | None = None
+    """A trained tree to fine-tune: a folder or a Hub id."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for whole in ("model", "init"):
+            for other in ("init", "topology", "exits", "mother", "width"):
+                if other != whole and getattr(self, whole) is not None and getattr(self, other) is not None:
+                    raise InputError(f"{flag(whole)} fixes the architecture, so it cannot go with {flag(other)}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(DataSettings):
+    """Measure a trained model's accuracy, cost and traffic."""
+
+    model: tyro.conf.Positional[str]
+    """A run's folder, its tree/ folder, or a Hub id."""
+    split: Literal["train", "validation", "test"] | None = None
+    """Default: test, else validation, else every image."""
+    batch_size: int = 64
+    """Images per pass, in each process."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "fp32"
+    """A run's final figures are measured in fp32."""
+    output: Path | None = None
+    """A new JSON file for the figures."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkSettings(MachineSettings):
+    """Measure speed on this machine, as ratios within one run."""
+
+    only: tuple[Literal["training", "loop", "inference"], ...] = ("training", "loop", "inference")
+    """The parts to run."""
+    width: int = 96
+    """The models' width. 96 is SeBoW-A."""
+    rounds: int = 7
+    """How many times the two sides of each ratio take turns. The median is reported."""
+    output: Path | None = None
+    """A new JSON file for the figures."""

@@ -1,0 +1,169 @@
+"""From `timm.create_model`'s arguments, which may come from a downloaded file, to a checked model."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from timm.layers import to_2tuple
+from timm.models import PretrainedCfg, build_model_with_cfg, get_pretrained_cfg, resolve_pretrained_cfg
+from timm.models._features import FeatureGetterNet
+from timm.models._input import update_model_args
+from torch import Tensor, nn
+
+from ..errors import InputError, check_int
+from ..mothers import Blueprint, check_registered
+from ..topology import Topology
+from .network import FORMAT_VERSION, Network
+from .supernet import Supernet
+from .tree import Tree
+
+MAX_PARAMS = 1_000_000_000
+MAX_IMG_SIZE = 4096
+_DATA_FIELDS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
+_LOADER_ARGS = ("cache_dir", "feature_cfg", "feature_cls", "features_only", "out_indices", "pretrained_model_args")
+
+
+def make_tree(
+    resolve: Callable[..., Blueprint],
+    topology: Topology | Sequence[Sequence[int]] | None = None,
+    exits: Sequence[Sequence[int]] | None = None,
+    sections: int | None = None,
+    **kwargs: Any,
+) -> Tree:
+    if topology is None:
+        sections = len(resolve(sections=sections).cuts)
+        topology = [[0]] * (sections - 2) + [[0, 0]] if sections > 1 else []
+    if isinstance(topology, Topology):
+        topology, exits = topology.parents, topology.exits if exits is None else exits
+    shape = Topology(topology, () if exits is None else exits)
+    if sections not in (None, len(shape.counts)):
+        raise InputError(f"The topology has {len(shape.counts)} sections, but sections={sections!r}.")
+    return Tree(resolve(sections=len(shape.counts)), shape, **kwargs)
+
+
+def make_supernet(
+    resolve: Callable[..., Blueprint],
+    learners: Sequence[int] | None = None,
+    sections: int | None = None,
+    **kwargs: Any,
+) -> Supernet:
+    if sections is None and isinstance(learners, list | tuple):
+        sections = len(learners)
+    return Supernet(resolve(sections=sections), learners, **kwargs)
+
+
+def _construct(
+    make: Callable[..., Network],
+    mother: str,
+    width: int | Sequence[int],
+    img_size: int | Sequence[int],
+    cuts: Sequence[str] | None = None,
+    stem: str | None = None,
+    learner: str = "plain",
+    device: torch.device | str | None = None,
+    dtype: torch.dtype | None = None,
+    **kwargs: Any,
+) -> Network:
+    size = max(to_2tuple(img_size))
+    resolve = partial(Blueprint.resolve, mother, width, size, cuts=cuts, stem=stem, learner=learner)
+    with torch.device(device or torch.get_default_device()):
+        return make(resolve, **kwargs).to(dtype=dtype)
+
+
+class SectionFeatures(FeatureGetterNet):
+    """What `features_only=True` returns: the learners up to the last level asked for, with no senders or solvers."""
+
+    def __init__(self, model: Any, out_indices: int | Sequence[int]) -> None:
+        super().__init__(model, out_indices)
+        levels = self.feature_info.get("index")
+        self.out_indices = levels
+        for name in ("learners", "receivers"):
+            if hasattr(model, name):
+                del getattr(model, name)[max(levels) + 1 :]
+        model.senders.clear()
+        model.reset_classifier(0)
+
+
+def _check_weights(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
+    """Refuse weights of another architecture. With a new `num_classes`, timm itself would load a part in silence."""
+    ours = model.model_args()
+    for key in ("topology", "exits", "cuts", "stem", "learner"):
+        saved = model.pretrained_model_args.get(key)
+        if saved is not None and saved != ours.get(key):
+            raise InputError(f"The weights were trained with {key}={saved!r}, and do not fit {ours.get(key)!r}.")
+
+    cfg = model.pretrained_cfg
+    own = model.state_dict()
+    for name in sorted(own.keys() | state.keys()):
+        if name.startswith("solvers.") and model.num_classes != cfg["num_classes"]:
+            continue
+        if name not in state or name not in own:
+            raise InputError(f"The weights do not fit this model: {name} is {'missing' if name in own else 'extra'}.")
+        expected = list(own[name].shape)
+        if name == f"{cfg['first_conv']}.weight":
+            expected[1] = cfg["input_size"][0]
+        if list(state[name].shape) != expected:
+            raise InputError(f"The weights do not fit this model: {name} is {list(state[name].shape)}, not {expected}.")
+    return state
+
+
+def build(
+    make: Callable[..., Network],
+    variant: str,
+    pretrained: bool,
+    pretrained_cfg: PretrainedCfg | dict[str, Any] | str | None = None,
+    pretrained_cfg_overlay: dict[str, Any] | None = None,
+    format_version: int = FORMAT_VERSION,
+    data_from_mother: bool = False,
+    **kwargs: Any,
+) -> nn.Module:
+    """Build a registered model. With `data_from_mother`, a new one takes her input size and normalisation."""
+    if check_int("format_version", format_version, 1, 2**31) > FORMAT_VERSION:
+        raise InputError(
+            f"This model was saved in format {format_version}, and this release reads up to format {FORMAT_VERSION}: "
+            "upgrade timm-sebow."
+        )
+    overlay = dict(pretrained_cfg_overlay or {})
+    if data_from_mother and (pretrained_cfg is None or isinstance(pretrained_cfg, str)):
+        check_registered("mother", kwargs["mother"])
+        hers = get_pretrained_cfg(kwargs["mother"])
+        overlay = {field: getattr(hers, field) for field in _DATA_FIELDS} | overlay
+    cfg = resolve_pretrained_cfg(variant, pretrained_cfg, overlay)
+
+    size = tuple(to_2tuple(kwargs.pop("img_size", cfg.input_size[1:])))
+    for side in size:
+        check_int("img_size", side, 1, MAX_IMG_SIZE)
+    construct = partial(_construct, make, img_size=size)
+
+    # A dry run without memory checks every argument, and gives the size and the names of the layers.
+    model_kwargs = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in _LOADER_ARGS}
+    sketch = construct(**model_kwargs | {"device": "meta"})
+    params = sum(parameter.numel() for parameter in sketch.parameters())
+    if params > MAX_PARAMS:
+        raise InputError(f"This model would have {params:,} parameters, and the limit is {MAX_PARAMS:,}.")
+
+    cfg = replace(
+        cfg,
+        input_size=(cfg.input_size[0], *size),
+        pool_size=tuple(math.ceil(side / sketch.feature_info[-1]["reduction"]) for side in size),
+        first_conv=next(name for name, layer in sketch.named_modules() if isinstance(layer, nn.Conv2d)),
+        classifier=tuple(f"solvers.{key}" for key in sketch.solver_keys),
+    )
+    if sketch.num_classes != cfg.num_classes:
+        cfg = replace(cfg, label_names=None, label_descriptions=None)
+    feature_cfg = {"feature_cls": SectionFeatures, "out_indices": len(sketch.counts)} | kwargs.pop("feature_cfg", {})
+    model = build_model_with_cfg(
+        construct,
+        variant,
+        pretrained,
+        pretrained_cfg=cfg,
+        pretrained_filter_fn=_check_weights,
+        feature_cfg=feature_cfg,
+        **kwargs,
+    )
+    # So that timm's own `save_for_hf` and `push_to_hf_hub` record the whole architecture too.
+    update_model_args(model, **sketch.model_args())
+    return model

@@ -1,0 +1,223 @@
+"""What supernets and trees share: learners in sections, senders, solvers, Eq. 3, and timm's model interface."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+import torch
+import torch.nn.functional as F
+from timm.layers import SelectAdaptivePool2d, get_device_dtype
+from timm.models import checkpoint
+from timm.models._features import feature_take_indices
+from torch import Tensor, nn
+
+from ..errors import InputError, check_choice, check_int
+from ..mothers import Blueprint
+from ..topology import Node
+from .routers import SENDERS, Sender
+
+FORMAT_VERSION = 1
+MAX_CLASSES = 1_000_000
+POOLS = ("avg", "max", "avgmax", "")
+
+
+class Trace(NamedTuple):
+    """One dense pass in full, for B images, N nodes, L solvers and K classes. All but `taken` are logs, in fp32."""
+
+    node_reach: Tensor  # [B, N]: Eq. 4
+    solver_reach: Tensor  # [B, L]
+    solver_output: Tensor  # [B, L, K]
+    taken: Tensor  # [B]: the solver that an image meets if every sender's first choice is followed
+
+
+def mix(solver_reach: Tensor, solver_output: Tensor) -> Tensor:
+    """Eq. 3 in log space: [B, L] and [B, L, K] -> [B, K]. It mixes distributions, never logits."""
+    return (solver_reach.unsqueeze(2) + solver_output).logsumexp(1)
+
+
+def node_key(node: Node) -> str:
+    """A node's name in `senders` and `solvers`."""
+    return f"{node[0]}_{node[1]}"
+
+
+class Network(nn.Module):
+    """Subclasses say how maps flow (`_maps`) and how probability flows (`_reach`).
+
+    Nodes are numbered section by section. The forward pass keeps to what TorchScript and fx can follow.
+
+    Args:
+        counts: Learners per section.
+        choices: For each node that has a sender, in order, its number of choices.
+        solver_nodes: The nodes that have a solver, in order.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        counts: Sequence[int],
+        choices: Mapping[Node, int],
+        solver_nodes: Sequence[Node],
+        sender: str = "conv",
+        num_classes: int = 1000,
+        in_chans: int = 3,
+        global_pool: str = "avg",
+        drop_rate: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        self.sender_kind = check_choice("sender", sender, SENDERS)
+        self.in_chans = check_int("in_chans", in_chans, 1, 1024)
+        self.drop = nn.Dropout(drop_rate)
+        self.grad_checkpointing = False
+        self.inference = "multi_path"
+
+        sections = blueprint.sections(in_chans)
+        self.counts = list(counts)
+        self.starts = [sum(counts[:section]) for section in range(len(counts) + 1)]
+        self.learners = nn.ModuleList(
+            nn.ModuleList(section.learner() for _ in range(count))
+            for section, count in zip(sections, counts, strict=True)
+        )
+        self.feature_info = [
+            {"num_chs": count * section.channels, "reduction": section.reduction, "module": f"learners.{index}"}
+            for index, (section, count) in enumerate(zip(sections, counts, strict=True))
+        ]
+
+        self.sender_nodes = [self.starts[section] + index for section, index in choices]
+        self.senders = nn.ModuleDict()
+        for node, count in choices.items():
+            self.senders[node_key(node)] = Sender(sections[node[0]].channels, blueprint.width[node[0]], count)
+
+        self.solver_nodes = [self.starts[section] + index for section, index in solver_nodes]
+        self.solver_keys = [node_key(node) for node in solver_nodes]
+        self.solver_channels = [sections[section].channels for section, _ in solver_nodes]
+        self.num_features = self.head_hidden_size = sum(self.solver_channels) + len(solver_nodes)
+        self.reset_classifier(num_classes, global_pool)
+
+    def _maps(self, x: Tensor) -> list[Tensor]:
+        """Every node's output."""
+        raise NotImplementedError
+
+    def _reach(self, root: Tensor, choices: list[Tensor]) -> Tensor:
+        """Zeros [B] and each sender's log-probabilities -> the log-reach of every node, then every solver [B, N+L]."""
+        raise NotImplementedError
+
+    @torch.jit.ignore
+    def model_args(self) -> dict[str, Any]:
+        """The architecture in full, as `config.json` stores it."""
+        return {"format_version": FORMAT_VERSION, **self.blueprint.model_args(), "sender": self.sender_kind}
+
+    @torch.jit.ignore
+    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+        return {"stem": r"^learners\.0\.|^senders\.0_", "blocks": r"^(?:learners|senders|receivers)\.(\d+)"}
+
+    @torch.jit.ignore
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        self.grad_checkpointing = enable
+
+    @torch.jit.ignore
+    def get_classifier(self) -> nn.Module:
+        return self.solvers
+
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        check_int("num_classes", num_classes, 0, MAX_CLASSES)
+        pool = check_choice("global_pool", self.global_pool.pool_type if global_pool is None else global_pool, POOLS)
+        if num_classes and not pool:
+            raise InputError("Solvers need pooled features, so global_pool='' needs num_classes=0.")
+        self.num_classes = num_classes
+        self.global_pool: nn.Module = SelectAdaptivePool2d(pool_type=pool, flatten=bool(pool)).train(self.training)
+        placement = get_device_dtype(self)
+        self.solvers = nn.ModuleDict(
+            {
+                key: nn.Linear(channels, num_classes, **placement)
+                for key, channels in zip(self.solver_keys, self.solver_channels, strict=True)
+                if num_classes
+            }
+        ).train(self.training)
+
+    @torch.jit.unused
+    def _checkpointed(self, section: int, index: int, x: Tensor) -> Tensor:
+        return checkpoint(cast(nn.ModuleList, self.learners[section])[index], x)
+
+    def _choices(self, maps: list[Tensor]) -> list[Tensor]:
+        choices: list[Tensor] = []
+        for index, sender in enumerate(self.senders.values()):
+            choices.append(sender(maps[self.sender_nodes[index]]))
+        return choices
+
+    def _log_reach(self, x: Tensor, choices: list[Tensor], greedy: bool) -> Tensor:
+        """With `greedy`, each sender gives all to its first choice, so one solver has 0 and the rest -inf."""
+        if greedy:
+            choices = [torch.zeros_like(c).scatter(1, c.argmax(1, keepdim=True), 1.0).log() for c in choices]
+        return self._reach(torch.zeros_like(x[:, 0, 0, 0], dtype=torch.float32), choices)
+
+    def _solve(self, pooled: list[Tensor]) -> Tensor:
+        """One [B, C] per solver -> log-probabilities [B, L, K]."""
+        logits: list[Tensor] = []
+        for index, solver in enumerate(self.solvers.values()):
+            logits.append(solver(self.drop(pooled[index])))
+        return torch.stack(logits, 1).float().log_softmax(2)
+
+    def trace(self, x: Tensor) -> Trace:
+        """Run every node on images [B, C, H, W], and keep the parts that losses and statistics are made of."""
+        maps = self._maps(x)
+        choices = self._choices(maps)
+        nodes = len(maps)
+        reach = self._log_reach(x, choices, False)
+        taken = self._log_reach(x, [choice.detach() for choice in choices], True)[:, nodes:].argmax(1)
+        output = self._solve([self.global_pool(maps[node]) for node in self.solver_nodes])
+        return Trace(reach[:, :nodes], reach[:, nodes:], output, taken)
+
+    def _is_single_path(self) -> bool:
+        return self.inference == "single_path" and not self.training
+
+    def _features(self, x: Tensor, maps: list[Tensor]) -> Tensor:
+        last = maps[-1]
+        parts: list[Tensor] = []
+        for node in self.solver_nodes:
+            in_last_section = node >= self.starts[-2]
+            parts.append(maps[node] if in_last_section else F.adaptive_avg_pool2d(maps[node], last.shape[2:]))
+        reach = self._log_reach(x, self._choices(maps), self._is_single_path())[:, len(maps) :].exp().to(last.dtype)
+        parts.append(reach[:, :, None, None].expand(-1, -1, last.shape[2], last.shape[3]))
+        return torch.cat(parts, 1)
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        """[B, num_features, H, W]: each solver's map, then each solver's reach probability as a constant channel."""
+        return self._features(x, self._maps(x))
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        x = self.global_pool(x)
+        if pre_logits or self.num_classes == 0:
+            return x
+        parts = x.split([*self.solver_channels, len(self.solver_channels)], 1)
+        reach = parts[-1].float().clamp(min=1e-37).log()
+        return mix(reach, self._solve([parts[index] for index in range(len(self.solver_channels))])).to(x.dtype)
+
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: int | list[int] | None = None,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: str = "NCHW",
+        intermediates_only: bool = False,
+    ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
+        """One level per section: its learners' maps, concatenated. `norm` and `stop_early` have no effect."""
+        assert output_fmt == "NCHW", "The output format must be NCHW."
+        wanted, _ = feature_take_indices(len(self.counts), indices)
+        maps = self._maps(x)
+        levels = [torch.cat(maps[self.starts[section] : self.starts[section + 1]], 1) for section in wanted]
+        if intermediates_only:
+            return levels
+        return self._features(x, maps), levels
+
+    def _multi_path(self, x: Tensor) -> Tensor:
+        if self.num_classes == 0:
+            return self.forward_head(self.forward_features(x))
+        # Not through `forward_features`, whose channels would round the reach to bf16 under autocast.
+        maps = self._maps(x)
+        reach = self._log_reach(x, self._choices(maps), False)[:, len(maps) :]
+        return mix(reach, self._solve([self.global_pool(maps[node]) for node in self.solver_nodes])).to(x.dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Images [B, C, H, W] -> log-probabilities [B, K]."""
+        return self._multi_path(x)

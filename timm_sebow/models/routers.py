@@ -1,0 +1,67 @@
+"""Senders choose where an image goes next. Receivers, in a supernet, choose which learner to read."""
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import check_choice
+
+SENDERS = ("conv",)
+RECEIVERS = ("softmax", "gumbel_soft", "gumbel_hard")
+
+
+class Sender(nn.Module):
+    """Two convolutions of half the learner's width, global pooling and a linear layer (the paper's Table 1)."""
+
+    def __init__(self, channels: int, width: int, choices: int) -> None:
+        super().__init__()
+        hidden = max(1, width // 2)
+        self.features = nn.Sequential(
+            nn.Conv2d(channels, hidden, 3, padding=1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(hidden, hidden, 3, padding=1),
+            nn.ReLU(inplace=True),
+        )
+        self.fc = nn.Linear(hidden, choices)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[B, C, H, W] -> log-probabilities [B, choices], in fp32 also under autocast."""
+        return self.fc(self.features(x).mean((2, 3))).float().log_softmax(1)
+
+
+class Receivers(nn.Module):
+    """The receivers of one section: for each learner, a learned mix of the maps of the section before.
+
+    `gumbel_hard` is Eq. 1 forward and Eq. 2 backward, `gumbel_soft` is Eq. 2, and `softmax` is Eq. 2 without noise.
+    Evaluation never adds noise.
+    """
+
+    temperature: Tensor
+    logits: Tensor | None
+
+    def __init__(self, sources: int, learners: int, kind: str) -> None:
+        super().__init__()
+        self.kind = check_choice("receiver", kind, RECEIVERS)
+        self.learners = learners
+        self.register_parameter("logits", nn.Parameter(torch.zeros(learners, sources)) if sources > 1 else None)
+        self.register_buffer("temperature", torch.ones(()))
+
+    def sample(self, logits: Tensor) -> Tensor:
+        """[learners, sources] -> the weights h, each row summing to one."""
+        logits = logits.float()
+        if self.training and self.kind != "softmax":
+            logits = logits - torch.rand_like(logits).clamp(min=1e-20).log().neg().log()
+        weights = (logits / self.temperature).softmax(1)
+        if self.kind == "gumbel_hard":
+            one_hot = torch.zeros_like(weights).scatter(1, logits.argmax(1, keepdim=True), 1.0)
+            return one_hot + (weights - weights.detach())
+        return weights
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        """One [B, C, H, W] per source -> one per learner."""
+        logits = self.logits
+        if logits is None:
+            return [maps[0] for _ in range(self.learners)]
+        # One product for the whole section, over NHWC views so that channels-last maps stay channels-last.
+        stacked = torch.stack([source.permute(0, 2, 3, 1) for source in maps])
+        mixed = torch.tensordot(self.sample(logits).to(stacked.dtype), stacked, 1).unbind(0)
+        return [mixed[index].permute(0, 3, 1, 2) for index in range(self.learners)]

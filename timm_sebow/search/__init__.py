@@ -1,0 +1,1 @@
+"""From a trained supernet's statistics to a topology."""

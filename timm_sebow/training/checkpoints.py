@@ -1,0 +1,36 @@
+"""What a phase resumes from: one file, replaced atomically."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import InputError, summary
+from ..files import atomic
+
+
+@dataclass
+class Progress:
+    """Steps done, the seconds and the summed loss of the epoch under way, and a record of each finished one."""
+
+    step: int
+    seconds: float = 0.0
+    loss: float = 0.0
+    curve: list[dict[str, Any]] = field(default_factory=list)
+
+
+def save_checkpoint(path: Path, progress: Progress, parts: dict[str, Any]) -> None:
+    with atomic(path) as partial, partial.open("wb") as file:
+        torch.save({"progress": asdict(progress)} | {name: part.state_dict() for name, part in parts.items()}, file)
+
+
+def load_checkpoint(path: Path, parts: dict[str, Any]) -> Progress:
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged archive fails in the unzipper or the unpickler, in many ways.
+        raise InputError(f"{path} is damaged ({summary(error)}): delete it to repeat that phase.") from error
+    for name, part in parts.items():
+        if name in state:  # A run that began on other hardware may have had no loss scaler.
+            part.load_state_dict(state[name])
+    return Progress(**state["progress"])

@@ -1,0 +1,68 @@
+"""Accuracy and routing statistics over a split."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+from torch import nn
+
+from ..data.batches import ImageSet, Request
+from ..models.network import mix
+from .losses import trace_of
+from .runtime import Normalizer
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Shares run from 0 to 1. Per-class figures are single-path, and None for a class with no images."""
+
+    images: int
+    loss: float
+    accuracy_multi_path: float
+    accuracy_single_path: float
+    top5_multi_path: float
+    top5_single_path: float
+    per_class_accuracy: list[float | None]
+    leaf_traffic: list[float]
+    node_reach: list[float]
+
+
+@torch.no_grad()
+def evaluate(
+    model: nn.Module, images: ImageSet, normalize: Normalizer, accelerator: Accelerator, batch_size: int
+) -> Evaluation:
+    """One dense pass gives both kinds of inference. Each process takes its own rows, so none is counted twice."""
+    model.eval()
+    rows = torch.arange(len(images))[accelerator.process_index :: accelerator.num_processes]
+    # A process with no rows still needs sums of the right shapes, so it runs one image and counts none.
+    counted = len(rows) > 0
+    requests = [Request(part) for part in rows.split(batch_size)] if counted else [Request(torch.tensor([0]))]
+    sums: Any = Counter()
+    for pixels, labels in images.batches(requests):
+        labels = labels.to(accelerator.device)
+        trace = trace_of(model, normalize(pixels))
+        _, leaves, classes = trace.solver_output.shape
+        outputs = {
+            "multi_path": mix(trace.solver_reach, trace.solver_output),
+            "single_path": trace.solver_output[torch.arange(len(labels)), trace.taken],
+        }
+        for path, output in outputs.items():
+            sums[f"accuracy_{path}"] += (output.argmax(1) == labels).sum()
+            sums[f"top5_{path}"] += (output.topk(min(5, classes)).indices == labels[:, None]).sum()
+        sums["loss"] += F.nll_loss(outputs["multi_path"], labels, reduction="sum")
+        sums["leaf_traffic"] += trace.taken.bincount(minlength=leaves)
+        sums["node_reach"] += trace.node_reach.exp().sum(0)
+        sums["seen"] += labels.bincount(minlength=classes)
+        sums["right"] += labels[outputs["single_path"].argmax(1) == labels].bincount(minlength=classes)
+
+    totals = {name: accelerator.reduce(value * counted, "sum").cpu().double() for name, value in sums.items()}
+    seen, right = totals.pop("seen").tolist(), totals.pop("right").tolist()
+    count = int(sum(seen))
+    return Evaluation(
+        images=count,
+        per_class_accuracy=[hits / total if total else None for hits, total in zip(right, seen, strict=True)],
+        **{name: (total / count).tolist() for name, total in totals.items()},
+    )

@@ -1,0 +1,36 @@
+"""Training a tree from scratch: first as one chain, which costs a single path, and then with its branches."""
+
+import torch
+from torch import nn
+
+from ..models import Tree
+from ..topology import Topology
+from .loop import Curve, Trainer, derive_seed
+from .recipes import Recipe
+
+
+def train_model(trainer: Trainer, model: nn.Module, recipe: Recipe) -> Curve:
+    """One schedule runs through both phases. Models that are not branching trees have only the second."""
+    branches = isinstance(model, Tree) and not model.topology.is_chain
+    start = int(recipe.as_chain * recipe.epochs) if branches else 0
+    curve = []
+    if isinstance(model, Tree) and start:
+        torch.manual_seed(derive_seed(trainer.seed, "chain weights"))
+        chain = Tree(model.blueprint, Topology.chain(len(model.counts)), num_classes=model.num_classes)
+        curve = trainer.fit("chain", chain, recipe, range(start))
+        grow(chain, model)
+    return curve + trainer.fit(
+        "tree" if isinstance(model, Tree) else "model", model, recipe, range(start, recipe.epochs)
+    )
+
+
+@torch.no_grad()
+def grow(chain: Tree, tree: Tree) -> None:
+    """Give every learner of `tree` the chain's weights for its section, and every last-section solver the chain's."""
+    for section, index in tree.topology.nodes:
+        source = chain.get_submodule(f"learners.{section}.0")
+        tree.get_submodule(f"learners.{section}.{index}").load_state_dict(source.state_dict())
+    (solver,) = chain.solvers.values()
+    for (section, _), target in zip(tree.topology.solvers, tree.solvers.values(), strict=True):
+        if section == len(tree.counts) - 1:
+            target.load_state_dict(solver.state_dict())

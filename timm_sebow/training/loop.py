@@ -1,0 +1,202 @@
+"""The one loop. It trains supernets, trees, chains and plain timm models alike."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+from accelerate.utils import broadcast
+from torch import nn
+from tqdm import tqdm
+
+from ..data.batches import Augmentation, ImageSet, Request
+from ..errors import DivergedError
+from ..models import Supernet
+from .checkpoints import Progress, load_checkpoint, save_checkpoint
+from .evaluation import Evaluation, evaluate
+from .recipes import Recipe, image_size
+from .runtime import Normalizer
+from .step import Stepper
+
+# Reading the loss makes the host wait for a GPU, so it is read, and checkpoints are made, only this often.
+STEPS_PER_CHECK = 10
+Curve = list[dict[str, Any]]
+
+
+def derive_seed(seed: int, purpose: str, *numbers: int) -> int:
+    """Every random draw has a seed of its own, so a checkpoint needs no generator's state."""
+    return int(np.random.SeedSequence([seed, *purpose.encode(), *numbers]).generate_state(1)[0])
+
+
+@dataclass
+class Trainer:
+    """What the phases of one run share.
+
+    Args:
+        config: timm's data config for the model: `input_size`, `mean`, `std` and so on.
+        checkpoint_seconds: The most work that a kill can lose. Every epoch ends with a checkpoint too.
+        epochs_before: The epochs of the recipes that are done.
+    """
+
+    accelerator: Accelerator
+    sets: dict[str, ImageSet]
+    config: dict[str, Any]
+    flip: bool
+    seed: int
+    checkpoints: Path
+    checkpoint_seconds: float
+    say: Callable[[str], None]
+    epochs_before: int = 0
+
+    def __post_init__(self) -> None:
+        self.normalize = Normalizer(self.config, self.accelerator.device)
+
+    def evaluate(self, model: nn.Module, split: str, recipe: Recipe) -> Evaluation:
+        for buffer in model.buffers():  # Each process has its own BatchNorm statistics, and the first one's are saved.
+            broadcast(buffer)
+        batch_size = max(1, recipe.batch_size // self.accelerator.num_processes)
+        return evaluate(model, self.sets[split], self.normalize, self.accelerator, batch_size)
+
+    def fit(self, phase: str, model: nn.Module, recipe: Recipe, epochs: range | None = None) -> Curve:
+        """Train `model` in place for these epochs of the recipe, going on from the phase's checkpoint if there is one."""
+        epochs = range(recipe.epochs) if epochs is None else epochs
+        per_epoch = self.steps_per_epoch(recipe)
+        stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator)
+        parts = {"model": model, "optimizer": stepper.optimizer}
+        if self.accelerator.scaler is not None:
+            parts["scaler"] = self.accelerator.scaler
+        path = self.checkpoints / f"{phase}.pt"
+        progress = Progress(epochs.start * per_epoch)
+        if path.exists():
+            progress = load_checkpoint(path, parts)
+            self.say(f"{phase}: resuming after step {progress.step:,} of {stepper.steps:,}.")
+        self.accelerator.wait_for_everyone()
+
+        def save() -> None:
+            if self.accelerator.is_main_process:
+                save_checkpoint(path, progress, parts)
+
+        # The bar counts pixels, not steps, so that small images early on do not make its estimate too low.
+        cost = {epoch: self._size(recipe, epoch)[0] ** 2 for epoch in range(epochs.start, recipe.epochs)}
+        with tqdm(
+            desc=phase,
+            total=per_epoch * sum(cost.values()),
+            initial=sum(cost[step // per_epoch] for step in range(epochs.start * per_epoch, progress.step)),
+            bar_format="{desc} {percentage:3.0f}% |{bar}| {remaining} left",
+            smoothing=0,
+            leave=False,
+            disable=None if self.accelerator.is_main_process else True,
+        ) as bar:
+            for epoch in epochs[len(progress.curve) :]:
+                for _ in self._epoch(phase, stepper, epoch, progress, save):
+                    bar.update(cost[epoch])
+                record = self._end_epoch(phase, model, recipe, epoch, progress)
+                save()
+                left = record["seconds"] * sum(cost[later] for later in cost if later > epoch) / cost[epoch]
+                self._log(phase, record, recipe.epochs, left)
+        self.accelerator.free_memory()
+        if epochs.stop == recipe.epochs:
+            self.epochs_before += recipe.epochs
+        return progress.curve
+
+    def steps_per_epoch(self, recipe: Recipe) -> int:
+        return len(self.sets["train"]) // recipe.batch_size
+
+    def _size(self, recipe: Recipe, epoch: int) -> list[int]:
+        return [image_size(recipe, epoch, side) for side in self.config["input_size"][1:]]
+
+    def _epoch(
+        self, phase: str, stepper: Stepper, epoch: int, progress: Progress, save: Callable[[], None]
+    ) -> Iterator[None]:
+        """Take the steps of `epoch` that are still to do, yielding after each."""
+        accelerator, recipe, images = self.accelerator, stepper.recipe, self.sets["train"]
+        rank, per_epoch = accelerator.process_index, self.steps_per_epoch(recipe)
+        shuffle = torch.Generator().manual_seed(derive_seed(self.seed, f"{phase} order", epoch))
+        order = torch.randperm(len(images), generator=shuffle)[: per_epoch * recipe.batch_size].view(per_epoch, -1)
+        augmentation = Augmentation(self.flip, recipe.shift, recipe.min_crop, recipe.alternate)
+        steps = range(progress.step, (epoch + 1) * per_epoch)
+        requests = (
+            Request(
+                order[step % per_epoch, rank :: accelerator.num_processes].clone(),
+                augmentation,
+                epoch,
+                derive_seed(self.seed, f"{phase} augment", step, rank),
+            )
+            for step in steps
+        )
+        size = self._size(recipe, epoch)
+
+        stepper.traced.train()
+        losses = []
+        checked = saved = time.perf_counter()
+        for step, (pixels, labels) in zip(steps, images.batches(requests), strict=True):
+            inputs = self.normalize(pixels)
+            if list(inputs.shape[2:]) != size:
+                inputs = F.interpolate(inputs, size, mode="bilinear", antialias=True)
+            torch.manual_seed(derive_seed(self.seed, f"{phase} noise", step, rank))
+            losses.append(stepper(step, inputs, labels.to(accelerator.device)))
+            yield
+            if (step + 1) % STEPS_PER_CHECK == 0 or step == steps[-1]:
+                now = time.perf_counter()
+                progress.loss += _finite(accelerator.reduce(torch.stack(losses).sum(), "mean").item(), phase, epoch)
+                progress.step, progress.seconds = step + 1, progress.seconds + now - checked
+                losses, checked = [], now
+                if now - saved >= self.checkpoint_seconds:
+                    save()
+                    saved = now
+
+    def _end_epoch(
+        self, phase: str, model: nn.Module, recipe: Recipe, epoch: int, progress: Progress
+    ) -> dict[str, Any]:
+        start = time.perf_counter()
+        with self.accelerator.autocast():
+            result = self.evaluate(model, "validation", recipe)
+        steps = self.steps_per_epoch(recipe)
+        record = {
+            "phase": phase,
+            "epoch": epoch + 1,
+            "img_size": self._size(recipe, epoch)[0],
+            "seconds": progress.seconds + time.perf_counter() - start,
+            "images_per_second": steps * recipe.batch_size / progress.seconds,
+            "train_loss": progress.loss / steps,
+            "validation_images": result.images,
+            "validation_loss": _finite(result.loss, phase, epoch),
+            "accuracy_multi_path": result.accuracy_multi_path,
+            "accuracy_single_path": result.accuracy_single_path,
+            "leaf_traffic": result.leaf_traffic,
+        }
+        if isinstance(model, Supernet):
+            record |= {"node_reach": result.node_reach, "wiring": model.wiring()}
+        progress.curve.append(record)
+        progress.loss = progress.seconds = 0.0
+        return record
+
+    def _log(self, phase: str, record: dict[str, Any], epochs: int, seconds_left: float) -> None:
+        traffic = " ".join(f"{share:.0%}" for share in record["leaf_traffic"])
+        self.say(
+            f"{phase} {record['epoch']}/{epochs}  {record['img_size']}px  loss {record['train_loss']:.3f}  "
+            f"validation {record['accuracy_multi_path']:.1%} multi-path, {record['accuracy_single_path']:.1%} "
+            f"single-path  traffic {traffic}  {record['images_per_second']:,.0f} images/s  "
+            f"{tqdm.format_interval(seconds_left)} left"
+        )
+        scalars = {name: value for name, value in record.items() if isinstance(value, float)}
+        scalars |= {f"traffic/leaf_{leaf}": share for leaf, share in enumerate(record["leaf_traffic"])}
+        # Trackers want a step that only grows, so they count epochs across the phases.
+        self.accelerator.log(
+            {f"{phase}/{name}": value for name, value in scalars.items()}, step=self.epochs_before + record["epoch"]
+        )
+
+
+def _finite(loss: float, phase: str, epoch: int) -> float:
+    if not math.isfinite(loss):
+        raise DivergedError(
+            f"The loss became NaN or infinite in epoch {epoch + 1} of the {phase} phase: start a new run with a "
+            "lower --lr or with --precision fp32."
+        )
+    return loss

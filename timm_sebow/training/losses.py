@@ -1,0 +1,62 @@
+"""The loss, and the module through which Accelerate sees a model."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..models import Network, Trace
+from ..models.network import mix
+from .recipes import Recipe
+
+
+def trace_of(model: nn.Module, images: Tensor) -> Trace:
+    """Any timm classifier counts as a tree of one node."""
+    if isinstance(model, Network):
+        return model.trace(images)
+    output = model(images).float().log_softmax(1).unsqueeze(1)
+    sure = output.new_zeros(len(images), 1)
+    return Trace(sure, sure, output, sure[:, 0].long())
+
+
+def mutual_information(solver_reach: Tensor, labels: Tensor) -> Tensor:
+    """Between class and leaf within a batch, in nats: log-reach [B, L] and labels [B] -> scalar."""
+    reach = solver_reach.exp()
+    same = (labels[:, None] == labels).to(reach.dtype)
+    given_class = same @ reach / same.sum(1, keepdim=True)
+    return (reach * (given_class.clamp(min=1e-12).log() - reach.mean(0).clamp(min=1e-12).log())).sum(1).mean()
+
+
+def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe) -> Tensor:
+    """A weighted sum of four terms.
+
+    mixture: the paper's loss, minus the log of Eq. 3.
+    expected: each leaf's own loss, weighted by its reach. It asks that the one leaf taken be right.
+    every_leaf: the plain mean of those losses, so that a leaf can still classify a misrouted image.
+    information: minus the mutual information of class and leaf, which gives each leaf classes of its own.
+    """
+    leaves = trace.solver_output.shape[1]
+    smoothing = recipe.label_smoothing
+    each = F.cross_entropy(
+        trace.solver_output.transpose(1, 2),
+        labels[:, None].expand(-1, leaves),
+        label_smoothing=smoothing,
+        reduction="none",
+    )
+    loss = recipe.expected * (trace.solver_reach.exp() * each).sum(1).mean() + recipe.every_leaf * each.mean()
+    if recipe.mixture:
+        mixed = mix(trace.solver_reach, trace.solver_output)
+        loss = loss + recipe.mixture * F.cross_entropy(mixed, labels, label_smoothing=smoothing)
+    if recipe.information:
+        loss = loss - recipe.information * mutual_information(trace.solver_reach, labels)
+    return loss
+
+
+class Traced(nn.Module):
+    """Autocast and gradient averaging wrap only `forward`, so training reaches the trace through this one."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: torch.Tensor) -> Trace:
+        return trace_of(self.model, images)

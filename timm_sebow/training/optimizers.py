@@ -1,0 +1,53 @@
+"""A recipe's optimiser and schedule."""
+
+import torch
+from timm.optim import Muon, create_optimizer_v2
+from timm.scheduler import MultiStepLRScheduler, PolyLRScheduler
+from timm.scheduler.scheduler import Scheduler
+from torch import nn
+
+from .recipes import Recipe
+
+# AdamW's rate over Muon's, for all that is not a convolution.
+ADAMW_SCALE = 0.2
+
+
+def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    if recipe.optimizer == "sgd":
+        # The paper exempts nothing from weight decay, so give timm the parameters and not the model.
+        return create_optimizer_v2(list(model.parameters()), "nesterov", recipe.lr, recipe.weight_decay, momentum=0.9)
+
+    filters = [weight for weight in model.parameters() if _is_filter_bank(weight)]
+    rest = [weight for weight in model.parameters() if not _is_filter_bank(weight)]
+    optimizer = Muon(
+        [{"params": filters, "use_muon": True}, {"params": rest, "use_fallback": True, "lr": recipe.lr * ADAMW_SCALE}],
+        lr=recipe.lr,
+        weight_decay=recipe.weight_decay,
+        momentum=0.6,
+        nesterov=True,
+        ns_steps=3,
+        adjust_lr_fn=None,
+    )
+
+    @torch.no_grad()
+    def rescale(*_: object) -> None:
+        # Under BatchNorm only a step's size relative to the weights matters. Holding filters at unit norm on average
+        # makes the learning rate that relative size, so it decays just as scheduled and needs no weight decay.
+        for weight in filters:
+            weight.mul_(len(weight) ** 0.5 / weight.norm().clamp(min=1e-12))
+
+    optimizer.register_step_post_hook(rescale)
+    return optimizer
+
+
+def create_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> Scheduler:
+    """A function of the step alone, so there is no state to save."""
+    if recipe.optimizer == "sgd":
+        # Halved at epoch 30 of 100 and every 20 after. timm counts its milestones from one.
+        milestones = [max(1, steps * percent // 100) + 1 for percent in (30, 50, 70, 90)]
+        return MultiStepLRScheduler(optimizer, milestones, decay_rate=0.5, t_in_epochs=False)
+    return PolyLRScheduler(optimizer, max(2, steps), power=1.0, t_in_epochs=False)
+
+
+def _is_filter_bank(weight: torch.Tensor) -> bool:
+    return weight.ndim == 4 and min(weight.shape[:2]) > 1
