@@ -18,6 +18,8 @@ _COMMANDS: dict[str, Any] = {
 
 def parse(args: Sequence[str]) -> Settings:
     commands = {name: Annotated[settings, tyro.conf.DisallowNone] for name, settings in _COMMANDS.items()}
-    return tyro.extras.subcommand_cli_from_dict(
+    settings = tyro.extras.subcommand_cli_from_dict(
         commands, prog="sebow", description="Neural trees for timm.", args=list(args) or ["--help"]
     )
+    settings.check()
+    return settings

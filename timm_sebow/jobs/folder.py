@@ -64,7 +64,8 @@ class RunFolder:
 
     def refusal(self, difference: str) -> InputError:
         return InputError(
-            f"{self.path} holds a run with other settings ({difference}): repeat its command, or choose another --output."
+            f"{self.path} holds a run with other settings ({difference}): "
+            "repeat its command, or choose another --output."
         )
 
 

@@ -20,7 +20,7 @@ from ..mothers import SMALL_IMAGE, check_registered
 from ..reports.costs import count_params
 from ..topology import Topology
 from ..training import recipes
-from ..training.recipes import Method, Recipe
+from ..training.recipes import Recipe
 from .settings import RunSettings, SearchSettings, TrainSettings
 
 
@@ -46,7 +46,8 @@ class Plan:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Plan":
-        return cls(**value | {name: Recipe(**value[name]) for name in ("recipe", "search_recipe") if value[name]})
+        parsed: dict[str, Any] = {name: Recipe(**value[name]) for name in ("recipe", "search_recipe") if value[name]}
+        return cls(**value | parsed)
 
     def tree_params(self, topology: Topology) -> int:
         return count_params(timm.create_model(**self.model, topology=topology.parents, device="meta"))
@@ -54,9 +55,9 @@ class Plan:
 
 def plan_search(settings: SearchSettings, data: Data) -> Plan:
     img_size = settings.img_size or default_img_size(data, settings.recipe)
-    method = _method(settings, data, img_size)
+    recipe = _recipe(settings, data, img_size, settings.epochs)
     model = _tree_args(settings, data, img_size)
-    receiver = settings.receiver or method.receiver
+    receiver = settings.receiver or recipes.RECEIVER[settings.recipe]
     width = model["width"]
     narrow = [min(each, max(16, each // 24 * 8)) for each in width] if settings.recipe == "fast" else width
     search_width = list(settings.search_width or narrow)
@@ -69,7 +70,7 @@ def plan_search(settings: SearchSettings, data: Data) -> Plan:
     }
     sketch = timm.create_model(**supernet, device="meta")
     supernet |= sketch.model_args()
-    search = replace(method.search, epochs=settings.search_epochs or method.search.epochs)
+    search = _recipe(settings, data, img_size, settings.search_epochs, search=True)
     chosen = {
         "mother": model["mother"],
         "width": width,
@@ -80,7 +81,7 @@ def plan_search(settings: SearchSettings, data: Data) -> Plan:
         "receiver": receiver,
     }
     plan = replace(
-        _plan(settings, data, sketch, model, method.train, img_size, chosen), supernet=supernet, search_recipe=search
+        _plan(settings, data, sketch, model, recipe, img_size, chosen), supernet=supernet, search_recipe=search
     )
     smallest = plan.tree_params(Topology.chain(len(sketch.counts)))
     if smallest > (settings.max_params or smallest):
@@ -95,14 +96,14 @@ def plan_training(settings: TrainSettings, data: Data) -> Plan:
     if settings.init is not None:
         return _plan_fine_tuning(settings, settings.init, data)
     img_size = settings.img_size or default_img_size(data, settings.recipe)
-    method = _method(settings, data, img_size)
+    recipe = _recipe(settings, data, img_size, settings.epochs)
     if settings.model is None:
         shape = {name: _json(name, getattr(settings, name)) for name in ("topology", "exits")}
         model = _tree_args(settings, data, img_size) | shape
         sketch = timm.create_model(**model, device="meta")
         chosen = {name: model[name] for name in ("mother", "width")}
         chosen |= {"topology": sketch.topology.parents, "exits": sketch.topology.exits}
-        return _plan(settings, data, sketch, model | sketch.model_args(), method.train, img_size, chosen)
+        return _plan(settings, data, sketch, model | sketch.model_args(), recipe, img_size, chosen)
 
     name = check_registered("model", settings.model)
     ours = timm.models.is_model_in_modules(name, "sebow")
@@ -120,17 +121,17 @@ def plan_training(settings: TrainSettings, data: Data) -> Plan:
     if shape != (1, len(data.class_names)):
         raise InputError(f"{name} is not a classifier.")
     if isinstance(sketch, Network):
-        return _plan(settings, data, sketch, model | sketch.model_args(), method.train, img_size, {})
+        return _plan(settings, data, sketch, model | sketch.model_args(), recipe, img_size, {})
     # Not every architecture takes a smaller input than it was built for.
-    return _plan(settings, data, sketch, model, replace(method.train, small_images=0.0), img_size, {})
+    return _plan(settings, data, sketch, model, replace(recipe, small_images=0.0), img_size, {})
 
 
 def _plan_fine_tuning(settings: TrainSettings, source: str, data: Data) -> Plan:
     tree = load_model(source)
     if not isinstance(tree, Tree) or tree.in_chans != 3:
         raise InputError(f"--init takes a trained tree for RGB images, and {source} is not one.")
-    img_size = settings.img_size or tree.pretrained_cfg["input_size"][-1]  # type: ignore[index]
-    recipe = _method(settings, data, img_size).train
+    img_size = settings.img_size or resolve_model_data_config(tree)["input_size"][-1]
+    recipe = _recipe(settings, data, img_size, settings.epochs)
     recipe = replace(recipe, small_images=0.0, as_chain=0.0, lr=settings.lr or recipe.lr / 4)
     return _plan(settings, data, tree, {"img_size": img_size}, recipe, img_size, {})
 
@@ -152,14 +153,9 @@ def default_img_size(data: Data, recipe: str) -> int:
     return max(16, min(limit, typical_size(data.splits["train"])))
 
 
-def _method(settings: RunSettings, data: Data, img_size: int) -> Method:
+def _recipe(settings: RunSettings, data: Data, img_size: int, epochs: int | None, search: bool = False) -> Recipe:
     count = len(data.splits["train"])
-    method = recipes.paper() if settings.recipe == "paper" else recipes.fast(count, img_size)
-    search, train = (
-        replace(recipe, batch_size=min(count, settings.batch_size or recipe.batch_size), lr=settings.lr or recipe.lr)
-        for recipe in (method.search, method.train)
-    )
-    return replace(method, search=search, train=replace(train, epochs=settings.epochs or train.epochs))
+    return recipes.choose(settings.recipe, count, img_size, search, epochs, settings.batch_size, settings.lr)
 
 
 def _tree_args(settings: RunSettings, data: Data, img_size: int) -> dict[str, Any]:

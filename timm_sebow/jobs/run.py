@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def run(settings: SearchSettings | TrainSettings) -> dict[str, Any]:
     plan = plan_search(settings, data) if isinstance(settings, SearchSettings) else plan_training(settings, data)
     if plan.recipe.batch_size < 2 * accelerator.num_processes:
         raise InputError(f"{accelerator.num_processes} processes need a --batch-size of two images or more for each.")
-    record = {
+    record: dict[str, Any] = {
         "format_version": RUN_FORMAT_VERSION,
         "job": "search" if searching else "train",
         "requested": settings.requested(),
@@ -88,7 +89,7 @@ def run(settings: SearchSettings | TrainSettings) -> dict[str, Any]:
         else:
             if accelerator.is_main_process and not earlier:
                 write_json(folder.record, record)
-            accelerator.project_configuration.set_directories(str(folder.path / "logs"))
+            accelerator.project_configuration.logging_dir = str(folder.path / "logs")
             accelerator.init_trackers("timm-sebow", {name: show(value) for name, value in plan.settings.items()})
             flip = plan.settings["flip"] == "yes"
             trainer = Trainer(
@@ -158,7 +159,7 @@ def _search(trainer: Trainer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
     reach, starts = curve[-1]["node_reach"], supernet.starts
     budget = plan.settings["max_params"]
     selection = select(
-        [reach[start:stop] for start, stop in zip(starts[1:], starts[2:], strict=False)],
+        [reach[start:stop] for start, stop in pairwise(starts[1:])],
         curve[-1]["wiring"],
         fits=lambda topology: budget is None or plan.tree_params(topology) <= budget,
     )

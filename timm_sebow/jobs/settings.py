@@ -56,7 +56,7 @@ class MachineSettings:
     threads: int | None = None
     """CPU threads per process. Default: every core."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         for name, (low, high) in _RANGES.items():
             if (value := getattr(self, name, None)) is not None:
                 check_int(flag(name), value, low, high)
@@ -92,7 +92,7 @@ class RunSettings(DataSettings):
     batch_size: int | None = None
     """Images per step, over all processes."""
     lr: float | None = None
-    """The initial learning rate."""
+    """The initial learning rate. If given, it holds for the search too, as does --batch-size."""
     img_size: int | None = None
     """The side of the model's input, in pixels."""
     flip: Literal["yes", "no"] | None = None
@@ -102,8 +102,8 @@ class RunSettings(DataSettings):
     checkpoint_seconds: float = 60.0
     """Time between checkpoints within an epoch."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         if self.lr is not None and not 0 < self.lr < math.inf:
             raise InputError(f"--lr must be a positive number, not {self.lr}.")
 
@@ -144,8 +144,8 @@ class TrainSettings(RunSettings):
     init: str | None = None
     """A trained tree to fine-tune: a folder or a Hub id."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         for whole in ("model", "init"):
             for other in ("init", "topology", "exits", "mother", "width"):
                 if other != whole and getattr(self, whole) is not None and getattr(self, other) is not None:
@@ -180,3 +180,7 @@ class BenchmarkSettings(MachineSettings):
     """How many times the two sides of each ratio take turns. The median is reported."""
     output: Path | None = None
     """A new JSON file for the figures."""
+
+    def check(self) -> None:
+        super().check()
+        check_int("--width", self.width, 3, 2048)

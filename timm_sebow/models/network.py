@@ -90,7 +90,8 @@ class Network(nn.Module):
         self.solver_nodes = [self.starts[section] + index for section, index in solver_nodes]
         self.solver_keys = [node_key(node) for node in solver_nodes]
         self.solver_channels = [sections[section].channels for section, _ in solver_nodes]
-        self.num_features = self.head_hidden_size = sum(self.solver_channels) + len(solver_nodes)
+        self.feature_parts = [*self.solver_channels, len(solver_nodes)]
+        self.num_features = self.head_hidden_size = sum(self.feature_parts)
         self.reset_classifier(num_classes, global_pool)
 
     def _maps(self, x: Tensor) -> list[Tensor]:
@@ -120,11 +121,13 @@ class Network(nn.Module):
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         check_int("num_classes", num_classes, 0, MAX_CLASSES)
-        pool = check_choice("global_pool", self.global_pool.pool_type if global_pool is None else global_pool, POOLS)
+        if global_pool is None:
+            global_pool = self.global_pool.pool_type or ("avg" if num_classes else "")
+        pool = check_choice("global_pool", global_pool, POOLS)
         if num_classes and not pool:
             raise InputError("Solvers need pooled features, so global_pool='' needs num_classes=0.")
         self.num_classes = num_classes
-        self.global_pool: nn.Module = SelectAdaptivePool2d(pool_type=pool, flatten=bool(pool)).train(self.training)
+        self.global_pool: Any = SelectAdaptivePool2d(pool_type=pool, flatten=bool(pool)).train(self.training)
         placement = get_device_dtype(self)
         self.solvers = nn.ModuleDict(
             {
@@ -188,7 +191,7 @@ class Network(nn.Module):
         x = self.global_pool(x)
         if pre_logits or self.num_classes == 0:
             return x
-        parts = x.split([*self.solver_channels, len(self.solver_channels)], 1)
+        parts = x.split(self.feature_parts, 1)
         reach = parts[-1].float().clamp(min=1e-37).log()
         return mix(reach, self._solve([parts[index] for index in range(len(self.solver_channels))])).to(x.dtype)
 

@@ -35,54 +35,54 @@ default_cfgs = generate_default_cfgs(
 @register_model
 def sebow_tree(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """A tree of any mother."""
-    model_args = {"mother": "vgg13", "width": 64, "data_from_mother": True}
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 64, "data_from_mother": True}
     return build(make_tree, "sebow_tree", pretrained, **model_args | kwargs)
 
 
 @register_model
 def sebow_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The search space of any mother."""
-    model_args = {"mother": "vgg13", "width": 64, "data_from_mother": True}
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 64, "data_from_mother": True}
     return build(make_supernet, "sebow_supernet", pretrained, **model_args | kwargs)
 
 
 @register_model
 def sebow_a_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """SeBoW-A: 1.0M parameters for ten classes."""
-    model_args = {"mother": "vgg13", "width": 96, "topology": [[0], [0], [0, 0, 0]]}
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 96, "topology": [[0], [0], [0, 0, 0]]}
     return build(make_tree, "sebow_a_vgg13", pretrained, **model_args | kwargs)
 
 
 @register_model
 def sebow_b_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """SeBoW-B: 2.7M parameters for ten classes."""
-    model_args = {"mother": "vgg13", "width": 144, "topology": [[0], [0, 0], [0, 0, 1]]}
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 144, "topology": [[0], [0, 0], [0, 0, 1]]}
     return build(make_tree, "sebow_b_vgg13", pretrained, **model_args | kwargs)
 
 
 @register_model
 def sebow_c_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """SeBoW-C: 5.8M parameters for ten classes."""
-    model_args = {"mother": "vgg13", "width": 256, "topology": [[0], [0], [0, 0]]}
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 256, "topology": [[0], [0], [0, 0]]}
     return build(make_tree, "sebow_c_vgg13", pretrained, **model_args | kwargs)
 
 
 @register_model
 def sebow_a_vgg13_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The search space of SeBoW-A."""
-    model_args = {"mother": "vgg13", "width": 96}
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 96}
     return build(make_supernet, "sebow_a_vgg13_supernet", pretrained, **model_args | kwargs)
 
 
 @register_model
 def sebow_b_vgg13_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The search space of SeBoW-B."""
-    model_args = {"mother": "vgg13", "width": 144}
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 144}
     return build(make_supernet, "sebow_b_vgg13_supernet", pretrained, **model_args | kwargs)
 
 
 @register_model
 def sebow_c_vgg13_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The search space of SeBoW-C."""
-    model_args = {"mother": "vgg13", "width": 256}
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 256}
     return build(make_supernet, "sebow_c_vgg13_supernet", pretrained, **model_args | kwargs)

@@ -25,7 +25,8 @@ class Selection:
 
     def describe(self) -> str:
         lines = [
-            f"  section {d.section} learner {d.learner}: {'kept   ' if d.kept else 'dropped'} reach {d.reach:6.1%}, {d.reason}"
+            f"  section {d.section} learner {d.learner}: {'kept   ' if d.kept else 'dropped'} "
+            f"reach {d.reach:6.1%}, {d.reason}"
             for d in self.decisions
         ]
         counts = ",".join(map(str, self.topology.counts))

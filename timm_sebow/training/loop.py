@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import nn
@@ -54,17 +53,15 @@ class Trainer:
     say: Callable[[str], None]
     epochs_before: int = 0
 
-    def __post_init__(self) -> None:
-        self.normalize = Normalizer(self.config, self.accelerator.device)
-
-    def evaluate(self, model: nn.Module, split: str, recipe: Recipe) -> Evaluation:
+    def evaluate(self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None) -> Evaluation:
         for buffer in model.buffers():  # Each process has its own BatchNorm statistics, and the first one's are saved.
             broadcast(buffer)
         batch_size = max(1, recipe.batch_size // self.accelerator.num_processes)
-        return evaluate(model, self.sets[split], self.normalize, self.accelerator, batch_size)
+        normalize = Normalizer(self.config, self.accelerator.device, size)
+        return evaluate(model, self.sets[split], normalize, self.accelerator, batch_size)
 
     def fit(self, phase: str, model: nn.Module, recipe: Recipe, epochs: range | None = None) -> Curve:
-        """Train `model` in place for these epochs of the recipe, going on from the phase's checkpoint if there is one."""
+        """Train `model` in place for these epochs of the recipe, from the phase's checkpoint if it has one."""
         epochs = range(recipe.epochs) if epochs is None else epochs
         per_epoch = self.steps_per_epoch(recipe)
         stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator)
@@ -130,17 +127,14 @@ class Trainer:
             )
             for step in steps
         )
-        size = self._size(recipe, epoch)
+        normalize = Normalizer(self.config, accelerator.device, self._size(recipe, epoch))
 
         stepper.traced.train()
         losses = []
         checked = saved = time.perf_counter()
         for step, (pixels, labels) in zip(steps, images.batches(requests), strict=True):
-            inputs = self.normalize(pixels)
-            if list(inputs.shape[2:]) != size:
-                inputs = F.interpolate(inputs, size, mode="bilinear", antialias=True)
             torch.manual_seed(derive_seed(self.seed, f"{phase} noise", step, rank))
-            losses.append(stepper(step, inputs, labels.to(accelerator.device)))
+            losses.append(stepper(step, normalize(pixels), labels.to(accelerator.device)))
             yield
             if (step + 1) % STEPS_PER_CHECK == 0 or step == steps[-1]:
                 now = time.perf_counter()
@@ -156,7 +150,7 @@ class Trainer:
     ) -> dict[str, Any]:
         start = time.perf_counter()
         with self.accelerator.autocast():
-            result = self.evaluate(model, "validation", recipe)
+            result = self.evaluate(model, "validation", recipe, self._size(recipe, epoch))
         steps = self.steps_per_epoch(recipe)
         record = {
             "phase": phase,

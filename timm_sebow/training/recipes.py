@@ -33,38 +33,53 @@ class Recipe:
     as_chain: float = 0.0
 
 
-@dataclass(frozen=True)
-class Method:
-    """A recipe for each phase, and the kind of receiver that the search uses."""
-
-    search: Recipe
-    train: Recipe
-    receiver: str
+# The paper samples one input per learner. Without the noise, the supernet learns more in the same time.
+RECEIVER = {"paper": "gumbel_hard", "fast": "softmax"}
 
 
-def paper() -> Method:
+def choose(
+    name: str,
+    images: int,
+    img_size: int,
+    search: bool = False,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+) -> Recipe:
+    """The recipe called `name` for a training split of this many images, with the user's own values where given."""
+    recipe = _paper(search) if name == "paper" else _fast(search, images, img_size)
+    recipe = replace(recipe, epochs=epochs or recipe.epochs, batch_size=min(images, batch_size or recipe.batch_size))
+    if lr is None and recipe.optimizer == "muon":
+        # Each step turns the filters by about the rate, so a longer run needs smaller ones to get as far.
+        steps = recipe.epochs * (images // recipe.batch_size)
+        lr = round(recipe.lr * min(1.0, 1000 / steps) ** (1 / 3), 4)
+    return replace(recipe, lr=lr or recipe.lr)
+
+
+def _paper(search: bool) -> Recipe:
     """Section 3.1 of the paper."""
-    search = Recipe("sgd", epochs=100, batch_size=128, lr=0.1, weight_decay=1e-4)
-    return Method(search, replace(search, weight_decay=5e-4), receiver="gumbel_hard")
+    return Recipe("sgd", epochs=100, batch_size=128, lr=0.1, weight_decay=1e-4 if search else 5e-4)
 
 
-def fast(images: int, img_size: int) -> Method:
-    """For a training split of this many images: the fewer there are, the more epochs and the smaller the batches."""
-    epochs = min(40, max(16, round(200_000 / images)))
-    base = Recipe(
+def _fast(search: bool, images: int, img_size: int) -> Recipe:
+    """The fewer the images, the more epochs, the smaller the batches and the larger the shifts."""
+    many = images >= 10_000
+    recipe = Recipe(
         "muon",
-        epochs=epochs,
-        batch_size=32 if images < 1_000 else 64 if images < 10_000 else 128,
-        lr=0.1,
+        epochs=min(40, max(18, round(200_000 / images))),
+        batch_size=128 if many else 64 if images >= 1_000 else 32,
+        lr=0.12,
         label_smoothing=0.1,
-        shift=max(1, img_size // (16 if images >= 10_000 else 8)),
+        shift=max(1, img_size // (16 if many else 8)),
         min_crop=0.35,
         alternate=True,
         small_images=0.7,
     )
-    search = replace(base, epochs=round(epochs / 4))
-    train = replace(base, mixture=0.0, expected=1.0, every_leaf=0.2, information=0.2, as_chain=0.6)
-    return Method(search, train, receiver="softmax")
+    if search:
+        # A narrow supernet has many small weights, and on small images their updates would take a quarter of a step.
+        batch_size = 256 if many and img_size <= 64 else recipe.batch_size
+        return replace(recipe, epochs=recipe.epochs // 4, batch_size=batch_size)
+    return replace(recipe, mixture=0.0, expected=1.0, every_leaf=0.2, information=0.2, as_chain=0.6)
 
 
 def temperature(step: int, steps: int) -> float:

@@ -8,7 +8,9 @@ from typing import Any
 
 import psutil
 import torch
+import torch.nn.functional as F
 from accelerate import Accelerator, PartialState
+from accelerate.utils import parse_flag_from_env
 from torch import Tensor
 
 from ..errors import InputError, summary
@@ -17,7 +19,7 @@ from ..errors import InputError, summary
 def create_accelerator(
     precision: str = "auto", threads: int | None = None, log_with: Sequence[str] = ()
 ) -> Accelerator:
-    state = PartialState()
+    state = PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU"))
     if precision == "auto":
         # `accelerate launch` says "no" when it was told nothing, so only another value is a choice.
         launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
@@ -73,14 +75,18 @@ def describe_hardware(accelerator: Accelerator) -> dict[str, Any]:
 
 
 class Normalizer:
-    """uint8 images [B, 3, H, W] -> a model's input: on its device, normalised, and channels-last."""
+    """uint8 images [B, 3, H, W] -> a model's input: on its device, normalised, channels-last, and of `size`."""
 
-    def __init__(self, config: dict[str, Any], device: torch.device) -> None:
+    def __init__(self, config: dict[str, Any], device: torch.device, size: Sequence[int] | None = None) -> None:
+        self.size = list(size or config["input_size"][1:])
         self.mean, self.std = (255 * torch.tensor(config[key], device=device).view(-1, 1, 1) for key in ("mean", "std"))
 
     def __call__(self, images: Tensor) -> Tensor:
         images = images.to(self.mean.device, non_blocking=True).contiguous(memory_format=torch.channels_last)
-        return (images.float() - self.mean) / self.std
+        images = (images.float() - self.mean) / self.std
+        if list(images.shape[2:]) != self.size:
+            images = F.interpolate(images, self.size, mode="bilinear", antialias=True)
+        return images
 
 
 def _best_precision(device: torch.device) -> str:

@@ -1,6 +1,7 @@
 """One optimiser step, as the loop and the benchmark both take it."""
 
 import torch
+import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor, nn
 
@@ -16,6 +17,10 @@ class Stepper:
     def __init__(self, model: nn.Module, recipe: Recipe, steps: int, accelerator: Accelerator) -> None:
         self.model, self.recipe, self.steps, self.accelerator = model, recipe, steps, accelerator
         model.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
+            for layer in model.modules():
+                if type(layer) is nn.Conv2d and layer.stride == (2, 2):
+                    layer.register_forward_pre_hook(_avoid_single_pixel)
         optimizer = create_optimizer(model, recipe)
         self.schedule = create_schedule(optimizer, recipe, steps)
         self.traced, self.optimizer = accelerator.prepare(Traced(model), optimizer)
@@ -29,3 +34,11 @@ class Stepper:
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()
+
+
+def _avoid_single_pixel(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
+    """oneDNN's bf16 weight gradient reads uninitialised memory when a strided convolution meets a 1×1 map.
+
+    One more row and column of zeros leave the output as it is.
+    """
+    return F.pad(inputs[0], (0, 1, 0, 1)) if inputs[0].shape[2:] == (1, 1) else None

@@ -1,0 +1,97 @@
+import io
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from timm_sebow.data.decoding import decode
+from timm_sebow.data.sources import load_data
+from timm_sebow.errors import InputError
+
+CIFAR10 = Path(__file__).parents[3] / "shared" / "data" / "cifar10"
+
+
+def png(shade):
+    file = io.BytesIO()
+    Image.new("L", (4, 4), shade).save(file, "PNG")
+    return file.getvalue()
+
+
+def table(**columns):
+    count = len(next(iter(columns.values())))
+    features = datasets.Features(
+        picture=datasets.Image(), **{name: datasets.ClassLabel(names=["z", "a"]) for name in columns}
+    )
+    return datasets.Dataset.from_dict({"picture": [{"bytes": png(row)} for row in range(count)], **columns}, features)
+
+
+def test_a_parquet_folder_keeps_its_class_order_and_drops_an_unlabelled_test_split(tmp_path):
+    for split, labels in {"train": [0, 1, 1], "valid": [1], "test": [-1, -1]}.items():
+        table(kind=labels).to_parquet(tmp_path / "set" / "data" / f"{split}-00000-of-00001.parquet")
+    data = load_data(str(tmp_path / "set"))
+    assert data.class_names == ["z", "a"]
+    assert {name: split.labels.tolist() for name, split in data.splits.items()} == {
+        "train": [0, 1, 1],
+        "validation": [1],
+    }
+    assert decode(data.splits["train"].images[2]["image"]).getpixel((0, 0)) == (2, 2, 2)
+
+
+@pytest.mark.parametrize("labels", [["10", "2", "10"], [10, 2, 10]])
+def test_parquet_written_without_datasets(tmp_path, labels):
+    pq.write_table(pa.table({"Image": [png(0), png(1), png(2)], "label": labels}), tmp_path / "mine.parquet")
+    data = load_data(str(tmp_path / "mine.parquet"))
+    assert (data.class_names, data.splits["train"].labels.tolist()) == (["2", "10"], [1, 0, 1])
+    assert decode(data.splits["train"].images[1]["image"]).getpixel((0, 0)) == (1, 1, 1)
+
+
+def test_two_label_columns_need_a_choice(tmp_path):
+    table(fine=[0, 1], coarse=[1, 1]).to_parquet(tmp_path / "set" / "train.parquet")
+    with pytest.raises(InputError, match=r"--label-column.*'fine'"):
+        load_data(str(tmp_path / "set"))
+    assert load_data(str(tmp_path / "set"), label_column="coarse").splits["train"].labels.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"image": [b"", b""], "label": ["a", None]}, "Row 1 of the train split has no label"),
+        ({"image": [b"", b""], "label": [[0, 1], [1]]}, "one class per image"),
+        ({"image": [1, 2], "label": [0, 1]}, "does not hold images"),
+        ({"text": ["a", "b"], "label": [0, 1]}, "--image-column"),
+    ],
+)
+def test_unusable_tables_are_refused_with_the_cause(tmp_path, columns, message):
+    pq.write_table(pa.table(columns), tmp_path / "train.parquet")
+    with pytest.raises(InputError, match=message):
+        load_data(str(tmp_path / "train.parquet"))
+
+
+def test_a_damaged_parquet_file_is_refused(tmp_path):
+    (tmp_path / "train.parquet").write_bytes(b"PAR1 and no more")
+    with pytest.raises(InputError, match="Cannot load"):
+        load_data(str(tmp_path / "train.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("source", "hub_id", "columns"),
+    [("cifar100", "uoft-cs/cifar100", ["coarse_label", "fine_label"]), ("someone/pets", "someone/pets", ["breed"])],
+)
+def test_presets_and_hub_ids_go_to_datasets(monkeypatch, source, hub_id, columns):
+    hub = {hub_id: {"train": table(**{name: [0, 0] for name in columns} | {columns[-1]: [1, 0]})}}
+    monkeypatch.setattr(datasets, "load_dataset", lambda path, **kwargs: hub[path])
+    assert load_data(source).splits["train"].labels.tolist() == [1, 0]
+
+
+@pytest.mark.skipif(not CIFAR10.is_dir(), reason="no local copy of CIFAR-10")
+def test_cifar10():
+    data = load_data(str(CIFAR10)).for_training(0)
+    assert {name: len(split) for name, split in data.splits.items()} == {
+        "train": 45000,
+        "validation": 5000,
+        "test": 10000,
+    }
+    assert data.class_names[:2] == ["airplane", "automobile"]

@@ -1,0 +1,32 @@
+"""`sebow benchmark`: speed as ratios within one run, because absolute times say more about the machine."""
+
+from typing import Any
+
+from ..errors import InputError
+from ..files import write_json
+from ..jobs.settings import BenchmarkSettings
+from ..training.runtime import create_accelerator, describe_hardware
+from .inference import single_path_against_chain
+from .training import default_against_plain, loop_against_step
+
+_PARTS = {"training": default_against_plain, "loop": loop_against_step, "inference": single_path_against_chain}
+
+
+def run_benchmark(settings: BenchmarkSettings) -> dict[str, Any]:
+    if settings.output and settings.output.exists():
+        raise InputError(f"{settings.output} exists already: choose another --output.")
+    accelerator = create_accelerator(settings.precision, settings.threads)
+    if accelerator.num_processes > 1:
+        raise InputError("The benchmark runs in one process.")
+    hardware = describe_hardware(accelerator)
+    print(f"{hardware['name']}, {hardware['threads']} thread(s), {hardware['precision']}, width {settings.width}.")
+    print(f"Each ratio is the median of {settings.rounds} rounds, with their range.", flush=True)
+    ratios = []
+    for part in settings.only:
+        for ratio in _PARTS[part](accelerator, settings.width, settings.rounds):
+            print(ratio, flush=True)
+            ratios.append(ratio.to_json())
+    results = {"format_version": 1, "hardware": hardware, "width": settings.width, "ratios": ratios}
+    if settings.output:
+        write_json(settings.output, results)
+    return results

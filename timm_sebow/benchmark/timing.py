@@ -1,0 +1,56 @@
+"""Timing that survives a noisy machine: the sides take turns, and each round gives one ratio."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """`ours` over `theirs`, both measured once a round in `unit`."""
+
+    name: str
+    unit: str
+    ours: Sequence[float]
+    theirs: Sequence[float]
+    target: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        ratios = [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+        return {
+            "name": self.name,
+            "ratio": statistics.median(ratios),
+            "range": [min(ratios), max(ratios)],
+            "ours": statistics.median(self.ours),
+            "theirs": statistics.median(self.theirs),
+            "unit": self.unit,
+            "target": self.target,
+        }
+
+    def __str__(self) -> str:
+        text = "{name}: {ratio:.2f}x ({range[0]:.2f} to {range[1]:.2f}); {ours:,.1f} against {theirs:,.1f} {unit}"
+        return text.format(**self.to_json()) + (f"; target {self.target}" if self.target else "")
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    def now() -> float:
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        return time.perf_counter()
+
+    start = now()
+    work()
+    return now() - start
+
+
+def take_turns(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
+    """Each side's measurements, after one round of warming up. The order reverses every round, to cancel drift."""
+    results: list[list[float]] = [[] for _ in sides]
+    for turn in range(rounds + 1):
+        for index in range(len(sides))[:: -1 if turn % 2 else 1]:
+            results[index].append(sides[index]())
+    return [values[1:] for values in results]

@@ -1,0 +1,87 @@
+"""Training speed, on CIFAR-sized images."""
+
+import io
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from accelerate import Accelerator
+from PIL import Image
+from timm.data import resolve_model_data_config
+
+from ..data.batches import open_sets
+from ..data.splits import Data, Split
+from ..training import recipes
+from ..training.loop import Trainer
+from ..training.recipes import Recipe
+from ..training.step import Stepper
+from .plain import plain_stepper
+from .timing import Ratio, seconds, take_turns
+
+SEARCH, TRAIN = (
+    replace(recipes.choose("fast", images=45_000, img_size=32, search=search), small_images=0.0, epochs=1)
+    for search in (True, False)
+)
+LOOP_STEPS = 10
+
+
+def _bare_steps(model: Any, recipe: Recipe, accelerator: Accelerator, count: int) -> Callable[[], float]:
+    """A function that takes `count` steps on one ready-made batch, and returns the images per second."""
+    stepper = Stepper(model, recipe, 10**6, accelerator)
+    images = torch.randn(recipe.batch_size, 3, 32, 32).to(accelerator.device, memory_format=torch.channels_last)
+    labels = torch.randint(10, (recipe.batch_size,), device=accelerator.device)
+
+    def steps() -> None:
+        for step in range(count):
+            stepper(step, images, labels)
+
+    return lambda: count * recipe.batch_size / seconds(steps, accelerator.device)
+
+
+def default_against_plain(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
+    """The supernet's default step against the plain one, as it comes and with our allocator setting."""
+    default = _bare_steps(timm.create_model("sebow_a_vgg13_supernet", width=width), SEARCH, accelerator, count=3)
+    plain = partial(plain_stepper, width, SEARCH.batch_size, accelerator.device)
+    with plain(keep_memory=False) as untouched, plain(keep_memory=True) as kept:
+        ours, theirs, tuned = take_turns([default, untouched, kept], rounds)
+    yield Ratio("supernet step, default over plain", "images/s", ours, theirs, "3x or more with bf16")
+    yield Ratio("supernet step, default over plain with freed memory kept", "images/s", ours, tuned)
+
+
+def loop_against_step(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
+    """A short epoch of the loop against as many bare steps, for the two models of a default search."""
+    for name, its_width, recipe in (("sebow_a_vgg13", width, TRAIN), ("sebow_a_vgg13_supernet", width // 3, SEARCH)):
+        looped, bare = (timm.create_model(name, width=its_width) for _ in range(2))
+        sides = [_epochs(looped, recipe, accelerator), _bare_steps(bare, recipe, accelerator, LOOP_STEPS)]
+        ours, theirs = take_turns(sides, rounds)
+        yield Ratio(f"loop over bare step, {name} of width {its_width}", "images/s", ours, theirs, "0.9x or more")
+
+
+def _epochs(model: Any, recipe: Recipe, accelerator: Accelerator) -> Callable[[], float]:
+    """A function that runs an epoch, with augmentation and the usual share of validation, and returns its rate."""
+    config, count = resolve_model_data_config(model), LOOP_STEPS * recipe.batch_size
+    data = Data("noise", {"train": _noise(count), "validation": _noise(count // 9)}, [])
+    sets = open_sets(data, config, workers=0, progress=False)
+
+    def epoch() -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            trainer = Trainer(accelerator, sets, config, True, 0, Path(folder), 60.0, say=lambda text: None)
+            return count / trainer.fit("loop", model, recipe)[0]["seconds"]
+
+    return epoch
+
+
+def _noise(count: int) -> Split:
+    generator = np.random.default_rng(0)
+    files = []
+    for pixels in generator.integers(256, size=(count, 32, 32, 3), dtype=np.uint8):
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "BMP")
+        files.append({"bytes": file.getvalue()})
+    return Split.of(files, generator.integers(10, size=count))
