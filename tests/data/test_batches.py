@@ -82,3 +82,11 @@ def test_each_image_gets_a_shift_of_its_own_within_the_limit(colours):
     assert {
         image.numpy().tobytes() for image in only(images, Request(rows, Augmentation(False, 1, 1, False)))
     } == shifts
+
+
+def test_a_large_jpeg_decoded_at_reduced_scale_gives_nearly_the_same_input(tmp_path):
+    (tmp_path / "a").mkdir()
+    Image.effect_mandelbrot((1600, 1200), (-2, -1, 1, 1), 50).convert("RGB").save(tmp_path / "a" / "photo.jpg")
+    images = MemorySet("train", load_data(str(tmp_path)).splits["train"], CONFIG, False)
+    full = images.center(Image.open(tmp_path / "a" / "photo.jpg"))
+    assert (only(images, Request(torch.tensor([0])))[0].int() - full).abs().max() <= 2

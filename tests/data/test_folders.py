@@ -29,7 +29,7 @@ def test_strays_are_ignored_and_all_images_are_found(tmp_path, make_classes):
     make_classes(tmp_path, {"b/2019/summer": 1})
     (tmp_path / "empty").mkdir()
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
-    for name in ("a/.DS_Store", "a/._0.png", "a/Thumbs.db", "b/notes.txt", "metadata.csv"):
+    for name in ("a/.DS_Store", "a/._0.png", "a/Thumbs.db", "b/notes.txt", "metadata.csv", "index.parquet"):
         (tmp_path / name).write_text("not an image")
     for name in ("a/UPPER.JPG", "a/x.WebP", "a/y.tiff", "cover.png"):
         Image.new("RGB", (9, 30)).save(tmp_path / name)

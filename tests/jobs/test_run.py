@@ -140,8 +140,6 @@ def test_a_finished_run_is_never_changed(sebow, refused, colours, tmp_path):
     assert "--epochs was 3 and is now 4" in refused(*command, "--epochs", 4)
     assert "--seed was 0 and is now 1" in refused(*command, "--seed", 1)
     assert "sebow train" in refused("search", *command[1:])
-    with FileLock(run / "checkpoints" / "lock"):
-        assert "Another run" in refused(*command)
     shutil.copy(data / "red" / "0.png", data / "red" / "1.png")
     assert "--data" in refused(*command)
     assert snapshot(run) == before
@@ -149,6 +147,11 @@ def test_a_finished_run_is_never_changed(sebow, refused, colours, tmp_path):
     shutil.rmtree(run / "checkpoints")
     assert "choose another --output" in refused(*command)
     assert snapshot(run).items() <= before.items()
+
+
+def test_a_folder_in_use_is_refused(refused, colours, tmp_path):
+    with FileLock(tmp_path / "checkpoints" / "lock"):
+        assert "Another run" in refused("train", *TINY, "--data", colours, "--output", tmp_path)
 
 
 def test_a_nan_loss_stops_the_run(refused, colours, tmp_path):

@@ -58,6 +58,7 @@ def test_features_only_keeps_just_what_it_uses(name):
         ({"mother": "convnext_atto"}, "VGG and ResNet"),
         ({"mother": "ecaresnet50d_pruned"}, "pruning"),
         ({"mother": "resnext50_32x4d", "width": 8}, "16 or more"),
+        ({"mother": "resnet50_gn", "width": 48}, "cannot be narrowed"),
         ({"width": 0}, "width"),
         ({"width": 10**9}, "width"),
         ({"width": "96"}, "width"),

@@ -20,7 +20,7 @@ from .timing import seconds
 def plain_forward(supernet: Any, images: Tensor) -> Tensor:
     """Eq. 3 and 4 in Python loops over the learners: images [B, C, H, W] -> probabilities [B, K]."""
     maps = [supernet.learners[0][0](images)]
-    reach = [images.new_ones(len(images))]
+    reach: list[Any] = [images.new_ones(len(images))]
     for section in range(1, len(supernet.counts)):
         receivers, learners = supernet.receivers[section], supernet.learners[section]
         sent = [supernet.senders[node_key((section - 1, k))](source).exp() for k, source in enumerate(maps)]

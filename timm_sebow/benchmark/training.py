@@ -1,6 +1,5 @@
 """Training speed, on CIFAR-sized images."""
 
-import io
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,7 +11,6 @@ import numpy as np
 import timm
 import torch
 from accelerate import Accelerator
-from PIL import Image
 from timm.data import resolve_model_data_config
 
 from ..data.batches import open_sets
@@ -79,9 +77,5 @@ def _epochs(model: Any, recipe: Recipe, accelerator: Accelerator) -> Callable[[]
 
 def _noise(count: int) -> Split:
     generator = np.random.default_rng(0)
-    files = []
-    for pixels in generator.integers(256, size=(count, 32, 32, 3), dtype=np.uint8):
-        file = io.BytesIO()
-        Image.fromarray(pixels).save(file, "BMP")
-        files.append({"bytes": file.getvalue()})
-    return Split.of(files, generator.integers(10, size=count))
+    pixels = generator.integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
+    return Split.of_pixels(pixels, generator.integers(10, size=count))

@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+import torch
+
 from ..errors import DivergedError, InputError
 from ..jobs.settings import BenchmarkSettings, EvaluateSettings
 from .parsing import parse
@@ -30,6 +32,9 @@ def main(args: Sequence[str] | None = None) -> None:
         # Every process meets the same bad input, and one sentence is enough. A system error may be one process's own.
         if isinstance(error, OSError) or os.environ.get("RANK", "0") == "0":
             print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)
+    except (MemoryError, torch.OutOfMemoryError):
+        print("error: Out of memory: lower --batch-size, --img-size or --width.", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt:
         print("Stopped. A search or a training run resumes if you repeat the command.", file=sys.stderr)

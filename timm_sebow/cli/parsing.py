@@ -17,8 +17,10 @@ _COMMANDS: dict[str, Any] = {
 
 
 def parse(args: Sequence[str]) -> Settings:
-    commands = {name: Annotated[settings, tyro.conf.DisallowNone] for name, settings in _COMMANDS.items()}
-    settings = tyro.extras.subcommand_cli_from_dict(
+    commands: dict[str, Any] = {
+        name: Annotated[settings, tyro.conf.DisallowNone] for name, settings in _COMMANDS.items()
+    }
+    settings: Settings = tyro.extras.subcommand_cli_from_dict(
         commands, prog="sebow", description="Neural trees for timm.", args=list(args) or ["--help"]
     )
     settings.check()

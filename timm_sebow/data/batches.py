@@ -1,6 +1,6 @@
 """Batches of uint8 images. Each is a function of its request alone, which is what makes resuming exact."""
 
-import hashlib
+import os
 import random
 from abc import ABC, abstractmethod
 from collections import deque
@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from timm.data import create_transform
@@ -54,6 +53,7 @@ class ImageSet(ABC):
     def __init__(self, split: Split, config: dict[str, Any]) -> None:
         self.labels = torch.tensor(split.labels)
         self.config = {key: config[key] for key in ("input_size", "interpolation")}
+        self.side = max(config["input_size"][1:])
         # The transform that timm gives the model's users, so that they see the accuracy that we report.
         self.center = create_transform(
             **self.config, crop_pct=config["crop_pct"], crop_mode=config["crop_mode"], use_prefetcher=True
@@ -66,10 +66,6 @@ class ImageSet(ABC):
     def batches(self, requests: Iterable[Request]) -> Iterator[Batch]:
         """uint8 images [B, 3, H, W] and labels [B] for each request."""
 
-    def contents(self) -> list[np.ndarray]:
-        """What tells this set from another."""
-        return [self.labels.numpy()]
-
 
 class MemorySet(ImageSet):
     """Decoded once, and augmented a batch at a time."""
@@ -78,11 +74,8 @@ class MemorySet(ImageSet):
         super().__init__(split, config)
         _, height, width = config["input_size"]
         self.pixels = torch.empty(len(split), height, width, 3, dtype=torch.uint8)
-        for row, image in enumerate(decode_all(name, split, self.center, progress)):
+        for row, image in enumerate(decode_all(name, split, self.center, self.side, progress)):
             self.pixels[row] = image.permute(1, 2, 0)
-
-    def contents(self) -> list[np.ndarray]:
-        return [*super().contents(), self.pixels.numpy()]
 
     def batches(self, requests: Iterable[Request]) -> Iterator[Batch]:
         for request in requests:
@@ -110,10 +103,11 @@ def _augment(images: Tensor, request: Request, augmentation: Augmentation) -> Te
 class StreamedSet(ImageSet):
     """Decoded and transformed in worker processes, as needed."""
 
-    def __init__(self, split: Split, config: dict[str, Any], workers: int) -> None:
+    def __init__(self, split: Split, config: dict[str, Any], workers: int | None) -> None:
         super().__init__(split, config)
         self.images = split.images
-        self.workers = workers
+        share = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self.workers = min(8, max(1, share)) if workers is None else workers
 
     def __getitem__(self, request: Request) -> Batch:
         transform = self.center
@@ -130,7 +124,7 @@ class StreamedSet(ImageSet):
                 use_prefetcher=True,
             )
         files = self.images[request.rows.tolist()]["image"]
-        return torch.stack([transform(decode(file)) for file in files]), self.labels[request.rows]
+        return torch.stack([transform(decode(file, self.side)) for file in files]), self.labels[request.rows]
 
     def batches(self, requests: Iterable[Request]) -> Iterator[Batch]:
         yield from DataLoader(self, batch_size=None, sampler=requests, num_workers=self.workers)  # type: ignore[arg-type]
@@ -141,21 +135,12 @@ def fits_in_memory(data: Data, height: int, width: int) -> bool:
 
 
 def open_sets(
-    data: Data, config: dict[str, Any], workers: int, progress: bool, checked: bool = False
+    data: Data, config: dict[str, Any], workers: int | None, progress: bool, checked: bool = False
 ) -> dict[str, ImageSet]:
     """Every split, with every image known to be readable. `checked` spares a streamed set a second such pass."""
     if fits_in_memory(data, *config["input_size"][1:]):
         return {name: MemorySet(name, split, config, progress) for name, split in data.splits.items()}
     if not checked:
         for name, split in data.splits.items():
-            deque(decode_all(name, split, lambda image: None, progress), maxlen=0)
+            deque(decode_all(name, split, lambda image: None, 1, progress), maxlen=0)
     return {name: StreamedSet(split, config, workers) for name, split in data.splits.items()}
-
-
-def fingerprint(sets: dict[str, ImageSet], class_names: list[str]) -> str:
-    digest = hashlib.sha256(repr(class_names).encode())
-    for name, images in sets.items():
-        digest.update(name.encode())
-        for array in images.contents():
-            digest.update(array.data)
-    return digest.hexdigest()

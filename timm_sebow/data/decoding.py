@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from tqdm import tqdm
 
 from ..errors import InputError, summary
+from ..progress import progress_bar
 from .splits import Split
 
 _CHUNK = 256
@@ -21,9 +21,14 @@ def _open(file: dict[str, Any]) -> Image.Image:
     return Image.open(io.BytesIO(file["bytes"]) if file["bytes"] else file["path"])
 
 
-def decode(file: dict[str, Any]) -> Image.Image:
-    """An entry of an undecoded image column, as a viewer shows it: upright, 8-bit RGB, and white where transparent."""
+def decode(file: dict[str, Any], side: int | None = None) -> Image.Image:
+    """An entry of an undecoded image column, as a viewer shows it: upright, 8-bit RGB, and white where transparent.
+
+    Given the `side` that it will be shrunk to, a large JPEG is decoded at a reduced scale, which is much faster.
+    """
     with _open(file) as opened:
+        if side:
+            opened.draft(None, (4 * side, 4 * side))
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip to white
         image = Image.fromarray(np.uint8(np.asarray(image).clip(0, 65535) >> 8))
@@ -35,7 +40,7 @@ def decode(file: dict[str, Any]) -> Image.Image:
 def typical_size(split: Split) -> int:
     """The median shorter side of a sample of the images."""
     sides = []
-    for file in split.images[:: max(1, len(split) // 200)]["image"]:
+    for file in filter(None, split.sample(200)):
         try:
             with _open(file) as image:
                 sides.append(min(image.size))
@@ -44,7 +49,7 @@ def typical_size(split: Split) -> int:
     return statistics.median_low(sides or [1])
 
 
-def decode_all(name: str, split: Split, keep: Callable[[Image.Image], Any], progress: bool) -> Iterator[Any]:
+def decode_all(name: str, split: Split, keep: Callable[[Image.Image], Any], side: int, progress: bool) -> Iterator[Any]:
     """Yield `keep` of every image in order, then raise if any could not be read."""
     failures = []
 
@@ -52,7 +57,7 @@ def decode_all(name: str, split: Split, keep: Callable[[Image.Image], Any], prog
         try:
             if file is None:
                 raise ValueError("it is empty")
-            image = decode(file)
+            image = decode(file, side)
         except Exception as error:  # Pillow's decoders raise many kinds.
             where = f"row {row} of the {name} split" if not file or file["bytes"] else file["path"]
             unknown = isinstance(error, Image.UnidentifiedImageError)
@@ -60,7 +65,7 @@ def decode_all(name: str, split: Split, keep: Callable[[Image.Image], Any], prog
             return None
         return keep(image)
 
-    bar = tqdm(total=len(split), desc=f"Reading {name}", unit="image", leave=False, disable=None if progress else True)
+    bar = progress_bar(f"Reading {name}", len(split), shown=progress)
     with bar, ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for start in range(0, len(split), _CHUNK):
             files = split.images[start : start + _CHUNK]["image"]

@@ -5,6 +5,7 @@ silence when a class or a file has such a word in its name.
 """
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from pathlib import Path
@@ -44,6 +45,10 @@ def find_images(root: Path) -> list[Path]:
 
 
 def read_folder(root: Path, images: list[Path]) -> Data:
+    if not images:
+        raise InputError(f"There are no images and no Parquet files in {root}.")
+    if garbled := next((path for path in images if re.search("[\udc80-\udcff]", str(path))), None):
+        raise InputError(f"The name {os.fsencode(garbled)!r} is not valid UTF-8: rename it.")
     notes: list[str] = []
     top = _by_subfolder(root, images, notes)
     if not top:
@@ -73,8 +78,8 @@ def read_folder(root: Path, images: list[Path]) -> Data:
 
 def _by_subfolder(folder: Path, images: list[Path], notes: list[str]) -> Groups:
     depth = len(folder.parts)
-    groups = defaultdict(list)
-    loose = []
+    groups: Groups = defaultdict(list)
+    loose: list[Path] = []
     for path in images:
         (groups[path.parts[depth]] if len(path.parts) > depth + 1 else loose).append(path)
     if loose and groups:

@@ -1,11 +1,9 @@
 """What `--data` may name."""
 
-import io
 import re
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from ..errors import InputError
 from .folders import find_images, read_folder
@@ -27,10 +25,10 @@ def load_data(source: str | None, image_column: str | None = None, label_column:
         return _digits()
     path = Path(source).expanduser()
     if path.is_dir():
-        if not any(path.glob("*.parquet")) and (images := find_images(path)):
+        # Either kind of folder may hold strays of the other: a picture for a README, a table of metadata.
+        images = find_images(path)
+        if len({image.parent for image in images}) > 1 or not any(path.rglob("*.parquet")):
             return read_folder(path, images)
-        if not any(path.rglob("*.parquet")):
-            raise InputError(f"There are no images and no Parquet files in {path}.")
         name, table = path.resolve().name, load_table(source, str(path.resolve()))
     elif path.is_file():
         if path.suffix.lower() != ".parquet":
@@ -54,10 +52,5 @@ def _digits() -> Data:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    files = []
-    for pixels in digits.images:
-        file = io.BytesIO()
-        Image.fromarray(np.uint8(pixels * 255 / 16)).save(file, "PNG")
-        files.append({"bytes": file.getvalue()})
-    train, test = Split.of(files, digits.target).hold_out(0.2, seed=0)
+    train, test = Split.of_pixels(np.uint8(digits.images * 255 / 16), digits.target).hold_out(0.2, seed=0)
     return Data("digits", {"train": train, "test": test}, [str(digit) for digit in range(10)], flip=False)

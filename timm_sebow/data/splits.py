@@ -1,10 +1,16 @@
 """Labelled images by split, whatever their source."""
 
-from collections.abc import Sequence
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import datasets
 import numpy as np
+from PIL import Image
 
 from ..errors import InputError
 
@@ -34,6 +40,16 @@ class Split:
         features = datasets.Features(image=datasets.Image(decode=False))
         return cls(datasets.Dataset.from_dict({"image": images}, features), np.asarray(labels, dtype=np.int64))
 
+    @classmethod
+    def of_pixels(cls, images: Any, labels: np.ndarray) -> "Split":
+        """From uint8 arrays [H, W] or [H, W, 3]. They are stored uncompressed, so their bytes never vary."""
+        files = []
+        for pixels in images:
+            file = io.BytesIO()
+            Image.fromarray(pixels).save(file, "PPM")
+            files.append({"bytes": file.getvalue()})
+        return cls.of(files, labels)
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -47,6 +63,12 @@ class Split:
         if not held.any():
             raise InputError("No class has two training images, so none can be set aside for validation.")
         return self.select(~held), self.select(held)
+
+    def sample(self, count: int) -> Iterator[dict[str, Any] | None]:
+        """At most `count` evenly spaced files, as `{"bytes": ..., "path": ...}`."""
+        rows = range(0, len(self), -(-len(self) // count))
+        for start in range(0, len(rows), 256):
+            yield from self.images[list(rows[start : start + 256])]["image"]
 
     def select(self, mask: np.ndarray) -> "Split":
         return Split(self.images.select(np.flatnonzero(mask), keep_in_memory=True), self.labels[mask])
@@ -82,3 +104,20 @@ class Data:
         train, validation = self.splits["train"].hold_out(VALIDATION_SHARE, seed)
         rest = {name: split for name, split in self.splits.items() if name != "train"}
         return replace(self, splits={"train": train, "validation": validation, **rest})
+
+    def fingerprint(self) -> str:
+        """Tells these data from others, wherever they lie. Run records hold it, so it must never change.
+
+        It covers the names, every label, and the size and start of up to 20,000 files a split. Decoded pixels would
+        change with the version of the decoder.
+        """
+        digest = hashlib.sha256("\0".join(self.class_names).encode())
+        for name, split in self.splits.items():
+            digest.update(name.encode() + split.labels.astype("<i8").tobytes())
+            for file in filter(None, split.sample(20_000)):
+                if file["bytes"]:
+                    digest.update(b"%d %b" % (len(file["bytes"]), file["bytes"][:65_536]))
+                    continue
+                with suppress(OSError, TypeError), Path(file["path"]).open("rb") as handle:  # `decode_all` names it
+                    digest.update(b"%d %b" % (Path(file["path"]).stat().st_size, handle.read(65_536)))
+        return digest.hexdigest()

@@ -9,16 +9,15 @@ from timm.data import resolve_model_data_config
 
 from ..data.batches import open_sets
 from ..data.folders import fold
-from ..data.sources import load_data
 from ..data.splits import Data, Split
 from ..errors import InputError
 from ..files import write_json
 from ..hub.loading import class_names_of, load_model
 from ..reports.results import final_figures, results_table
 from ..training.evaluation import evaluate
-from ..training.runtime import Normalizer, create_accelerator, default_workers
+from ..training.runtime import Normalizer, create_accelerator, say
 from .folder import RUN_FORMAT_VERSION
-from .run import speaker
+from .inputs import read_data
 from .settings import EvaluateSettings
 
 
@@ -26,23 +25,18 @@ def run_evaluation(settings: EvaluateSettings) -> dict[str, Any]:
     if settings.output and settings.output.exists():
         raise InputError(f"{settings.output} exists already: choose another --output.")
     accelerator = create_accelerator(settings.precision, settings.threads)
-    say = speaker(accelerator)
-    with accelerator.local_main_process_first():
-        model: Any = load_model(settings.model)
-        data = load_data(settings.data, settings.image_column, settings.label_column)
-    for note in data.notes:
-        say(note)
+    model: Any = load_model(settings.model)
+    data = read_data(settings, accelerator)
     config = resolve_model_data_config(model)
     if config["input_size"][0] != 3:
         raise InputError(f"Images are read as RGB, and {settings.model} takes {config['input_size'][0]} channel(s).")
 
     name, split = _choose_split(data, settings)
     split = _renumber(split, data.class_names, model)
-    workers = default_workers() if settings.workers is None else settings.workers
-    images = open_sets(replace(data, splits={name: split}), config, workers, accelerator.is_main_process)[name]
+    sets = open_sets(replace(data, splits={name: split}), config, settings.workers, accelerator.is_main_process)
     model.to(accelerator.device)
     with accelerator.autocast():
-        result = evaluate(model, images, Normalizer(config, accelerator.device), accelerator, settings.batch_size)
+        result = evaluate(model, sets[name], Normalizer(config, accelerator.device), accelerator, settings.batch_size)
 
     final = final_figures(model, config["input_size"], name, result)
     say(results_table(final))

@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import InputError, summary
-from .settings import flag
+from .settings import flag, show
 
 RUN_FORMAT_VERSION = 1
 
@@ -49,24 +49,23 @@ class RunFolder:
                 raise InputError(f"{taken} exists, and is not from a run that can be resumed: choose another --output.")
         return None
 
-    def check_same(self, earlier: dict[str, Any], job: str, requested: dict[str, Any], chosen: dict[str, Any]) -> None:
+    def check_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         """A flag agrees if it was typed alike, even where its default has changed since, or if it means the same."""
-        if earlier["job"] != job:
-            raise self.refusal(f"it was made by `sebow {earlier['job']}`")
-        before = earlier["plan"]["settings"]
+        before, after = earlier["plan"]["settings"], now["plan"]["settings"]
         differences = [
-            f"{flag(name)} was {show(before.get(name))} and is now {show(chosen[name])}"
-            for name, value in requested.items()
-            if name in before and value != earlier["requested"][name] and chosen[name] != before[name]
+            f"{flag(name)} was {show(before.get(name))} and is now {show(after[name])}"
+            for name, value in now["requested"].items()
+            if value != earlier["requested"].get(name) and after[name] != before.get(name)
         ]
+        if earlier["job"] != now["job"]:
+            differences = [f"it was made by `sebow {earlier['job']}`"]
+        elif earlier["fingerprint"] != now["fingerprint"] and before["seed"] == after["seed"]:
+            differences.append(f"--data was {earlier['data']}, with other images, classes or splits than now")
         if differences:
-            raise self.refusal("; ".join(differences))
-
-    def refusal(self, difference: str) -> InputError:
-        return InputError(
-            f"{self.path} holds a run with other settings ({difference}): "
-            "repeat its command, or choose another --output."
-        )
+            raise InputError(
+                f"{self.path} holds a run with other settings ({'; '.join(differences)}): "
+                "repeat its command, or choose another --output."
+            )
 
 
 def read_json(path: Path) -> Any:
@@ -74,12 +73,3 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_text(encoding="utf-8"))
     except ValueError as error:
         raise InputError(f"{path} is damaged: {summary(error)}.") from error
-
-
-def show(value: Any) -> str:
-    """A setting as it is typed."""
-    if isinstance(value, list) and value and not isinstance(value[0], list):
-        return " ".join(map(str, value))
-    if isinstance(value, list):
-        return f"'{json.dumps(value, separators=(',', ':'))}'"
-    return "unset" if value is None else str(value)

@@ -1,5 +1,6 @@
 """What each command can be told. The docstrings are the flags' help; None lets the run choose."""
 
+import json
 import math
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -49,6 +50,15 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def show(value: Any) -> str:
+    """A setting as it is typed."""
+    if isinstance(value, list) and value and not isinstance(value[0], list):
+        return " ".join(map(str, value))
+    if isinstance(value, list):
+        return f"'{json.dumps(value, separators=(',', ':'))}'"
+    return "unset" if value is None else str(value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class MachineSettings:
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -79,6 +89,8 @@ class DataSettings(MachineSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(DataSettings):
+    """A flag that is added later needs the default None, so that reruns of older runs agree with their records."""
+
     output: Path | None = None
     """The run's folder. Default: runs/<the data's name>."""
     mother: str | None = None

@@ -37,7 +37,8 @@ def make_tree(
         sections = len(resolve(sections=sections).cuts)
         topology = [[0]] * (sections - 2) + [[0, 0]] if sections > 1 else []
     if isinstance(topology, Topology):
-        topology, exits = topology.parents, topology.exits if exits is None else exits
+        exits = topology.exits if exits is None else exits
+        topology = topology.parents
     shape = Topology(topology, () if exits is None else exits)
     if sections not in (None, len(shape.counts)):
         raise InputError(f"The topology has {len(shape.counts)} sections, but sections={sections!r}.")
@@ -59,7 +60,7 @@ def _construct(
     make: Callable[..., Network],
     mother: str,
     width: int | Sequence[int],
-    img_size: int | Sequence[int],
+    img_size: Sequence[int],
     cuts: Sequence[str] | None = None,
     stem: str | None = None,
     learner: str = "plain",
@@ -67,7 +68,7 @@ def _construct(
     dtype: torch.dtype | None = None,
     **kwargs: Any,
 ) -> Network:
-    size = max(to_2tuple(img_size))
+    size = max(img_size)
     resolve = partial(Blueprint.resolve, mother, width, size, cuts=cuts, stem=stem, learner=learner)
     with torch.device(device or torch.get_default_device()):
         return make(resolve, **kwargs).to(dtype=dtype)
@@ -114,10 +115,11 @@ def build(
     make: Callable[..., Network],
     variant: str,
     pretrained: bool,
+    data_from_mother: bool = False,
+    /,
     pretrained_cfg: PretrainedCfg | dict[str, Any] | str | None = None,
     pretrained_cfg_overlay: dict[str, Any] | None = None,
     format_version: int = FORMAT_VERSION,
-    data_from_mother: bool = False,
     **kwargs: Any,
 ) -> nn.Module:
     """Build a registered model. With `data_from_mother`, a new one takes her input size and normalisation."""
@@ -134,13 +136,15 @@ def build(
     cfg = resolve_pretrained_cfg(variant, pretrained_cfg, overlay)
 
     size = tuple(to_2tuple(kwargs.pop("img_size", cfg.input_size[1:])))
+    check_int("The number of sides in img_size", len(size), 2, 2)
     for side in size:
         check_int("img_size", side, 1, MAX_IMG_SIZE)
     construct = partial(_construct, make, img_size=size)
 
     # A dry run without memory checks every argument, and gives the size and the names of the layers.
     model_kwargs = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in _LOADER_ARGS}
-    sketch = construct(**model_kwargs | {"device": "meta"})
+    model_kwargs["device"] = "meta"
+    sketch = construct(**model_kwargs)
     params = sum(parameter.numel() for parameter in sketch.parameters())
     if params > MAX_PARAMS:
         raise InputError(f"This model would have {params:,} parameters, and the limit is {MAX_PARAMS:,}.")

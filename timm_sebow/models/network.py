@@ -1,7 +1,7 @@
 """What supernets and trees share: learners in sections, senders, solvers, Eq. 3, and timm's model interface."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -73,7 +73,7 @@ class Network(nn.Module):
         sections = blueprint.sections(in_chans)
         self.counts = list(counts)
         self.starts = [sum(counts[:section]) for section in range(len(counts) + 1)]
-        self.learners = nn.ModuleList(
+        self.learners: Any = nn.ModuleList(
             nn.ModuleList(section.learner() for _ in range(count))
             for section, count in zip(sections, counts, strict=True)
         )
@@ -139,7 +139,7 @@ class Network(nn.Module):
 
     @torch.jit.unused
     def _checkpointed(self, section: int, index: int, x: Tensor) -> Tensor:
-        return checkpoint(cast(nn.ModuleList, self.learners[section])[index], x)
+        return checkpoint(self.learners[section][index], x)
 
     def _choices(self, maps: list[Tensor]) -> list[Tensor]:
         choices: list[Tensor] = []
@@ -175,12 +175,13 @@ class Network(nn.Module):
 
     def _features(self, x: Tensor, maps: list[Tensor]) -> Tensor:
         last = maps[-1]
+        height, width = last.shape[2], last.shape[3]
         parts: list[Tensor] = []
         for node in self.solver_nodes:
             in_last_section = node >= self.starts[-2]
-            parts.append(maps[node] if in_last_section else F.adaptive_avg_pool2d(maps[node], last.shape[2:]))
+            parts.append(maps[node] if in_last_section else F.adaptive_avg_pool2d(maps[node], (height, width)))
         reach = self._log_reach(x, self._choices(maps), self._is_single_path())[:, len(maps) :].exp().to(last.dtype)
-        parts.append(reach[:, :, None, None].expand(-1, -1, last.shape[2], last.shape[3]))
+        parts.append(reach[:, :, None, None].expand(-1, -1, height, width))
         return torch.cat(parts, 1)
 
     def forward_features(self, x: Tensor) -> Tensor:

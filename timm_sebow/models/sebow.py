@@ -35,15 +35,15 @@ default_cfgs = generate_default_cfgs(
 @register_model
 def sebow_tree(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """A tree of any mother."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 64, "data_from_mother": True}
-    return build(make_tree, "sebow_tree", pretrained, **model_args | kwargs)
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 64}
+    return build(make_tree, "sebow_tree", pretrained, True, **model_args | kwargs)
 
 
 @register_model
 def sebow_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The search space of any mother."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 64, "data_from_mother": True}
-    return build(make_supernet, "sebow_supernet", pretrained, **model_args | kwargs)
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": 64}
+    return build(make_supernet, "sebow_supernet", pretrained, True, **model_args | kwargs)
 
 
 @register_model

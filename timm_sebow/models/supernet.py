@@ -38,7 +38,7 @@ class Supernet(Network):
         }
         super().__init__(blueprint, counts, choices, [(sections - 1, index) for index in range(counts[-1])], **kwargs)
         self.receiver_kind = receiver
-        self.receivers = nn.ModuleList(
+        self.receivers: Any = nn.ModuleList(
             Receivers(sources, count, receiver) for sources, count in zip([1, *counts], counts, strict=False)
         )
 

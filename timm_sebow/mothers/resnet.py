@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import timm
 from torch import nn
 
-from ..errors import InputError
+from ..errors import InputError, summary
 from .base import Mother, Stage
 
 # Below this a ResNeXt's groups, or the first layer of a tiered stem, would have no channels.
@@ -37,9 +37,11 @@ class ResNetMother(Mother):
         planes = [*widths[1:], *[self.min_width] * (len(self.ends) - len(widths))]
         # timm narrows only deep stems, so ask for one and put her plain convolution back in its place.
         stem_type = {} if self.deep_stem else {"stem_type": "deep"}
-        model = timm.create_model(
-            self.name, channels=tuple(planes), stem_width=widths[0] // 2, in_chans=in_chans, num_classes=0, **stem_type
-        )
+        narrowed = {"channels": tuple(planes), "stem_width": widths[0] // 2, **stem_type}
+        try:
+            model = timm.create_model(self.name, in_chans=in_chans, num_classes=0, **narrowed)
+        except ValueError as error:  # GroupNorm, for one, takes only multiples of its groups.
+            raise InputError(f"{self.name!r} cannot be narrowed to this width: {summary(error)}.") from error
         channels = [level["num_chs"] for level in model.feature_info]
 
         if small_stem:

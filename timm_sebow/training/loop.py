@@ -17,6 +17,7 @@ from tqdm import tqdm
 from ..data.batches import Augmentation, ImageSet, Request
 from ..errors import DivergedError
 from ..models import Supernet
+from ..progress import progress_bar
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .evaluation import Evaluation, evaluate
 from .recipes import Recipe, image_size
@@ -81,15 +82,8 @@ class Trainer:
 
         # The bar counts pixels, not steps, so that small images early on do not make its estimate too low.
         cost = {epoch: self._size(recipe, epoch)[0] ** 2 for epoch in range(epochs.start, recipe.epochs)}
-        with tqdm(
-            desc=phase,
-            total=per_epoch * sum(cost.values()),
-            initial=sum(cost[step // per_epoch] for step in range(epochs.start * per_epoch, progress.step)),
-            bar_format="{desc} {percentage:3.0f}% |{bar}| {remaining} left",
-            smoothing=0,
-            leave=False,
-            disable=None if self.accelerator.is_main_process else True,
-        ) as bar:
+        done = sum(cost[step // per_epoch] for step in range(epochs.start * per_epoch, progress.step))
+        with progress_bar(phase, per_epoch * sum(cost.values()), self.accelerator.is_main_process, done) as bar:
             for epoch in epochs[len(progress.curve) :]:
                 for _ in self._epoch(phase, stepper, epoch, progress, save):
                     bar.update(cost[epoch])
@@ -190,7 +184,7 @@ class Trainer:
 def _finite(loss: float, phase: str, epoch: int) -> float:
     if not math.isfinite(loss):
         raise DivergedError(
-            f"The loss became NaN or infinite in epoch {epoch + 1} of the {phase} phase: start a new run with a "
-            "lower --lr or with --precision fp32."
+            f"The loss became NaN or infinite in epoch {epoch + 1} of the {phase} phase: try a lower --lr or "
+            "--precision fp32, with another --output."
         )
     return loss

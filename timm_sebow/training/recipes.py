@@ -67,7 +67,7 @@ def _fast(search: bool, images: int, img_size: int) -> Recipe:
     recipe = Recipe(
         "muon",
         epochs=min(40, max(18, round(200_000 / images))),
-        batch_size=128 if many else 64 if images >= 1_000 else 32,
+        batch_size=128 if many else 64 if images >= 1_000 else min(32, max(8, images // 8)),
         lr=0.12,
         label_smoothing=0.1,
         shift=max(1, img_size // (16 if many else 8)),

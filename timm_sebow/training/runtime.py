@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from accelerate import Accelerator, PartialState
 from accelerate.utils import parse_flag_from_env
 from torch import Tensor
+from tqdm import tqdm
 
 from ..errors import InputError, summary
 
@@ -54,12 +55,11 @@ def keep_freed_memory() -> None:
         mallopt(m_trim_threshold, 2**31 - 1)
 
 
-def default_workers() -> int:
-    return min(8, max(1, _cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
-
-
-def precision_of(accelerator: Accelerator) -> str:
-    return "fp32" if accelerator.mixed_precision == "no" else str(accelerator.mixed_precision)
+def say(text: str) -> None:
+    """Print above the progress bar, from the first process only."""
+    if PartialState().is_main_process:
+        with tqdm.external_write_mode():
+            print(text, flush=True)
 
 
 def describe_hardware(accelerator: Accelerator) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def describe_hardware(accelerator: Accelerator) -> dict[str, Any]:
         "name": name,
         "processes": accelerator.num_processes,
         "threads": torch.get_num_threads(),
-        "precision": precision_of(accelerator),
+        "precision": "fp32" if accelerator.mixed_precision == "no" else str(accelerator.mixed_precision),
     }
 
 

@@ -1,0 +1,74 @@
+"""A run's work: search, select, train, measure and save. What is done already is skipped."""
+
+from dataclasses import asdict
+from itertools import pairwise
+from typing import Any
+
+import timm
+import torch
+
+from ..data.splits import Data
+from ..files import write_json
+from ..hub.card import write_card
+from ..hub.saving import save_model
+from ..reports.results import final_figures, results_table
+from ..search.selection import select
+from ..training.growth import train_model
+from ..training.loop import Trainer, derive_seed
+from .folder import RunFolder, read_json
+from .plan import Plan, create_model
+
+
+def complete(trainer: Trainer, plan: Plan, data: Data, folder: RunFolder, header: dict[str, Any]) -> dict[str, Any]:
+    """Returns `header` with the curves and the final figures, as written to `metrics.json`."""
+    searched = _search(trainer, plan, folder) if plan.search_recipe else None
+    torch.manual_seed(derive_seed(trainer.seed, "weights"))
+    model = create_model(plan, data.class_names, **{"topology": searched["topology"]} if searched else {})
+    curve = train_model(trainer, model, plan.recipe)
+
+    split = "test" if "test" in trainer.sets else "validation"
+    final = final_figures(model, plan.config["input_size"], split, trainer.evaluate(model, split, plan.recipe))
+    metrics = header | {"recipe": asdict(plan.recipe), "curves": curve, "final": final}
+    if searched and plan.search_recipe:
+        metrics |= {
+            "search_recipe": asdict(plan.search_recipe),
+            "curves": searched["curve"] + curve,
+            "selection": {"topology": searched["topology"], "decisions": searched["decisions"]},
+        }
+    if trainer.accelerator.is_main_process:
+        write_json(folder.metrics, metrics)
+        card = write_card(model, plan.settings["recipe"], data.name, data.class_names, results_table(final))
+        save_model(model, folder.tree, data.class_names, plan.config, card)
+    trainer.accelerator.wait_for_everyone()
+    return metrics
+
+
+def _search(trainer: Trainer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
+    """Train the supernet and select. The outcome is stored, so that a resumed run cannot select another tree."""
+    assert plan.supernet and plan.search_recipe
+    if folder.selection.exists():
+        searched = read_json(folder.selection)
+        trainer.say(f"search: done already, with the topology {searched['topology']}.")
+        trainer.epochs_before = plan.search_recipe.epochs
+        return searched
+
+    torch.manual_seed(derive_seed(trainer.seed, "supernet weights"))
+    supernet = timm.create_model(**plan.supernet)
+    curve = trainer.fit("search", supernet, plan.search_recipe)
+    # Both statistics are the same in every process: reach is summed over all of them, and weights are kept in step.
+    reach, starts = curve[-1]["node_reach"], supernet.starts
+    budget = plan.settings["max_params"]
+    selection = select(
+        [reach[start:stop] for start, stop in pairwise(starts[1:])],
+        curve[-1]["wiring"],
+        fits=lambda topology: budget is None or plan.tree_params(topology) <= budget,
+    )
+    trainer.say(selection.describe())
+    searched = {
+        "topology": selection.topology.parents,
+        "decisions": list(map(asdict, selection.decisions)),
+        "curve": curve,
+    }
+    if trainer.accelerator.is_main_process:
+        write_json(folder.selection, searched)
+    return searched
