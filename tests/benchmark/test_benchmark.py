@@ -17,7 +17,9 @@ def test_a_ratio_is_the_median_of_its_rounds():
 def test_the_command_reports_every_ratio(sebow, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "LOOP_STEPS", 1)
     monkeypatch.setattr(inference, "IMAGES_PER_ROUND", 8)
-    printed = sebow("benchmark", "--width", 4, "--rounds", 1, "--output", tmp_path / "speed.json")
+    printed = sebow(
+        "benchmark", "--width", 4, "--rounds", 1, "--precision", "bf16", "--output", tmp_path / "speed.json"
+    )
     ratios = json.loads((tmp_path / "speed.json").read_text())["ratios"]
-    assert len(ratios) == 10
+    assert len(ratios) == 16
     assert all(ratio["ratio"] > 0 and ratio["name"] in printed for ratio in ratios)

@@ -81,6 +81,12 @@ def test_the_reported_figures_are_those_of_the_loaded_tree(sebow, make_classes, 
     assert "--max-params" not in flags or final["params"] <= 20_000
 
 
+def test_the_fast_recipe_keeps_no_more_leaves_than_classes(sebow, colours, tmp_path):
+    printed = sebow("search", *TINY, "--search-epochs", 1, "--lr", 1e-5, "--data", colours, "--output", tmp_path)
+    assert "more leaves than classes" in printed
+    assert len(load(tmp_path).topology.solvers) == 3
+
+
 def test_a_large_set_is_streamed(sebow, colours, tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "MEMORY_LIMIT", 0)
     monkeypatch.delattr(batches, "MemorySet")
@@ -168,6 +174,7 @@ def test_a_nan_loss_stops_the_run(refused, colours, tmp_path):
         (["search", "--lr", "nan"], "--lr"),
         (["search", "--width", 8, 8, "--search-width", 8, 8, 8], "width"),
         (["search", "--max-params", 100], "Even a chain"),
+        (["search", "--max-params", "lots"], "such as 1400000"),
         (["search", "--log-with", "nowhere"], "nowhere"),
         (["train", "--topology", "[[0],[1]]"], "parent of node 0 in section 2"),
         (["train", "--topology", "{1,1,1,3}"], "--topology"),

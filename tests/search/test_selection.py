@@ -38,9 +38,9 @@ def test_childless_learners_go_and_a_chain_is_called_a_chain():
 
 def test_the_budget_drops_the_least_reached_leaf_and_its_branch():
     statistics = [[0.5, 0.5], [0.45, 0.2, 0.35]], [ROOT, [[1, 0], [0, 1], [1, 0]]]
-    selection = select(*statistics, fits=lambda topology: len(topology.nodes) <= 5)
+    selection = select(*statistics, excess=lambda topology: "too many nodes" if len(topology.nodes) > 5 else None)
     assert selection.topology.parents == [[0], [0, 0]]
-    assert "budget" in outcomes(selection)[2, 1][1]
+    assert "a tree with too many nodes" in outcomes(selection)[2, 1][1]
 
 
 @st.composite
@@ -59,7 +59,9 @@ def statistics(draw):
 @given(statistics(), st.integers(0, 30))
 def test_any_statistics_give_a_valid_tree(statistics, budget):
     reach, wiring = statistics
-    selection = select(reach, wiring, fits=lambda topology: len(topology.nodes) <= budget)
+    selection = select(
+        reach, wiring, excess=lambda topology: "too many nodes" if len(topology.nodes) > budget else None
+    )
     topology = selection.topology
     assert len(topology.counts) == len(reach) + 1
     assert {section for section, _ in topology.solvers} == {len(reach)}

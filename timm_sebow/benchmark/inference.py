@@ -1,7 +1,10 @@
 """What splitting the batch costs: single-path inference against a chain of the same MACs."""
 
+import copy
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
+from itertools import product
 from typing import Any
 
 import timm
@@ -10,33 +13,39 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from ..reports.costs import measure
-from ..topology import Topology
 from .timing import Ratio, seconds, take_turns
 
 BATCH_SIZES = (1, 32, 256)
 IMAGES_PER_ROUND = 256
+# Small batches take turns this often within a round, since a busy machine's speed changes within a second.
+IMAGES_PER_TURN = 32
 # SeBoW-A's shape, and the paper's B, which splits twice.
 TOPOLOGIES = ([[0], [0], [0, 0, 0]], [[0], [0, 0], [0, 0, 1]])
 
 
 @torch.no_grad()
 def single_path_against_chain(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
+    """In fp32, as a tree is loaded, and under the accelerator's mixed precision."""
     device = accelerator.device
-    for parents in TOPOLOGIES:
-        tree, chain = (
-            timm.create_model("sebow_a_vgg13", width=width, topology=shape, inference="single_path", device=device)
-            .eval()
-            .to(memory_format=torch.channels_last)
-            for shape in (parents, Topology.chain(4))
-        )
-        _spread_traffic(tree, _images(device))
-        paths = torch.tensor([float(cost.macs) for cost in measure(tree, (3, 32, 32))[1]], device=device)
-        # A chain's widths come in steps, so take the one of equal width and scale its time to the tree's MACs.
-        scale = paths[tree.trace(_images(device)).taken].mean().item() / measure(chain, (3, 32, 32))[0].macs
+    contexts: dict[str, Any] = {"fp32": nullcontext}
+    if accelerator.mixed_precision != "no":
+        contexts[accelerator.mixed_precision] = accelerator.autocast
+    for (precision, context), parents in product(contexts.items(), TOPOLOGIES):
+        tree = timm.create_model("sebow_a_vgg13", width=width, topology=parents, inference="single_path", device=device)
+        _spread_traffic(tree.eval().to(memory_format=torch.channels_last), _images(device))
+        # The chain is one path's layers with no routing code. Widths come in steps, so scale its time by MACs.
+        path = [*(section[0] for section in tree.learners), tree.global_pool, tree.solvers["3_0"], nn.LogSoftmax(1)]
+        chain = copy.deepcopy(nn.Sequential(*path))
+        macs = torch.tensor([float(cost.macs) for cost in measure(tree, (3, 32, 32))[1]], device=device)
+        scale = macs[tree.trace(_images(device)).taken].mean().item() / measure(chain, (3, 32, 32))[0].macs
+
         for batch_size in BATCH_SIZES:
-            sides = [partial(_milliseconds, model, batch_size, accelerator) for model in (tree, chain)]
-            ours, theirs = take_turns(sides, rounds)
-            name = f"single path over chain, {parents}, batch {batch_size}"
+            turns = max(1, IMAGES_PER_ROUND // max(batch_size, IMAGES_PER_TURN))
+            sides = [partial(_milliseconds, model, batch_size, device) for model in (tree, chain)]
+            with context():
+                times = torch.tensor(take_turns(sides, rounds * turns))
+            ours, theirs = times.view(2, rounds, turns).mean(2).tolist()
+            name = f"single path over chain, {parents}, {precision}, batch {batch_size}"
             yield Ratio(name, "ms a batch", ours, [scale * time for time in theirs], "1.15x or less")
 
 
@@ -59,12 +68,6 @@ def _spread_traffic(tree: Any, images: Tensor) -> None:
         hook.remove()
 
 
-def _milliseconds(model: nn.Module, batch_size: int, accelerator: Accelerator) -> float:
-    batches = _images(accelerator.device).split(batch_size)
-
-    def run() -> None:
-        with accelerator.autocast():
-            for batch in batches:
-                model(batch)
-
-    return 1000 * seconds(run, accelerator.device) / len(batches)
+def _milliseconds(model: nn.Module, batch_size: int, device: torch.device) -> float:
+    batches = _images(device)[: max(batch_size, IMAGES_PER_TURN)].split(batch_size)
+    return 1000 * seconds(lambda: [model(batch) for batch in batches], device) / len(batches)

@@ -45,6 +45,7 @@ def _bare_steps(model: Any, recipe: Recipe, accelerator: Accelerator, count: int
 def default_against_plain(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
     """The supernet's default step against the plain one, as it comes and with our allocator setting."""
     default = _bare_steps(timm.create_model("sebow_a_vgg13_supernet", width=width), SEARCH, accelerator, count=3)
+    default()  # The heap keeps growing, and so faulting, for the first several steps.
     plain = partial(plain_stepper, width, SEARCH.batch_size, accelerator.device)
     with plain(keep_memory=False) as untouched, plain(keep_memory=True) as kept:
         ours, theirs, tuned = take_turns([default, untouched, kept], rounds)

@@ -22,10 +22,11 @@ Trained with timm-sebow's `{recipe}` recipe.
 
 ```python
 import timm, timm_sebow
+from PIL import Image
 
 model = timm.create_model("local-dir:path/to/this/folder", pretrained=True).eval()
 transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-{inference}output = model(transform(image.convert("RGB"))[None])
+{inference}output = model(transform(Image.open("photo.jpg").convert("RGB"))[None])
 print(model.pretrained_cfg["label_names"][output.argmax()])
 ```
 

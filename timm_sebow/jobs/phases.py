@@ -57,11 +57,10 @@ def _search(trainer: Trainer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
     curve = trainer.fit("search", supernet, plan.search_recipe)
     # Both statistics are the same in every process: reach is summed over all of them, and weights are kept in step.
     reach, starts = curve[-1]["node_reach"], supernet.starts
-    budget = plan.settings["max_params"]
     selection = select(
         [reach[start:stop] for start, stop in pairwise(starts[1:])],
         curve[-1]["wiring"],
-        fits=lambda topology: budget is None or plan.tree_params(topology) <= budget,
+        plan.excess,
     )
     trainer.say(selection.describe())
     searched = {

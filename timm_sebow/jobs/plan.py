@@ -52,11 +52,20 @@ class Plan:
     def tree_params(self, topology: Topology) -> int:
         return count_params(timm.create_model(**self.model, topology=topology.parents, device="meta"))
 
+    def excess(self, topology: Topology) -> str | None:
+        """Why a search may not keep this tree, if it may not."""
+        # The information term gives each leaf classes of its own, so further leaves would get no traffic.
+        if self.recipe.information and len(topology.solvers) > self.model["num_classes"]:
+            return "more leaves than classes"
+        budget = self.settings["max_params"]
+        return "more parameters than --max-params" if budget and self.tree_params(topology) > budget else None
+
 
 def plan_search(settings: SearchSettings, data: Data) -> Plan:
     img_size = settings.img_size or default_img_size(data, settings.recipe)
     recipe = _recipe(settings, data, img_size, settings.epochs)
     model = _tree_args(settings, data, img_size)
+    budget = settings.param_budget()
     receiver = settings.receiver or recipes.RECEIVER[settings.recipe]
     width = model["width"]
     narrow = [min(each, max(16, each // 24 * 8)) for each in width] if settings.recipe == "fast" else width
@@ -79,15 +88,15 @@ def plan_search(settings: SearchSettings, data: Data) -> Plan:
         "sections": len(sketch.counts),
         "learners": sketch.counts,
         "receiver": receiver,
+        "max_params": budget,
     }
     plan = replace(
         _plan(settings, data, sketch, model, recipe, img_size, chosen), supernet=supernet, search_recipe=search
     )
     smallest = plan.tree_params(Topology.chain(len(sketch.counts)))
-    if smallest > (settings.max_params or smallest):
+    if budget is not None and smallest > budget:
         raise InputError(
-            f"Even a chain of this width has {smallest:,} parameters, more than --max-params {settings.max_params:,}: "
-            "lower --width."
+            f"Even a chain of this width has {smallest:,} parameters, more than --max-params {budget:,}: lower --width."
         )
     return plan
 

@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import tyro
 
@@ -21,29 +21,11 @@ _RANGES = {
     "batch_size": (2, 65_536),
     "img_size": (8, 1024),
     "rounds": (1, 1000),
-    "max_params": (1, 10**12),
 }
 
-
-def _count(words: list[str]) -> int:
-    scale = {"k": 10**3, "m": 10**6}.get(words[0][-1:].lower(), 1)
-    value = float(words[0][:-1] if scale > 1 else words[0]) * scale
-    if not math.isfinite(value):
-        raise ValueError(f"{words[0]} is not a count")
-    return round(value)
-
-
-# A whole number that may be typed as 1400000, 1.4e6 or 1.4M.
-Count = Annotated[
-    int,
-    tyro.constructors.PrimitiveConstructorSpec(
-        nargs=1,
-        metavar="COUNT",
-        instance_from_str=_count,
-        is_instance=lambda value: isinstance(value, int),
-        str_from_instance=lambda value: [str(value)],
-    ),
-]
+T = TypeVar("T")
+# A flag that may be left out. Its help says what happens then, which "default: None" would not.
+Unset = Annotated[T | None, tyro.conf.arg(help_behavior_hint="")]
 
 
 def flag(name: str) -> str:
@@ -63,7 +45,7 @@ def show(value: Any) -> str:
 class MachineSettings:
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto takes bf16 where the hardware has it."""
-    threads: int | None = None
+    threads: Unset[int] = None
     """CPU threads per process. Default: every core."""
 
     def check(self) -> None:
@@ -73,43 +55,43 @@ class MachineSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataSettings(MachineSettings):
-    data: str | None = None
+class DataSettings:
+    data: Unset[str] = None
     """A folder of class folders, a Parquet folder, a Hub id, or digits, cifar10, cifar100, tiny-imagenet or imagenet.
     Default: digits."""
-    image_column: str | None = None
-    """In Parquet or Hub data with several candidates."""
-    label_column: str | None = None
-    """In Parquet or Hub data with several candidates."""
+    image_column: Unset[str] = None
+    """The column of images, in Parquet or Hub data with several candidates."""
+    label_column: Unset[str] = None
+    """The column of labels, in Parquet or Hub data with several candidates."""
     seed: int = 0
     """Fixes the validation split, the initial weights and the augmentation."""
-    workers: int | None = None
+    workers: Unset[int] = None
     """Processes that decode data too large for memory. Default: one per core, at most 8."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings(DataSettings):
+class RunSettings(MachineSettings, DataSettings):
     """A flag that is added later needs the default None, so that reruns of older runs agree with their records."""
 
-    output: Path | None = None
+    output: Unset[Path] = None
     """The run's folder. Default: runs/<the data's name>."""
-    mother: str | None = None
+    mother: Unset[str] = None
     """A timm VGG or ResNet. Default: vgg13."""
-    width: tuple[int, ...] | None = None
+    width: Unset[tuple[int, ...]] = None
     """Filters per learner: one number, or one per section. 96, 144 and 256 are the paper's A, B and C."""
     recipe: Literal["fast", "paper"] = "fast"
     """paper is the paper's settings, 100 epochs a phase."""
-    epochs: int | None = None
-    """Epochs of training the tree."""
-    batch_size: int | None = None
+    epochs: Unset[int] = None
+    """Epochs of training the tree. Like the width and the next three, its default suits the data."""
+    batch_size: Unset[int] = None
     """Images per step, over all processes."""
-    lr: float | None = None
+    lr: Unset[float] = None
     """The initial learning rate. If given, it holds for the search too, as does --batch-size."""
-    img_size: int | None = None
+    img_size: Unset[int] = None
     """The side of the model's input, in pixels."""
-    flip: Literal["yes", "no"] | None = None
+    flip: Unset[Literal["yes", "no"]] = None
     """Whether to train on mirrored images too. Say no for text and digits. Default: yes, except on digits."""
-    log_with: tuple[str, ...] = ()
+    log_with: Annotated[tuple[str, ...], tyro.conf.arg(help_behavior_hint="")] = ()
     """Accelerate's trackers, such as tensorboard or wandb."""
     checkpoint_seconds: float = 60.0
     """Time between checkpoints within an epoch."""
@@ -129,31 +111,41 @@ class RunSettings(DataSettings):
 class SearchSettings(RunSettings):
     """Train a supernet, select a tree from it, and train that tree from scratch."""
 
-    search_width: tuple[int, ...] | None = None
+    search_width: Unset[tuple[int, ...]] = None
     """The supernet's width. Default: a third of --width under fast, all of it under paper."""
-    search_epochs: int | None = None
+    search_epochs: Unset[int] = None
     """Epochs of training the supernet."""
-    sections: int | None = None
-    """Default: 4 for images up to 64 pixels, else 5."""
-    learners: tuple[int, ...] | None = None
+    sections: Unset[int] = None
+    """How many sections the mother is cut into. Default: 4 for images up to 64 pixels, else 5."""
+    learners: Unset[tuple[int, ...]] = None
     """The supernet's learners per section. Default: 1 2 4 8 8."""
-    receiver: Literal["softmax", "gumbel_soft", "gumbel_hard"] | None = None
-    """Default: softmax under fast, gumbel_hard under paper."""
-    max_params: Count | None = None
+    receiver: Unset[Literal["softmax", "gumbel_soft", "gumbel_hard"]] = None
+    """How learners mix their inputs. Default: softmax under fast, gumbel_hard under paper."""
+    max_params: Unset[str] = None
     """Drop the least reached leaves until the tree has no more parameters than this, such as 1400000 or 1.4M."""
+
+    def param_budget(self) -> int | None:
+        if self.max_params is None:
+            return None
+        try:
+            return round(float(self.max_params.lower().replace("k", "e3").replace("m", "e6")))
+        except (ValueError, OverflowError) as error:
+            raise InputError(
+                f"--max-params must be a count such as 1400000 or 1.4M, not {self.max_params!r}."
+            ) from error
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(RunSettings):
     """Train a given tree or any timm model, or fine-tune a trained tree. There is no search."""
 
-    topology: str | None = None
+    topology: Unset[str] = None
     """Each node's parent, section by section, such as '[[0],[0],[0,0,0]]'. Default: two leaves."""
-    exits: str | None = None
+    exits: Unset[str] = None
     """Inner nodes that have a solver too, such as '[[2,0]]'."""
-    model: str | None = None
+    model: Unset[str] = None
     """A timm model to train from scratch instead, such as a mother as a baseline."""
-    init: str | None = None
+    init: Unset[str] = None
     """A trained tree to fine-tune: a folder or a Hub id."""
 
     def check(self) -> None:
@@ -165,18 +157,18 @@ class TrainSettings(RunSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(DataSettings):
+class EvaluateSettings(MachineSettings, DataSettings):
     """Measure a trained model's accuracy, cost and traffic."""
 
     model: tyro.conf.Positional[str]
     """A run's folder, its tree/ folder, or a Hub id."""
-    split: Literal["train", "validation", "test"] | None = None
+    split: Unset[Literal["train", "validation", "test"]] = None
     """Default: test, else validation, else every image."""
     batch_size: int = 64
     """Images per pass, in each process."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "fp32"
     """A run's final figures are measured in fp32."""
-    output: Path | None = None
+    output: Unset[Path] = None
     """A new JSON file for the figures."""
 
 
@@ -190,7 +182,7 @@ class BenchmarkSettings(MachineSettings):
     """The models' width. 96 is SeBoW-A."""
     rounds: int = 7
     """How many times the two sides of each ratio take turns. The median is reported."""
-    output: Path | None = None
+    output: Unset[Path] = None
     """A new JSON file for the figures."""
 
     def check(self) -> None:

@@ -61,42 +61,49 @@ class Tree(Network):
                 used += 1
         return torch.stack([reach[index] for index in range(len(reach))], 1)
 
-    def _send(self, node: int, x: Tensor, rows: Tensor, waiting: dict[int, tuple[Tensor, Tensor]]) -> None:
+    def _split(
+        self, node: int, x: Tensor, rows: Tensor | None, waiting: dict[int, tuple[Tensor, Tensor | None]]
+    ) -> None:
         """Hand a node's maps, and their rows in the batch, to the targets that its sender picks."""
         targets = self.targets[node]
-        if len(targets) == 1:
-            waiting[targets[0]] = (x, rows)
-            return
         for index, sender in enumerate(self.senders.values()):
             if self.sender_nodes[index] == node:
                 picked = sender(x).argmax(1)
                 # Group sizes are the one thing that the host must read back from the device.
                 sizes: list[int] = torch.bincount(picked, minlength=len(targets)).tolist()
-                if max(sizes) == len(rows):
-                    waiting[targets[sizes.index(len(rows))]] = (x, rows)
+                if max(sizes) == x.shape[0]:
+                    waiting[targets[sizes.index(x.shape[0])]] = (x, rows)
                 else:
                     order = picked.argsort(stable=True)
-                    maps, groups = x[order].split(sizes), rows[order].split(sizes)
+                    maps, groups = x[order].split(sizes), (order if rows is None else rows[order]).split(sizes)
                     for option, target in enumerate(targets):
                         if sizes[option] > 0:
                             waiting[target] = (maps[option], groups[option])
 
     def _single_path(self, x: Tensor) -> Tensor:
         """Split the batch at each sender, and run only the nodes that some image reaches."""
-        waiting = {0: (x, torch.arange(x.shape[0], device=x.device))}
+        # Each target's maps and their rows. A batch that has stayed together, as a single image does, needs no rows.
+        waiting: dict[int, tuple[Tensor, Tensor | None]] = {}
+        waiting[0] = (x, None)
         node = 0
         for learners in self.learners:
             for learner in learners:
                 if node in waiting:
                     maps, rows = waiting.pop(node)
-                    self._send(node, learner(maps), rows, waiting)
+                    if len(self.targets[node]) == 1:
+                        waiting[self.targets[node][0]] = (learner(maps), rows)
+                    else:
+                        self._split(node, learner(maps), rows, waiting)
                 node += 1
-        output = x.new_empty(x.shape[0], self.num_classes)
+        logits = x.new_empty(x.shape[0], self.num_classes, dtype=torch.float32)
         for index, solver in enumerate(self.solvers.values()):
             if node + index in waiting:
                 maps, rows = waiting[node + index]
-                output[rows] = solver(self.global_pool(maps)).float().log_softmax(1).to(x.dtype)
-        return output
+                if rows is None:
+                    logits = solver(self.global_pool(maps)).float()
+                else:
+                    logits[rows] = solver(self.global_pool(maps)).float()
+        return logits.log_softmax(1).to(x.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         """Images [B, C, H, W] -> log-probabilities [B, K]. Training always runs every path."""

@@ -42,14 +42,14 @@ class Selection:
 def select(
     reach: Sequence[Sequence[float]],
     wiring: Sequence[Sequence[Sequence[float]]],
-    fits: Callable[[Topology], bool] = lambda topology: True,
+    excess: Callable[[Topology], str | None] = lambda topology: None,
 ) -> Selection:
     """Section 2.3.2 of the paper, amended so that the result is always a tree.
 
     Args:
         reach: For each section after the root, each learner's mean reach probability.
         wiring: For each section after the root, each learner's receiver weights over the section before.
-        fits: Whether a tree is within the budget. The least reached leaves go until it is, or until one is left.
+        excess: What a tree has too much of, if anything. The least reached leaves go while it has, down to a chain.
     """
     score = {(s, j): _number(value) for s, section in enumerate(reach, 1) for j, value in enumerate(section)}
     reasons: dict[Node, str] = {}
@@ -80,11 +80,11 @@ def select(
                 del kept[section][j]
                 reasons[section, j] = "but no kept learner reads it"
         topology = Topology([[list(kept[s - 1]).index(p) for p in kept[s].values()] for s in range(1, last + 1)])
-        if topology.is_chain or fits(topology):
+        if topology.is_chain or not (too_much := excess(topology)):
             break
         weakest = _argmax({j: -score[last, j] for j in kept[last]})
         del kept[last][weakest]
-        reasons[last, weakest] = "the least reached leaf of a tree that was over the parameter budget"
+        reasons[last, weakest] = f"the least reached leaf of a tree with {too_much}"
 
     decisions = [Decision(s, j, score[s, j], j in kept[s], reasons[s, j]) for s, j in score]
     return Selection(topology, decisions)
