@@ -49,16 +49,15 @@ class Plan:
         parsed: dict[str, Any] = {name: Recipe(**value[name]) for name in ("recipe", "search_recipe") if value[name]}
         return cls(**value | parsed)
 
-    def tree_params(self, topology: Topology) -> int:
-        return count_params(timm.create_model(**self.model, topology=topology.parents, device="meta"))
-
     def excess(self, topology: Topology) -> str | None:
         """Why a search may not keep this tree, if it may not."""
         # The information term gives each leaf classes of its own, so further leaves would get no traffic.
         if self.recipe.information and len(topology.solvers) > self.model["num_classes"]:
             return "more leaves than classes"
         budget = self.settings["max_params"]
-        return "more parameters than --max-params" if budget and self.tree_params(topology) > budget else None
+        if budget and count_params(timm.create_model(**self.model, topology=topology, device="meta")) > budget:
+            return "more parameters than --max-params"
+        return None
 
 
 def plan_search(settings: SearchSettings, data: Data) -> Plan:
@@ -90,15 +89,15 @@ def plan_search(settings: SearchSettings, data: Data) -> Plan:
         "receiver": receiver,
         "max_params": budget,
     }
-    plan = replace(
-        _plan(settings, data, sketch, model, recipe, img_size, chosen), supernet=supernet, search_recipe=search
-    )
-    smallest = plan.tree_params(Topology.chain(len(sketch.counts)))
+    chain = timm.create_model(**model, topology=Topology.chain(len(sketch.counts)), device="meta")
+    smallest = count_params(chain)
     if budget is not None and smallest > budget:
         raise InputError(
             f"Even a chain of this width has {smallest:,} parameters, more than --max-params {budget:,}: lower --width."
         )
-    return plan
+    model |= {name: value for name, value in chain.model_args().items() if name != "topology"}
+    plan = _plan(settings, data, sketch, model, recipe, img_size, chosen)
+    return replace(plan, supernet=supernet, search_recipe=search)
 
 
 def plan_training(settings: TrainSettings, data: Data) -> Plan:
