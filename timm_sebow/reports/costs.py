@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from ..forest import DeepForest
 from ..models import Tree
 from ..models.network import node_key
 
@@ -33,6 +34,8 @@ def _total(costs: Sequence[Cost]) -> Cost:
 def measure(model: nn.Module, input_size: Sequence[int]) -> tuple[Cost, list[Cost]]:
     """The cost of one image through the whole model, and along the path to each solver. Leaves it in eval mode."""
     image = next(model.parameters()).new_zeros(1, *input_size)
+    if isinstance(model, DeepForest):
+        return _measure_forest(model, image)
     if not isinstance(model, Tree):
         _, whole = _run(model, image)
         return whole, [whole]
@@ -52,8 +55,21 @@ def measure(model: nn.Module, input_size: Sequence[int]) -> tuple[Cost, list[Cos
     return _total([*nodes.values(), *solvers.values()]), paths
 
 
+def _measure_forest(model: DeepForest, image: Tensor) -> tuple[Cost, list[Cost]]:
+    """Every hard path costs the same: one split a level in each tree, and no mixing. Leaves are not parameters."""
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        model.eval().forest_inputs(image)
+    whole = [Cost(count_params(model.backbone), counter.get_total_flops() // 2)]
+    path = whole.copy()
+    for forest in model.forests:
+        trees, _, width = forest.weight.shape
+        whole.append(Cost(count_params(forest), forest.weight.numel() + forest.counts.numel()))
+        path.append(Cost(trees * model.depth * (width + 1), trees * model.depth * width))
+    return _total(whole), [_total(path)]
+
+
 def cost_figures(model: nn.Module, input_size: Sequence[int], leaf_traffic: Sequence[float]) -> dict[str, int]:
-    """Single-path figures are means per image. Only a tree can skip work, so for other models they equal the whole."""
+    """Single-path figures are means per image. For a model that cannot skip work, they equal the whole."""
     whole, paths = measure(model, input_size)
     shares = leaf_traffic if isinstance(model, Tree) else [1.0]
     return {

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..forest import DeepForest, ForestTrace
 from ..models import Network, Trace
 from ..models.network import mix
 from .recipes import Recipe
@@ -58,5 +59,5 @@ class Traced(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, images: torch.Tensor) -> Trace:
-        return trace_of(self.model, images)
+    def forward(self, images: torch.Tensor) -> Trace | ForestTrace:
+        return self.model.trace(images) if isinstance(self.model, DeepForest) else trace_of(self.model, images)

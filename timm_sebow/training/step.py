@@ -1,10 +1,13 @@
 """One optimiser step, as the loop and the benchmark both take it."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor, nn
 
+from ..forest import DeepForest
 from ..models import Supernet
 from .losses import Traced, routed_loss
 from .optimizers import create_optimizer, create_schedule
@@ -29,7 +32,13 @@ class Stepper:
         self.schedule.step_update(step)
         if isinstance(self.model, Supernet):
             self.model.set_temperature(temperature(step, self.steps))
-        loss = routed_loss(self.traced(images), labels, self.recipe)
+        trace = self.traced(images)
+        if isinstance(self.model, DeepForest):
+            loss = trace.loss(labels, self.recipe.label_smoothing)
+            total = partial(self.accelerator.reduce, reduction="sum")
+            self.model.update_leaves(trace, labels, self.recipe.label_smoothing, total)
+        else:
+            loss = routed_loss(trace, labels, self.recipe)
         self.accelerator.backward(loss)
         self.optimizer.step()
         self.optimizer.zero_grad()

@@ -1,0 +1,9 @@
+"""Back-propagation forests: the layer, deep forests, and the estimator for tables.
+
+Kontschieder et al., "Deep Neural Decision Forests", ICCV 2015.
+"""
+
+from . import dndf  # noqa: F401
+from .deep import DeepForest, ForestTrace
+
+__all__ = ["DeepForest", "ForestTrace"]

@@ -1,0 +1,151 @@
+"""The registered names, and the way from their arguments, which may come from a downloaded file, to a checked model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from timm.layers import to_2tuple
+from timm.models import (
+    PretrainedCfg,
+    build_model_with_cfg,
+    generate_default_cfgs,
+    get_pretrained_cfg,
+    register_model,
+    resolve_pretrained_cfg,
+)
+from timm.models._features import FeatureGetterNet
+from timm.models._input import update_model_args
+from torch import Tensor, nn
+
+from ..errors import InputError, check_int, summary
+from ..models.build import _DATA_FIELDS, _LOADER_ARGS, MAX_IMG_SIZE, MAX_PARAMS
+from .deep import FORMAT_VERSION, DeepForest, MultiLevelForest, check_backbone
+
+_CFG = {"paper_name": "Deep Neural Decision Forests"}
+default_cfgs = generate_default_cfgs({"dndf": _CFG, "dndf_resnet18": _CFG})
+
+
+@register_model
+def dndf(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """A deep neural decision forest on any backbone."""
+    model_args: dict[str, Any] = {"backbone": "resnet10t"}
+    return _build("dndf", pretrained, **model_args | kwargs)
+
+
+@register_model
+def dndf_resnet18(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """A deep neural decision forest on ResNet-18."""
+    model_args: dict[str, Any] = {"backbone": "resnet18"}
+    return _build("dndf_resnet18", pretrained, **model_args | kwargs)
+
+
+class BackboneFeatures(FeatureGetterNet):
+    """What `features_only=True` returns: the backbone's levels, with no forests."""
+
+    def __init__(self, model: DeepForest, out_indices: int | Sequence[int] | None = None) -> None:
+        levels = min(5, len(model.backbone.feature_info))
+        super().__init__(model.backbone, levels if out_indices is None else out_indices)
+
+
+def _construct(
+    pretrained_backbone: bool,
+    /,
+    aux_levels: Sequence[int] = (),
+    drop_rate: float | None = None,
+    drop_path_rate: float | None = None,
+    device: torch.device | str | None = None,
+    dtype: torch.dtype | None = None,
+    **kwargs: Any,
+) -> DeepForest:
+    backbone_args = {"pretrained": pretrained_backbone, "drop_rate": drop_rate, "drop_path_rate": drop_path_rate}
+    make = DeepForest if aux_levels in ((), []) else partial(MultiLevelForest, aux_levels)
+    with torch.device(device or torch.get_default_device()):
+        return make(backbone_args=backbone_args, **kwargs).to(dtype=dtype)
+
+
+def _check_weights(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
+    """Refuse weights of another architecture. With a new `num_classes`, the backbone loads and the forests are new."""
+    cfg, own = model.pretrained_cfg, model.state_dict()
+    saved = model.pretrained_model_args.get("backbone", model.backbone_name)
+    if check_backbone(saved) != check_backbone(model.backbone_name):
+        raise InputError(f"The weights were trained with backbone={saved!r}, and do not fit {model.backbone_name!r}.")
+    if model.num_classes != cfg["num_classes"]:
+        state, own = ({name: each[name] for name in each if name.startswith("backbone.")} for each in (state, own))
+    if odd := min(own.keys() ^ state.keys(), default=None):
+        raise InputError(f"The weights do not fit this model: {odd} is {'missing' if odd in own else 'extra'}.")
+    adapted = [f"{name}.weight" for name in cfg["first_conv"]] if model.in_chans != cfg["input_size"][0] else []
+    for name, value in own.items():
+        if name not in adapted and state[name].shape != value.shape:
+            shapes = f"{list(state[name].shape)}, not {list(value.shape)}"
+            raise InputError(f"The weights do not fit this model: {name} is {shapes}.")
+    return state
+
+
+def _build(
+    variant: str,
+    pretrained: bool,
+    /,
+    pretrained_cfg: PretrainedCfg | dict[str, Any] | str | None = None,
+    pretrained_cfg_overlay: dict[str, Any] | None = None,
+    format_version: int = FORMAT_VERSION,
+    pretrained_backbone: bool = False,
+    **kwargs: Any,
+) -> nn.Module:
+    """A new model takes its backbone's input size and normalisation. A saved one never downloads its backbone."""
+    if check_int("format_version", format_version, 1, 2**31) > FORMAT_VERSION:
+        raise InputError(
+            f"This forest was saved in format {format_version}, and this release reads up to format {FORMAT_VERSION}: "
+            "upgrade timm-sebow."
+        )
+    check_backbone(kwargs["backbone"])
+    theirs = get_pretrained_cfg(kwargs["backbone"])
+    overlay = dict(pretrained_cfg_overlay or {})
+    if pretrained_cfg is None or isinstance(pretrained_cfg, str):
+        overlay = {field: getattr(theirs, field) for field in (*_DATA_FIELDS, "pool_size")} | overlay
+    cfg = resolve_pretrained_cfg(variant, pretrained_cfg, overlay)
+    pretrained_backbone = pretrained_backbone and not pretrained and "pretrained_model_args" not in kwargs
+    if pretrained_backbone and not theirs.has_weights:
+        raise InputError(f"timm has no pretrained weights for the backbone {kwargs['backbone']!r}.")
+
+    size = tuple(to_2tuple(kwargs.get("img_size", cfg.input_size[1:])))
+    check_int("The number of sides in img_size", len(size), 2, 2)
+    kwargs["img_size"] = tuple(check_int("img_size", side, 1, MAX_IMG_SIZE) for side in size)
+
+    # A dry run without memory checks every argument, and gives the size.
+    dry_run = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in _LOADER_ARGS}
+    dry_run["device"] = "meta"
+    try:
+        sketch = _construct(False, **dry_run)
+    except (AssertionError, RuntimeError) as error:
+        raise InputError(f"{kwargs['backbone']} cannot be built with these settings: {summary(error)}.") from error
+    values = sum(tensor.numel() for tensor in (*sketch.parameters(), *sketch.buffers()))
+    if values > MAX_PARAMS:
+        raise InputError(f"This model would hold {values:,} values, and the limit is {MAX_PARAMS:,}.")
+
+    stems = [theirs.first_conv] if isinstance(theirs.first_conv, str) else theirs.first_conv or []
+    cfg = replace(
+        cfg,
+        input_size=(cfg.input_size[0], *size),
+        pool_size=cfg.pool_size if size == tuple(cfg.input_size[1:]) else None,
+        fixed_input_size=theirs.fixed_input_size,
+        first_conv=tuple(f"backbone.{name}" for name in stems),
+        classifier=tuple(f"forests.{index}" for index in range(len(sketch.widths))),
+    )
+    if sketch.num_classes != cfg.num_classes:
+        cfg = replace(cfg, label_names=None, label_descriptions=None)
+    model = build_model_with_cfg(
+        partial(_construct, pretrained_backbone),
+        variant,
+        pretrained,
+        pretrained_cfg=cfg,
+        pretrained_filter_fn=_check_weights,
+        feature_cfg={"feature_cls": BackboneFeatures, "out_indices": None} | kwargs.pop("feature_cfg", {}),
+        **kwargs,
+    )
+    if pretrained and isinstance(model, DeepForest):
+        for forest, width in zip(model.forests, model.widths, strict=False):
+            forest.check(width)
+    update_model_args(model, **sketch.model_args())
+    return model
