@@ -1,0 +1,107 @@
+"""Tables as spreadsheets export them. Cells are read as text, so that labels such as NA and 007 stay as they are."""
+
+import reprlib
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError, summary
+from .table_settings import TableFormat
+
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+def _tidy(name: str) -> str:
+    """A column's name, without the differences that cannot be seen."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+@dataclass(frozen=True)
+class Table:
+    """`cells` has no blank rows, and its index counts the data rows from 1."""
+
+    path: Path
+    cells: pd.DataFrame
+    decimal: str
+
+    @classmethod
+    def read(cls, path: Path, format: TableFormat) -> "Table":
+        separator = "\t" if format.separator in ("tab", r"\t") else format.separator
+        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+            raise InputError(f"--separator must be one character, such as ';', or the word tab, not {separator!r}.")
+        if not (path := path.expanduser()).is_file():
+            raise InputError(f"There is no file {path}.")
+        try:
+            cells = pd.read_csv(path, sep=separator, encoding=format.encoding, header=None, dtype=str, na_filter=False)
+        except UnicodeError as error:
+            raise InputError(
+                f"{path} is not {format.encoding} text: save it as CSV in UTF-8, or give its --encoding, such as "
+                "cp1252 or utf-16."
+            ) from error
+        except pd.errors.ParserError as error:
+            raise InputError(
+                f"{path} does not divide into columns at {separator!r} ({summary(error).split('error: ')[-1]}): check "
+                "--separator, the quotes, and that no title stands above the columns' names."
+            ) from error
+        except Exception as error:  # Empty files, unknown encodings and each kind of compression raise their own.
+            raise InputError(f"Cannot read {path}: {summary(error)}.") from error
+
+        cells = cells.apply(lambda column: column.str.strip())
+        filled = cells != ""
+        cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
+        if len(cells) < 2:
+            raise InputError(f"{path} has no rows of data under a row of column names.")
+        cells = cells.iloc[1:].set_axis(list(map(_tidy, cells.iloc[0])), axis=1).set_axis(range(1, len(cells)))
+        return cls(path, cells, format.decimal)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def column(self, name: str) -> pd.Series:
+        name = _tidy(name)
+        if name not in self.cells.columns:
+            raise InputError(
+                f"{self.path} has no column {name!r}: its first row, which must name the columns, reads "
+                f"{reprlib.repr(self.names)}{', so check --separator' if len(self.names) == 1 else ''}."
+            )
+        if not name:
+            raise InputError(f"Column {self.names.index('') + 1} of {self.path} has no name: name it or delete it.")
+        if isinstance(column := self.cells[name], pd.DataFrame):
+            raise InputError(f"{self.path} has more than one column called {name!r}: rename or delete one.")
+        return column
+
+    def labels(self, name: str) -> np.ndarray:
+        column = self.column(name)
+        if (blank := column == "").any():
+            raise InputError(
+                f"Data row {blank.idxmax():,} of {self.path} has no {name!r}: fill it in or delete the row."
+            )
+        return column.str.normalize("NFC").to_numpy(object)
+
+    def numbers(self, names: Sequence[str]) -> pd.DataFrame:
+        """These columns, with NaN where a value is missing."""
+        values = np.empty((len(self.cells), len(names)))
+        for index, name in enumerate(names):
+            values[:, index] = self._numbers(name)
+        return pd.DataFrame(values, columns=list(names), copy=False)
+
+    def _numbers(self, name: str) -> pd.Series:
+        text = self.column(name)
+        # With decimal commas, a point may be a thousands separator, so it must not pass for a decimal mark.
+        plain = text if self.decimal == "." else text.str.replace(".", "?.").str.replace(",", ".")
+        values = pd.to_numeric(plain, errors="coerce").astype(float)
+        words = text[~np.isfinite(values)].str.lower()
+        if (wrong := ~words.isin([*_MISSING, *_TRUTH])).any():
+            row = wrong.idxmax()
+            raise InputError(
+                f"Data row {row:,} of {self.path} has {reprlib.repr(text[row])} in the column {name!r}, which is not a "
+                f"plain, finite number with the decimal mark {self.decimal!r}: check --decimal, correct the cell, or "
+                "fit with that column in --ignore."
+            )
+        return values.fillna(words.map(_TRUTH))
