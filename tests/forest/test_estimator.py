@@ -64,10 +64,23 @@ def test_units_outliers_and_gaps_do_not_matter():
 
 def test_patches_sparse_splits_and_the_depth_limit():
     x, y = load_digits(return_X_y=True)
-    model = small(image_shape=(8, 8), max_features=0.5, max_depth=4, max_leaf_nodes=100).fit(x[::2], y[::2])
+    model = small(image_shape=(8, 8), tree_features=36, max_features=0.5, max_depth=4, max_leaf_nodes=100).fit(
+        x[::2], y[::2]
+    )
     assert model.score(x[1::2], y[1::2]) > 0.85
     assert model._forest.weight.shape == (4, 15, 36) and model._forest.rounds == [1, 2, 4, 8]
     assert (model._forest.weight.count_nonzero(2) == 18).all()
+
+
+def test_images_are_recognised_a_pixel_away_from_where_they_were_seen():
+    def bars(offset):
+        images = np.zeros((2, 12, 12))
+        images[0, :, 3 + offset] = images[1, :, 8 + offset] = 1
+        return images.reshape(2, -1)
+
+    x = np.tile(bars(0), (100, 1)) + np.random.default_rng(0).normal(0, 0.05, (200, 144))
+    model = small(image_shape=(12, 12)).fit(x, np.arange(200) % 2)
+    assert min(model.predict_proba(bars(offset)).diagonal().min() for offset in (-1, 1)) > 0.9
 
 
 def test_it_works_in_a_pipeline_under_a_search(iris):

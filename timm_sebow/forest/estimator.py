@@ -21,7 +21,7 @@ from .fitting import Schedule, fit_forest, predict_forest
 from .growth import plan_rounds
 from .scaling import Scaling
 from .storage import Saved, read_forest, write_forest
-from .subsets import random_columns, random_patches
+from .subsets import random_columns, random_patches, shifted_columns
 
 MAX_LEAVES = 2**15
 MAX_VALUES = 500_000_000
@@ -34,25 +34,26 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_estimators : int, default=100
+    n_estimators : int, default=50
         The number of trees.
     max_depth : int or None
         The most splits on any path. With ``max_leaf_nodes=2**max_depth``, the trees are complete.
     max_leaf_nodes : int or None
-        The leaves that each tree grows to. Default: one per 32 rows, from 8 to 512.
+        The leaves that each tree grows to. Default: one per 16 rows or two per class, and at most 1,024.
     max_features : int, float, "sqrt", "log2" or None
         How many of its tree's features each split sees, or what share of them. Default: all.
     tree_features : int, float, "sqrt", "log2" or None
         How many of the features each tree reads, or what share of them. Default: all, up to 256. With `image_shape`,
-        it is about the size of the patches, and by default they have three quarters of each side, up to 512 values.
+        it is about the size of the patches, and by default they have four fifths of each side, up to 512 values.
     image_shape : (height, width), (height, width, channels) or None
-        Says that rows are flattened images, so that each tree reads one patch.
+        Says that rows are flattened images, so that each tree reads one patch. If both sides have 12 pixels or more,
+        training also moves the images by a pixel.
     epochs : int or None
         Passes over the data. Default: 30, but at least 200 steps and at most a million rows.
     batch_size : int, default=256
         Rows per step.
     learning_rate : float or None
-        Adam's initial rate. Default: 2 over the features per split, at most 0.15.
+        Adam's initial rate. Default: 2 over the features per split, at most 0.15, and less under 500 rows.
     random_state : int, RandomState or None
         Fixes everything that is random.
     verbose : bool, default=False
@@ -68,7 +69,7 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        n_estimators: int = 100,
+        n_estimators: int = 50,
         *,
         max_depth: int | None = None,
         max_leaf_nodes: int | None = None,
@@ -176,11 +177,11 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
                 "image_shape must be a height, a width and perhaps a number of channels, whose product is the table's "
                 f"{columns:,} features, not {reprlib.repr(self.image_shape)}."
             )
-        count = _count("tree_features", self.tree_features, columns) or min(512, math.ceil(columns * 9 / 16))
+        count = _count("tree_features", self.tree_features, columns) or min(512, math.ceil(columns * 0.8**2))
         return random_patches(trees, shape, count, generator)
 
     def _schedule(self, rows: int, tree_features: int) -> Schedule:
-        leaves = min(512, max(8, rows // 32))
+        leaves = min(1024, max(2 * len(self.classes_), rows // 16))
         if self.max_leaf_nodes is not None:
             leaves = _whole("max_leaf_nodes", self.max_leaf_nodes, 2, MAX_LEAVES)
         depth = None if self.max_depth is None else _whole("max_depth", self.max_depth, 1, 1000)
@@ -189,7 +190,9 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
         steps = max(200, min(30 * rows, 1_000_000) // batch_size)
         if self.epochs is not None:
             steps = _whole("epochs", self.epochs, 1, 100_000) * rows // batch_size
-        rate = min(0.15, 2 / max_features) if self.learning_rate is None else self.learning_rate
+        # Few rows cannot say just where a boundary lies, and small steps keep the splits soft.
+        usual = min(0.15, 2 / max_features) * min(1, math.sqrt(rows / 500))
+        rate = usual if self.learning_rate is None else self.learning_rate
         if not isinstance(rate, numbers.Real) or not 0 < rate <= 100:
             raise InputError(f"learning_rate must be above 0 and at most 100, not {reprlib.repr(rate)}.")
         return Schedule(
@@ -199,7 +202,8 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
             batch_size=batch_size,
             learning_rate=float(rate),
             window=max(batch_size, min(rows / 10, steps * batch_size / 100)),
-            noise=min(1.0, math.sqrt(max_features / rows)),
+            noise=min(0.5, 2 * math.sqrt(max_features / rows)),
+            views=shifted_columns(self.image_shape) if self.image_shape and min(self.image_shape[:2]) >= 12 else None,
         )
 
 

@@ -27,6 +27,7 @@ class Schedule:
         rounds, max_features: See `Forest`.
         window: The leaves' running counts remember about this many rows.
         noise: The standard deviation of the noise on the scaled inputs, which keeps splits from fitting single rows.
+        views: [V, columns]: orders of the columns, of which each row is shown in a random one.
     """
 
     rounds: list[int]
@@ -36,6 +37,7 @@ class Schedule:
     learning_rate: float
     window: float
     noise: float
+    views: Tensor | None = None
 
 
 def fit_forest(
@@ -76,12 +78,17 @@ def _train(
         # A large eps holds still the splits that no row reaches.
         optimizer = torch.optim.Adam(forest.parameters(), betas=(0.9, 0.99), eps=1e-4, fused=True)
         for step, rows in zip(range(starts[stage], starts[stage + 1]), batches, strict=False):
-            x = scaling(table[rows])
-            if schedule.noise:
-                x.add_(torch.randn(x.shape, generator=generator), alpha=schedule.noise)
+            x = _augment(table[rows], scaling, schedule, generator)
             forest.update_leaves(sweep.backward(forest.inputs(x), torch.from_numpy(labels[rows])), keep)
             optimizer.param_groups[0]["lr"] = schedule.learning_rate * min(1, 2 - 2 * step / schedule.steps)
             optimizer.step()
+
+
+def _augment(rows: np.ndarray, scaling: Scaling, schedule: Schedule, generator: Generator) -> Tensor:
+    if schedule.views is not None:
+        chosen = torch.randint(len(schedule.views), (len(rows),), generator=generator)
+        rows = np.take_along_axis(rows, schedule.views[chosen].numpy(), 1)
+    return scaling(rows).add_(torch.randn(rows.shape, generator=generator), alpha=schedule.noise)
 
 
 def _batches(count: int, size: int, generator: Generator) -> Iterator[np.ndarray]:

@@ -33,3 +33,14 @@ def random_patches(trees: int, image_shape: Sequence[int], count: int, generator
     patches = pixels.unfold(0, height, 1).unfold(1, width, 1)
     top, left = (torch.randint(places, (trees,), generator=generator) for places in patches.shape[:2])
     return patches[top, left].flatten(1)
+
+
+def shifted_columns(image_shape: Sequence[int]) -> Tensor:
+    """[6, columns]: the columns that show the image as it is, twice, and moved by one pixel in each direction."""
+    pixels = torch.arange(math.prod(image_shape)).view(*image_shape[:2], -1)
+    height, width = image_shape[:2]
+    views = [
+        pixels[(torch.arange(height) + down).clamp(0, height - 1)][:, (torch.arange(width) + right).clamp(0, width - 1)]
+        for down, right in ((0, 0), (0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))
+    ]
+    return torch.stack(views).flatten(1)

@@ -32,7 +32,7 @@ class ForestSettings(TableFormat):
     """Columns to leave out, such as ids and names."""
     output: Unset[Path] = None
     """A new folder for the forest and its figures. Default: runs/<the table's name>-forest."""
-    n_estimators: int = 100
+    n_estimators: int = 50
     """The number of trees."""
     max_depth: Unset[int] = None
     """The most splits on any path."""
