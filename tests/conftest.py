@@ -1,14 +1,23 @@
+import os
+
 import numpy as np
 import pytest
+import timm
 import torch
 from accelerate.state import AcceleratorState
 from hypothesis import settings
 from PIL import Image
 
+from timm_sebow.benchmark.inference import spread_traffic
 from timm_sebow.cli import main
+from timm_sebow.hub.card import write_card
+from timm_sebow.hub.saving import save_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
 
 COLOURS = [(220, 40, 40), (40, 200, 40), (40, 40, 220), (220, 220, 40)]
 
@@ -41,6 +50,30 @@ def make_classes():
 @pytest.fixture(scope="session")
 def colours(make_classes, tmp_path_factory):
     return make_classes(tmp_path_factory.mktemp("data") / "colours", {"red": 40, "green": 30, "blue": 40})
+
+
+@pytest.fixture(scope="session")
+def varied_images():
+    generator = torch.Generator().manual_seed(0)
+    return 2 * torch.randn(64, 3, 1, 1, generator=generator) + torch.randn(64, 3, 16, 16, generator=generator)
+
+
+@pytest.fixture(scope="session")
+def branching(varied_images, tmp_path_factory):
+    """A saved, untrained tree with an exit and two leaves, all of which `varied_images` reach, and awkward names."""
+    torch.manual_seed(0)
+    shape = {"topology": [[0], [0, 0]], "exits": [[0, 0]], "class_traffic": [[9, 1, 0], [1, 9, 0], [0, 0, 20]]}
+    tree = timm.create_model("sebow_tree", width=8, num_classes=3, img_size=16, **shape).eval()
+    spread_traffic(tree, varied_images)
+    names = ["=SUM(A1)", "<script>window.ran=1</script>", "chat é\x1b[31m"]
+    folder = tmp_path_factory.mktemp("branching") / "tree"
+    save_model(tree, folder, names, {"crop_pct": 1.0}, write_card(tree, names))
+    return folder
+
+
+@pytest.fixture
+def tree(branching):
+    return timm.create_model(f"local-dir:{branching}", pretrained=True, inference="single_path").eval()
 
 
 @pytest.fixture

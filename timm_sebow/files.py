@@ -1,4 +1,4 @@
-"""Writes that happen whole or not at all."""
+"""Writes that happen whole or not at all, and the JSON that they hold."""
 
 import json
 import os
@@ -8,6 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .errors import InputError, summary
+
+
+def check_new(path: Path | None) -> None:
+    """Refuse an output that would replace something, before the work for it starts."""
+    if path is not None and path.exists():
+        raise InputError(f"{path} exists already: choose another --output.")
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -16,7 +24,12 @@ def atomic(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.partial")
     if partial.is_dir():
         shutil.rmtree(partial)
-    yield partial
+    try:
+        yield partial
+    except BaseException:
+        if partial.is_file():
+            partial.unlink()
+        raise
     for file in partial.iterdir() if partial.is_dir() else [partial]:
         with file.open("rb+") as handle:
             os.fsync(handle.fileno())
@@ -26,3 +39,10 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_json(path: Path, value: Any) -> None:
     with atomic(path) as partial:
         partial.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {summary(error)}.") from error

@@ -5,7 +5,7 @@ from PIL import Image, ImageOps
 
 from timm_sebow.data import batches
 from timm_sebow.data.batches import Augmentation, MemorySet, Request, StreamedSet, open_sets
-from timm_sebow.data.decoding import decode
+from timm_sebow.data.pictures import decode
 from timm_sebow.data.sources import load_data
 from timm_sebow.errors import InputError
 
@@ -90,3 +90,11 @@ def test_a_large_jpeg_decoded_at_reduced_scale_gives_nearly_the_same_input(tmp_p
     images = MemorySet("train", load_data(str(tmp_path)).splits["train"], CONFIG, False)
     full = images.center(Image.open(tmp_path / "a" / "photo.jpg"))
     assert (only(images, Request(torch.tensor([0])))[0].int() - full).abs().max() <= 2
+
+
+def test_cutout_paints_one_square_in_each_image():
+    images = torch.zeros(200, 3, 16, 16, dtype=torch.uint8)
+    painted = batches._cut_out(images, 6, torch.Generator().manual_seed(0)) == 128
+    rows, columns = painted[:, 0].any(2).sum(1), painted[:, 0].any(1).sum(1)
+    assert torch.equal(painted.sum((1, 2, 3)), 3 * rows * columns)
+    assert (rows.min(), rows.max(), columns.min(), columns.max()) == (3, 6, 3, 6)

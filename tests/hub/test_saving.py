@@ -5,11 +5,9 @@ from pathlib import Path
 import pytest
 import timm
 import torch
-from huggingface_hub import ModelCard
 from safetensors.torch import load_file, save_file
 from timm.models._hub import save_for_hf
 
-from timm_sebow.hub.card import write_card
 from timm_sebow.hub.saving import save_model
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -48,7 +46,7 @@ def test_a_saved_model_loads_whole(tmp_path, kwargs):
 def test_timms_own_saving_records_the_resolved_architecture(tmp_path):
     save_for_hf(timm.create_model("sebow_tree", width=8, img_size=32), tmp_path, safe_serialization=True)
     model_args = json.loads((tmp_path / "config.json").read_text())["model_args"]
-    assert (model_args["format_version"], model_args["topology"]) == (1, [[0], [0], [0, 0]])
+    assert (model_args["format_version"], model_args["topology"]) == (2, [[0], [0], [0, 0]])
 
 
 def test_loading_for_new_classes_and_channels_keeps_the_rest(tmp_path):
@@ -79,14 +77,15 @@ def test_a_saved_model_is_never_overwritten(tmp_path):
     assert torch.equal(load(tmp_path / "tree").solvers["3_0"].weight, model.solvers["3_0"].weight)
 
 
-def test_users_names_stay_text_in_the_card():
-    names = ["<script>alert(1)</script>", "a\n```\n# heading", "{results}"]
-    card = ModelCard(write_card(timm.create_model("sebow_tree", width=8), "fast", "---\n<b>", names, "figures"))
-    assert card.data.library_name == "timm"
-    before, block = card.text.split("\n```json\n")
-    facts = json.loads(block.removesuffix("\n```\n"))
-    assert (facts["classes"], facts["data"]) == (names, "---\n<b>")
-    assert "<" not in before
+def test_routing_statistics_are_saved_and_go_with_the_solvers(tmp_path):
+    counts = [[4, 0, 1], [0, 5, 2]]
+    saved(tmp_path / "tree", class_traffic=counts)
+    assert load(tmp_path / "tree").class_traffic == counts
+    assert load(tmp_path / "tree", num_classes=7).class_traffic is None
+    renewed = load(tmp_path / "tree")
+    renewed.reset_classifier(3)
+    save_model(renewed, tmp_path / "renewed", NAMES, {}, "card")
+    assert load(tmp_path / "renewed").class_traffic is None
 
 
 @pytest.mark.parametrize("name", ["vgg", "resnet"])

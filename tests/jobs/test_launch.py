@@ -7,7 +7,7 @@ from pathlib import Path
 
 import timm
 
-from timm_sebow.training.runtime import _cores
+from timm_sebow.machine import cores
 
 RECIPE = Path(__file__).parents[2] / "recipes" / "search.py"
 TINY = ["--width", "8", "--learners", "1", "2", "3", "--search-epochs", "2", "--epochs", "3", "--batch-size", "16"]
@@ -15,9 +15,8 @@ TINY = ["--width", "8", "--learners", "1", "2", "3", "--search-epochs", "2", "--
 EACH_RANK = """
 import json, os, sys
 from timm_sebow.cli.parsing import parse
-from timm_sebow.jobs.run import run
 
-metrics = run(parse(sys.argv[1:]))
+metrics = parse(sys.argv[1:])()
 with open(f"rank{os.environ['RANK']}.json", "w") as file:
     json.dump(metrics, file)
 """
@@ -53,5 +52,5 @@ def test_the_recipe_under_accelerate_launch_uses_every_core(colours, tmp_path):
     command = [sys.executable, "-m", "accelerate.commands.launch", RECIPE, *TINY, "--data", colours]
     subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=300)
     run = tmp_path / "runs" / "colours"
-    assert json.loads((run / "metrics.json").read_text())["hardware"]["threads"] == _cores()
+    assert json.loads((run / "metrics.json").read_text())["hardware"]["threads"] == cores()
     assert timm.create_model(f"local-dir:{run / 'tree'}", pretrained=True).num_classes == 3

@@ -52,7 +52,13 @@ def test_a_search_on_the_digits_leaves_a_good_tree_and_its_record(sebow, tmp_pat
         "README.md",
         "config.json",
         "model.safetensors",
+        "tree.svg",
     ]
+    assert sum(map(sum, tree.class_traffic)) == 143
+    page = (tmp_path / "report.html").read_text()
+    for heading in ("Leaves", "Class mix in the tree", "Class mix in the supernet", "wiring settled", "Training"):
+        assert heading in page
+    assert timm.create_model(f"local-dir:{tmp_path / 'supernet'}", pretrained=True).counts == [1, 2, 4, 8]
     assert any(b"search/traffic/leaf_7" in events.read_bytes() for events in (tmp_path / "logs").rglob("events*"))
 
     sebow("evaluate", tmp_path / "tree", "--output", tmp_path / "again.json")

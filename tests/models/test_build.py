@@ -2,6 +2,7 @@ import pytest
 import timm
 import torch
 
+from timm_sebow.models.network import FORMAT_VERSION
 from timm_sebow.reports.costs import count_params
 
 
@@ -12,7 +13,7 @@ from timm_sebow.reports.costs import count_params
         ("sebow_a_vgg13", 10, None, 1.0),
         ("sebow_b_vgg13", 10, None, 2.7),
         ("sebow_b_vgg13", 100, [[0], [0], [0, 0]], 1.9),
-        ("sebow_c_vgg13", 10, None, 5.8),
+        ("sebow_c_vgg13", 10, [[0], [0], [0, 0]], 5.8),
         ("sebow_c_vgg13", 100, [[0], [0], [0]], 4.2),
         ("sebow_c_vgg13", 1000, [[0], [0], [0], [0]], 5.6),
         ("sebow_a_vgg13_supernet", 10, None, 2.9),
@@ -71,7 +72,9 @@ def test_features_only_keeps_just_what_it_uses(name):
         ({"cuts": ["features.9", "features.4"]}, "cuts"),
         ({"stem": "tiny"}, "stem"),
         ({"sender": "other"}, "sender"),
-        ({"format_version": 2}, "upgrade"),
+        ({"format_version": FORMAT_VERSION + 1}, "upgrade"),
+        ({"class_traffic": [[1, 2], [3]]}, "class_traffic"),
+        ({"class_traffic": [["<b>"]]}, "class_traffic"),
         ({"global_pool": ""}, "num_classes=0"),
     ],
 )

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from timm_sebow import Topology
+from timm_sebow.benchmark.inference import spread_traffic
 
 UNEVEN = {"topology": [[0, 0], [0, 0, 1], [0, 0, 2]], "exits": [[1, 1], [0, 0]]}
 
@@ -19,17 +20,8 @@ def varied(count):
     return 3 * torch.randn(count, 3, 1, 1) + torch.randn(count, 3, 16, 16)
 
 
-@torch.no_grad()
 def spread(tree, images):
-    """Centre and sharpen each sender, so that the images take different paths."""
-    for sender in tree.senders.values():
-
-        def centre(fc, inputs):
-            fc.weight /= (inputs[0] @ fc.weight.T).std(0)[:, None].clamp(min=1e-6)
-            fc.bias.copy_(-(inputs[0] @ fc.weight.T).mean(0))
-
-        with sender.fc.register_forward_pre_hook(centre):
-            tree.trace(images)
+    spread_traffic(tree, images)
     return tree
 
 
@@ -133,3 +125,14 @@ def test_routing_arithmetic_stays_in_fp32_under_autocast():
 def test_refuses_an_unknown_inference():
     with pytest.raises(ValueError, match="single_path"):
         make().set_inference("single")
+
+
+@torch.no_grad()
+def test_routing_names_the_solver_that_the_dense_pass_would_take():
+    images = varied(64)
+    tree = spread(make(**UNEVEN), images)
+    trace = tree.trace(images)
+    output, taken = tree.route(images)
+    assert torch.equal(taken, trace.taken)
+    torch.testing.assert_close(output, trace.solver_output[range(64), taken], atol=1e-4, rtol=1e-4)
+    assert tree.route(images[5:6])[1] == taken[5]

@@ -3,18 +3,23 @@
 from typing import Any
 
 from ..errors import InputError
-from ..files import write_json
+from ..files import check_new, write_json
 from ..jobs.settings import BenchmarkSettings
 from ..training.runtime import create_accelerator, describe_hardware
+from .exported import onnxruntime_against_torch
 from .inference import single_path_against_chain
 from .training import default_against_plain, loop_against_step
 
-_PARTS = {"training": default_against_plain, "loop": loop_against_step, "inference": single_path_against_chain}
+_PARTS = {
+    "training": default_against_plain,
+    "loop": loop_against_step,
+    "inference": single_path_against_chain,
+    "onnx": onnxruntime_against_torch,
+}
 
 
 def run_benchmark(settings: BenchmarkSettings) -> dict[str, Any]:
-    if settings.output and settings.output.exists():
-        raise InputError(f"{settings.output} exists already: choose another --output.")
+    check_new(settings.output)
     accelerator = create_accelerator(settings.precision, settings.threads)
     if accelerator.num_processes > 1:
         raise InputError("The benchmark runs in one process.")

@@ -1,7 +1,7 @@
 """What splitting the batch costs: single-path inference against a chain of the same MACs."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from itertools import product
@@ -32,16 +32,16 @@ def single_path_against_chain(accelerator: Accelerator, width: int, rounds: int)
         contexts[accelerator.mixed_precision] = accelerator.autocast
     for (precision, context), parents in product(contexts.items(), TOPOLOGIES):
         tree = timm.create_model("sebow_a_vgg13", width=width, topology=parents, inference="single_path", device=device)
-        _spread_traffic(tree.eval().to(memory_format=torch.channels_last), _images(device))
+        spread_traffic(tree.eval().to(memory_format=torch.channels_last), sample_images(device))
         # The chain is one path's layers with no routing code. Widths come in steps, so scale its time by MACs.
         path = [*(section[0] for section in tree.learners), tree.global_pool, tree.solvers["3_0"], nn.LogSoftmax(1)]
         chain = copy.deepcopy(nn.Sequential(*path))
         macs = torch.tensor([float(cost.macs) for cost in measure(tree, (3, 32, 32))[1]], device=device)
-        scale = macs[tree.trace(_images(device)).taken].mean().item() / measure(chain, (3, 32, 32))[0].macs
+        scale = macs[tree.trace(sample_images(device)).taken].mean().item() / measure(chain, (3, 32, 32))[0].macs
 
         for batch_size in BATCH_SIZES:
             turns = max(1, IMAGES_PER_ROUND // max(batch_size, IMAGES_PER_TURN))
-            sides = [partial(_milliseconds, model, batch_size, device) for model in (tree, chain)]
+            sides = [partial(milliseconds, model, batch_size, device) for model in (tree, chain)]
             with context():
                 times = torch.tensor(take_turns(sides, rounds * turns))
             ours, theirs = times.view(2, rounds, turns).mean(2).tolist()
@@ -49,13 +49,14 @@ def single_path_against_chain(accelerator: Accelerator, width: int, rounds: int)
             yield Ratio(name, "ms a batch", ours, [scale * time for time in theirs], "1.15x or less")
 
 
-def _images(device: torch.device) -> Tensor:
+def sample_images(device: torch.device) -> Tensor:
     """New ones every time, so that the branches meet new batch sizes as they would in use."""
     colours = torch.randn(IMAGES_PER_ROUND, 3, 1, 1)
     return (colours + torch.randn(IMAGES_PER_ROUND, 3, 32, 32)).to(device, memory_format=torch.channels_last)
 
 
-def _spread_traffic(tree: Any, images: Tensor) -> None:
+@torch.no_grad()
+def spread_traffic(tree: Any, images: Tensor) -> None:
     """An untrained sender gives every image to one child, which is the easy case. Standardise its logits."""
 
     def standardise(fc: Any, inputs: tuple[Tensor]) -> None:
@@ -68,6 +69,6 @@ def _spread_traffic(tree: Any, images: Tensor) -> None:
         hook.remove()
 
 
-def _milliseconds(model: nn.Module, batch_size: int, device: torch.device) -> float:
-    batches = _images(device)[: max(batch_size, IMAGES_PER_TURN)].split(batch_size)
+def milliseconds(model: Callable[[Tensor], object], batch_size: int, device: torch.device) -> float:
+    batches = sample_images(device)[: max(batch_size, IMAGES_PER_TURN)].split(batch_size)
     return 1000 * seconds(lambda: [model(batch) for batch in batches], device) / len(batches)

@@ -7,27 +7,13 @@ from collections.abc import Sequence
 import torch
 
 from ..errors import DivergedError, InputError
-from ..jobs.settings import BenchmarkSettings, EvaluateSettings
 from .parsing import parse
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command, as if `args` were typed after `sebow`."""
     try:
-        settings = parse(sys.argv[1:] if args is None else args)
-        # Imported late, so that --help and mistyped flags are answered without loading the training libraries.
-        if isinstance(settings, BenchmarkSettings):
-            from ..benchmark import run_benchmark
-
-            run_benchmark(settings)
-        elif isinstance(settings, EvaluateSettings):
-            from ..jobs.evaluate import run_evaluation
-
-            run_evaluation(settings)
-        else:
-            from ..jobs.run import run
-
-            run(settings)
+        parse(sys.argv[1:] if args is None else args)()
     except (InputError, DivergedError, OSError) as error:
         # Every process meets the same bad input, and one sentence is enough. A system error may be one process's own.
         if isinstance(error, OSError) or os.environ.get("RANK", "0") == "0":

@@ -14,7 +14,9 @@ from timm.data import create_transform
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from .decoding import decode, decode_all
+from ..machine import cores
+from .decoding import decode_all
+from .pictures import decode
 from .splits import Data, Split
 
 MEMORY_LIMIT = 1_500_000_000
@@ -32,12 +34,14 @@ class Augmentation:
         min_crop: Streamed: the smallest random crop, as a share of the area.
         alternate: In memory: mirror each image in every other epoch, and fill shifts by reflection. Otherwise mirror
             at random and fill with black, as is usual on CIFAR.
+        cutout: The side of a square that is painted grey in each image, in pixels.
     """
 
     flip: bool
     shift: int
     min_crop: float
     alternate: bool
+    cutout: int = 0
 
 
 class Request(NamedTuple):
@@ -97,7 +101,20 @@ def _augment(images: Tensor, request: Request, augmentation: Augmentation) -> Te
     pad = augmentation.shift
     padded = F.pad(images, (pad,) * 4, mode="reflect" if augmentation.alternate else "constant")
     top, left = torch.randint(2 * pad + 1, (2, count), generator=generator)
-    return padded.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(count), :, top, left]
+    shifted = padded.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(count), :, top, left]
+    return _cut_out(shifted, augmentation.cutout, generator)
+
+
+def _cut_out(images: Tensor, side: int, generator: torch.Generator) -> Tensor:
+    """Cutout (DeVries and Taylor, 2017). The square's centre lies anywhere, so it may stick out of the image."""
+    if not side:
+        return images
+    rows, columns = (
+        torch.arange(length) - torch.randint(length, (len(images), 1), generator=generator) + side // 2
+        for length in images.shape[2:]
+    )
+    square = ((rows >= 0) & (rows < side))[:, None, :, None] & ((columns >= 0) & (columns < side))[:, None, None, :]
+    return images.masked_fill(square, 128)
 
 
 class StreamedSet(ImageSet):
@@ -106,7 +123,7 @@ class StreamedSet(ImageSet):
     def __init__(self, split: Split, config: dict[str, Any], workers: int | None) -> None:
         super().__init__(split, config)
         self.images = split.images
-        share = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self.workers = min(8, max(1, share)) if workers is None else workers
 
     def __getitem__(self, request: Request) -> Batch:
@@ -124,7 +141,10 @@ class StreamedSet(ImageSet):
                 use_prefetcher=True,
             )
         files = self.images[request.rows.tolist()]["image"]
-        return torch.stack([transform(decode(file, self.side)) for file in files]), self.labels[request.rows]
+        images = torch.stack([transform(decode(file, self.side)) for file in files])
+        if request.augmentation:
+            images = _cut_out(images, request.augmentation.cutout, torch.default_generator)
+        return images, self.labels[request.rows]
 
     def batches(self, requests: Iterable[Request]) -> Iterator[Batch]:
         yield from DataLoader(self, batch_size=None, sampler=requests, num_workers=self.workers)  # type: ignore[arg-type]

@@ -1,40 +1,19 @@
-"""From files to RGB pictures, and the pass that finds unreadable ones before training starts."""
+"""Passes over a split's files: their typical size, and the one that finds unreadable images before training."""
 
-import io
 import statistics
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
-from ..errors import InputError, summary
+from ..errors import InputError
 from ..progress import progress_bar
+from .pictures import decode, open_file, why_unreadable
 from .splits import Split
 
 _CHUNK = 256
-
-
-def _open(file: dict[str, Any]) -> Image.Image:
-    return Image.open(io.BytesIO(file["bytes"]) if file["bytes"] else file["path"])
-
-
-def decode(file: dict[str, Any], side: int | None = None) -> Image.Image:
-    """An entry of an undecoded image column, as a viewer shows it: upright, 8-bit RGB, and white where transparent.
-
-    Given the `side` that it will be shrunk to, a large JPEG is decoded at a reduced scale, which is much faster.
-    """
-    with _open(file) as opened:
-        if side:
-            opened.draft(None, (4 * side, 4 * side))
-        image = ImageOps.exif_transpose(opened)
-    if image.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip to white
-        image = Image.fromarray(np.uint8(np.asarray(image).clip(0, 65535) >> 8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def typical_size(split: Split) -> int:
@@ -42,7 +21,7 @@ def typical_size(split: Split) -> int:
     sides = []
     for file in filter(None, split.sample(200)):
         try:
-            with _open(file) as image:
+            with open_file(file) as image:
                 sides.append(min(image.size))
         except Exception:  # `decode_all` names it
             continue
@@ -60,8 +39,7 @@ def decode_all(name: str, split: Split, keep: Callable[[Image.Image], Any], side
             image = decode(file, side)
         except Exception as error:  # Pillow's decoders raise many kinds.
             where = f"row {row} of the {name} split" if not file or file["bytes"] else file["path"]
-            unknown = isinstance(error, Image.UnidentifiedImageError)
-            failures.append((row, f"{where} ({'not in a format that Pillow reads' if unknown else summary(error)})"))
+            failures.append((row, f"{where} ({why_unreadable(error)})"))
             return None
         return keep(image)
 

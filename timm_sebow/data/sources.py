@@ -1,6 +1,7 @@
 """What `--data` may name."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,15 @@ PRESETS = {
     "cifar100": ("uoft-cs/cifar100", "fine_label"),
     "tiny-imagenet": ("zh-plus/tiny-imagenet", "label"),
     "imagenet": ("ILSVRC/imagenet-1k", "label"),
+}
+_CIFAR = 'Krizhevsky, "Learning Multiple Layers of Features from Tiny Images", 2009.'
+_IMAGENET = 'Russakovsky et al., "ImageNet Large Scale Visual Recognition Challenge", 2015.'
+CREDITS = {
+    "digits": "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits, UCI, 1998.",
+    "uoft-cs/cifar10": _CIFAR,
+    "uoft-cs/cifar100": _CIFAR,
+    "zh-plus/tiny-imagenet": f"Stanford's CS231n, from {_IMAGENET}",
+    "ILSVRC/imagenet-1k": _IMAGENET,
 }
 
 
@@ -44,13 +54,15 @@ def load_data(source: str | None, image_column: str | None = None, label_column:
         name, table = source, load_table(f"{source}, which is not a folder here, from the Hub", source)
     else:
         raise InputError(f"{source!r} is not a folder, a Hub id, or one of digits, {', '.join(PRESETS)}.")
-    return read_table(name, table, image_column, label_column)
+    return replace(
+        read_table(name, table, image_column, label_column), credit=CREDITS.get(name) if "/" in name else None
+    )
 
 
 def _digits() -> Data:
-    """scikit-learn's 8×8 digits (UCI, Alpaydin and Kaynak), with a fixed fifth as the test split."""
+    """scikit-learn's 8×8 digits, with a fixed fifth as the test split."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     train, test = Split.of_pixels(np.uint8(digits.images * 255 / 16), digits.target).hold_out(0.2, seed=0)
-    return Data("digits", {"train": train, "test": test}, [str(digit) for digit in range(10)], flip=False)
+    return Data("digits", {"train": train, "test": test}, list("0123456789"), flip=False, credit=CREDITS["digits"])

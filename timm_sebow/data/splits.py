@@ -80,6 +80,7 @@ class Data:
     Args:
         splits: Some of `train`, `validation` and `test`.
         flip: Whether a mirrored image keeps its class.
+        credit: Who made the data, where that is known.
         notes: What the user should know of how the source was read.
     """
 
@@ -87,9 +88,10 @@ class Data:
     splits: dict[str, Split]
     class_names: list[str]
     flip: bool = True
+    credit: str | None = None
     notes: list[str] = field(default_factory=list)
 
-    def for_training(self, seed: int) -> "Data":
+    def for_training(self, seed: int, share: float | None = None) -> "Data":
         """With a validation split: the data's own, or else a share of the training images."""
         if "train" not in self.splits:
             raise InputError(f"{self.name} has no training split, only {' and '.join(self.splits)}.")
@@ -101,7 +103,7 @@ class Data:
                 raise InputError(f"The class {self.class_names[unseen[0]]!r} has {name} images but no training images.")
         if "validation" in self.splits:
             return self
-        train, validation = self.splits["train"].hold_out(VALIDATION_SHARE, seed)
+        train, validation = self.splits["train"].hold_out(share or VALIDATION_SHARE, seed)
         rest = {name: split for name, split in self.splits.items() if name != "train"}
         return replace(self, splits={"train": train, "validation": validation, **rest})
 

@@ -1,58 +1,126 @@
-"""The `README.md` of a saved model."""
+"""The `README.md` of a saved model, from its measured results."""
 
 import json
+import re
+from collections.abc import Sequence
 from typing import Any
 
-from huggingface_hub import ModelCardData
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from torch import nn
 
+from ..forest import DeepForest
 from ..models import Network, Tree
+from ..reports.overview import describe
+from ..reports.pages import printable
+from ..reports.results import results_table
 
-_CARD = """---
-{metadata}
----
+PICTURE = "tree.svg"
+_LOCAL = "local-dir:path/to/this/folder"
+_USE = """## Use
 
-# {title}
-
-Trained with timm-sebow's `{recipe}` recipe.
-
-{results}
-
-## Use
+The model needs the timm-sebow package, whose import registers it with timm.
 
 ```python
-import timm, timm_sebow
+import timm_sebow
+import timm
 from PIL import Image
 
-model = timm.create_model("local-dir:path/to/this/folder", pretrained=True).eval()
+model = timm.create_model("{source}", pretrained=True{inference}).eval()
 transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-{inference}output = model(transform(Image.open("photo.jpg").convert("RGB"))[None])
-print(model.pretrained_cfg["label_names"][output.argmax()])
-```
+image = Image.open("photo.jpg").convert("RGB")
+print({answer})
+{explain}```"""
+_TREE = (
+    "A neural tree sends each image down one path, and runs only the nodes on it. The method is SeBoW (Chen et al., "
+    '"Self-born Wiring for Neural Trees", ICCV 2021).'
+)
+_FOREST = "The picture shows the first levels of one of the trees, with the classes that its leaves have counted."
+_LEGEND = "Boxes give their share of the validation images, and the classes of which a third or more pass through."
 
-## Data and architecture
 
-```json
-{facts}
-```
-"""
+def write_card(
+    model: nn.Module, class_names: Sequence[str] | None, metrics: dict[str, Any] | None = None, source: str = _LOCAL
+) -> str:
+    """`metrics` is the run's `metrics.json`. Without it, the card states no results.
 
-
-def write_card(model: nn.Module, recipe: str, data_name: str, class_names: list[str], results: str) -> str:
-    """Users' names appear only as JSON strings in a code block, where nothing in them can become markup."""
-    facts: dict[str, Any] = {"data": data_name, "classes": class_names}
-    title = "An image classifier"
-    if isinstance(model, Network):
-        facts |= model.model_args()
-    if isinstance(model, Tree):
-        title = "A chain" if model.topology.is_chain else f"A neural tree with {len(model.topology.solvers)} leaves"
+    Users' names appear escaped, or as JSON strings in a code block, so nothing in them can become markup.
+    """
+    title, routed = describe(model), hasattr(model, "set_inference")
     metadata = ModelCardData(library_name="timm", pipeline_tag="image-classification", tags=["timm", "timm-sebow"])
-    entries = ",\n".join(f'  "{key}": {json.dumps(value, ensure_ascii=False)}' for key, value in facts.items())
-    return _CARD.format(
-        metadata=metadata.to_yaml(),
-        title=title,
-        recipe=recipe,
-        results=results,
-        inference='model.set_inference("single_path")\n' if isinstance(model, Tree) else "",
-        facts=f"{{\n{entries}\n}}",
+    parts = [f"# {title}"]
+    if isinstance(model, Tree) and not model.topology.is_chain:
+        parts += [_TREE, f"![{title}]({PICTURE})", *[_LEGEND] * bool(model.class_traffic)]
+    elif isinstance(model, Network | DeepForest):
+        parts += [f"![{title}]({PICTURE})", *[_FOREST] * isinstance(model, DeepForest)]
+    if metrics:
+        add_results(metadata, title, metrics)
+        parts += ["## Results", results_table(metrics["final"]), _training(metrics)]
+        parts += [_credit(credit)] if (credit := metrics["data"]["credit"]) else []
+    else:
+        parts.append("No results were measured for these weights.")
+
+    best = "model(transform(image)[None]).argmax()"
+    use = {
+        "source": source,
+        "inference": ', inference="single_path"' * routed,
+        "answer": f'model.pretrained_cfg["label_names"][{best}]' if class_names else best,
+        "explain": "print(timm_sebow.explain(model, image))\n" * routed,
+    }
+    facts = {"classes": class_names} | getattr(model, "model_args", dict)()
+    entries = (f'  "{key}": {_json(value)}' for key, value in facts.items() if key != "class_traffic")
+    parts += [_USE.format(**use), "## Classes and architecture", "```json\n{\n" + ",\n".join(entries) + "\n}\n```"]
+    return f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(parts) + "\n"
+
+
+def add_results(metadata: ModelCardData, name: str, metrics: dict[str, Any]) -> None:
+    """The Hub's `model-index`."""
+    final, data = metrics["final"], printable(metrics["data"]["name"])
+    metadata.model_name = name
+    metadata.eval_results = [
+        EvalResult(
+            task_type="image-classification",
+            dataset_type=data,
+            dataset_name=data,
+            dataset_split=final["split"],
+            metric_type="accuracy",
+            metric_name=f"Accuracy, {path.replace('_', '-')}",
+            metric_value=round(final[f"accuracy_{path}"], 4),
+        )
+        for path in ("single_path", "multi_path")
+    ]
+
+
+def for_repository(card: Any, repo_id: str, license: str | None, data_credit: str | None) -> ModelCard:
+    """A card, perhaps edited by its owner, with the repository's name and what the owner has stated."""
+    text = re.sub(r'(?<=timm\.create_model\(")[^"\n]*', f"hf-hub:{repo_id}", card.text, count=1)
+    if data_credit and _credit(data_credit) not in text:
+        text += f"\n{_credit(data_credit)}\n"
+    if card.data.eval_results:
+        card.data.model_name = repo_id.split("/")[-1]
+    card.data.license = license or card.data.license
+    return ModelCard(f"---\n{card.data.to_yaml()}\n---\n{text}")
+
+
+def _training(metrics: dict[str, Any]) -> str:
+    settings, hardware = metrics["settings"], metrics["hardware"]
+    start = "Fine-tuned from a trained tree" if settings.get("init") else "Trained"
+    searched = (
+        f" A search of {settings['search_epochs']} epoch(s) chose the topology." if "selection" in metrics else ""
     )
+    return (
+        f"{start} with timm-sebow's `{settings['recipe']}` recipe for {settings['epochs']} epoch(s), on "
+        f"{metrics['images']['train']:,} images of {_text(metrics['data']['name'])} at {settings['img_size']} pixels "
+        f"(seed {settings['seed']}, {_text(str(hardware['name']))}).{searched}"
+    )
+
+
+def _credit(credit: str) -> str:
+    return f"Data credit: {_text(credit)}"
+
+
+def _text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]~|$]", r"\\\g<0>", printable(text)).replace("&", "&amp;").replace("<", "&lt;")
+
+
+def _json(value: Any) -> str:
+    return printable(json.dumps(value, ensure_ascii=False))

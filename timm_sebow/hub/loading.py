@@ -7,6 +7,7 @@ import timm
 from torch import nn
 
 from ..errors import InputError, summary
+from ..files import read_json
 
 
 def load_model(source: str, **kwargs: Any) -> nn.Module:
@@ -29,6 +30,21 @@ def load_model(source: str, **kwargs: Any) -> nn.Module:
         raise InputError(f"Cannot load {source}: {summary(error)}.") from error
 
 
-def class_names_of(model: Any) -> list[str] | None:
-    names = model.pretrained_cfg.get("label_names")
-    return list(names) if isinstance(names, list | tuple) else None
+def folder_of(model: Any) -> Path | None:
+    """Where a model that `load_model` gave lies, unless it came from the Hub."""
+    file = model.pretrained_cfg.get("file")
+    return file and (Path(file) if Path(file).is_dir() else Path(file).parent)
+
+
+def run_metrics(model: Any) -> dict[str, Any] | None:
+    """`metrics.json`, for a model that lies in its run's folder."""
+    folder = folder_of(model)
+    if (
+        not folder
+        or folder.resolve().name != "tree"
+        or not (path := folder.resolve().parent / "metrics.json").is_file()
+    ):
+        return None
+    metrics = read_json(path)
+    # Format 1 may lack the key.
+    return {"data": {"name": Path(metrics["settings"]["data"]).name, "credit": None}} | metrics

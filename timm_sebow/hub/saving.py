@@ -1,4 +1,4 @@
-"""Write a model as `config.json`, `model.safetensors` and `README.md`."""
+"""Write a model as `config.json`, `model.safetensors`, `README.md` and its picture."""
 
 import json
 from pathlib import Path
@@ -9,25 +9,33 @@ from timm.models._hub import save_for_hf
 from torch import nn
 
 from ..files import atomic
-from ..models import Network
+from ..reports.overview import draw
+from .card import PICTURE
 
 
-def save_model(model: nn.Module, folder: Path, class_names: list[str], data_config: dict[str, Any], card: str) -> None:
+def save_model(
+    model: nn.Module, folder: Path, class_names: list[str] | None, data_config: dict[str, Any], card: str
+) -> None:
     """The folder appears whole or not at all. The model is left on the CPU, in the layout that safetensors needs."""
     model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model_args: dict[str, Any] = getattr(model, "model_args", dict)()
     with atomic(folder) as partial:
         save_for_hf(
             model,
             partial,
             model_config={"label_names": class_names},
-            model_args=model.model_args() if isinstance(model, Network) else None,
+            model_args=model_args,
             safe_serialization=True,
             data_config=data_config,
         )
         config = json.loads((partial / "config.json").read_text(encoding="utf-8"))
         # transformers passes num_classes itself, and fails if it is here too. timm reads the top-level one.
-        del config["model_args"]["num_classes"]
+        # timm also records arguments that say how the model began, and no longer hold.
+        for key in {"num_classes", "pretrained_backbone", "class_traffic"} - model_args.keys():
+            config.get("model_args", {}).pop(key, None)
         # A fine-tuned model's own classes are at the top level; these would be those of the model it came from.
         config["pretrained_cfg"].pop("label_names", None)
         (partial / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         (partial / "README.md").write_text(card, encoding="utf-8")
+        if picture := draw(model, class_names or list(map(str, range(config["num_classes"])))):
+            (partial / PICTURE).write_text(picture, encoding="utf-8")

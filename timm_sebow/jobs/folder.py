@@ -1,6 +1,5 @@
 """A run's folder: whose it is, whether it is finished, and the record that a rerun is checked against."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..errors import InputError, summary
+from ..errors import InputError
+from ..files import read_json
 from .settings import flag, show
 
 RUN_FORMAT_VERSION = 1
@@ -22,6 +22,8 @@ class RunFolder:
             raise InputError(f"--output must be a folder, and {path} is a file.")
         self.path = path
         self.tree = path / "tree"
+        self.supernet = path / "supernet"
+        self.report = path / "report.html"
         self.metrics = path / "metrics.json"
         self.checkpoints = path / "checkpoints"
         self.record = self.checkpoints / "run.json"
@@ -44,7 +46,14 @@ class RunFolder:
             if record["format_version"] > RUN_FORMAT_VERSION:
                 raise InputError(f"{self.path} is in run format {record['format_version']}: upgrade timm-sebow.")
             return record
-        for taken in (self.tree, self.metrics, self.selection, *self.checkpoints.glob("*.pt")):
+        for taken in (
+            self.tree,
+            self.supernet,
+            self.metrics,
+            self.report,
+            self.selection,
+            *self.checkpoints.glob("*.pt"),
+        ):
             if taken.exists():
                 raise InputError(f"{taken} exists, and is not from a run that can be resumed: choose another --output.")
         return None
@@ -59,17 +68,12 @@ class RunFolder:
         ]
         if earlier["job"] != now["job"]:
             differences = [f"it was made by `sebow {earlier['job']}`"]
-        elif earlier["fingerprint"] != now["fingerprint"] and before["seed"] == after["seed"]:
+        elif earlier["fingerprint"] != now["fingerprint"] and all(
+            before.get(name) == after[name] for name in ("seed", "validation_share")
+        ):
             differences.append(f"--data was {earlier['data']}, with other images, classes or splits than now")
         if differences:
             raise InputError(
                 f"{self.path} holds a run with other settings ({'; '.join(differences)}): "
                 "repeat its command, or choose another --output."
             )
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_text(encoding="utf-8"))
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {summary(error)}.") from error

@@ -8,42 +8,51 @@ import timm
 import torch
 
 from ..data.splits import Data
-from ..files import write_json
+from ..files import read_json, write_json
 from ..hub.card import write_card
 from ..hub.saving import save_model
-from ..reports.results import final_figures, results_table
+from ..models import Tree
+from ..reports.report import write_report
+from ..reports.results import final_figures
 from ..search.selection import select
 from ..training.growth import train_model
 from ..training.loop import Trainer, derive_seed
-from .folder import RunFolder, read_json
+from .folder import RunFolder
 from .plan import Plan, create_model
 
 
 def complete(trainer: Trainer, plan: Plan, data: Data, folder: RunFolder, header: dict[str, Any]) -> dict[str, Any]:
     """Returns `header` with the curves and the final figures, as written to `metrics.json`."""
-    searched = _search(trainer, plan, folder) if plan.search_recipe else None
+    searched = _search(trainer, plan, data, folder, header) if plan.search_recipe else None
     torch.manual_seed(derive_seed(trainer.seed, "weights"))
     model = create_model(plan, data.class_names, **{"topology": searched["topology"]} if searched else {})
     curve = train_model(trainer, model, plan.recipe)
 
+    result = surveyed = None
+    if isinstance(model, Tree):
+        result, survey = trainer.survey(model, plan.recipe)
+        model.class_traffic = survey.class_traffic(len(model.topology.solvers), model.num_classes)
+        surveyed = ("validation", data.splits["validation"], survey)
     split = "test" if "test" in trainer.sets else "validation"
-    final = final_figures(model, plan.config["input_size"], split, trainer.evaluate(model, split, plan.recipe))
+    if result is None or split == "test":
+        result = trainer.evaluate(model, split, plan.recipe)
+    final = final_figures(model, plan.config["input_size"], split, result)
     metrics = header | {"recipe": asdict(plan.recipe), "curves": curve, "final": final}
     if searched and plan.search_recipe:
         metrics |= {
             "search_recipe": asdict(plan.search_recipe),
             "curves": searched["curve"] + curve,
-            "selection": {"topology": searched["topology"], "decisions": searched["decisions"]},
+            "selection": {name: value for name, value in searched.items() if name != "curve"},
         }
     if trainer.accelerator.is_main_process:
         write_json(folder.metrics, metrics)
-        card = write_card(model, plan.settings["recipe"], data.name, data.class_names, results_table(final))
-        save_model(model, folder.tree, data.class_names, plan.config, card)
+        write_report(folder.report, model, plan.config["input_size"], data.class_names, metrics, surveyed)
+        save_model(model, folder.tree, data.class_names, plan.config, write_card(model, data.class_names, metrics))
     trainer.accelerator.wait_for_everyone()
     return metrics
 
 
-def _search(trainer: Trainer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
+def _search(trainer: Trainer, plan: Plan, data: Data, folder: RunFolder, header: dict[str, Any]) -> dict[str, Any]:
     """Train the supernet and select. The outcome is stored, so that a resumed run cannot select another tree."""
     assert plan.supernet and plan.search_recipe
     if folder.selection.exists():
@@ -63,11 +72,18 @@ def _search(trainer: Trainer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
         plan.excess,
     )
     trainer.say(selection.describe())
+    result, survey = trainer.survey(supernet, plan.search_recipe)
     searched = {
         "topology": selection.topology.parents,
         "decisions": list(map(asdict, selection.decisions)),
+        "class_reach": survey.class_reach(supernet.num_classes),
         "curve": curve,
     }
     if trainer.accelerator.is_main_process:
+        if not folder.supernet.exists():
+            final = final_figures(supernet, plan.config["input_size"], "validation", result)
+            settings = header["settings"] | {"epochs": plan.search_recipe.epochs}
+            card = write_card(supernet, data.class_names, header | {"settings": settings, "final": final})
+            save_model(supernet, folder.supernet, data.class_names, plan.config, card)
         write_json(folder.selection, searched)
     return searched

@@ -14,13 +14,15 @@ from ..data.batches import fits_in_memory
 from ..data.decoding import typical_size
 from ..data.splits import Data
 from ..errors import InputError, summary
-from ..hub.loading import class_names_of, load_model
+from ..hub.loading import load_model
 from ..models import Network, Tree
+from ..models.labels import stated_names
 from ..mothers import SMALL_IMAGE, check_registered
 from ..reports.costs import count_params
 from ..topology import Topology
 from ..training import recipes
 from ..training.recipes import Recipe
+from ..training.widening import widen
 from .settings import RunSettings, SearchSettings, TrainSettings
 
 
@@ -114,12 +116,15 @@ def plan_training(settings: TrainSettings, data: Data) -> Plan:
         return _plan(settings, data, sketch, model | sketch.model_args(), recipe, img_size, chosen)
 
     name = check_registered("model", settings.model)
-    ours = timm.models.is_model_in_modules(name, "sebow")
-    model = {"model_name": settings.model, "num_classes": len(data.class_names)}
+    ours = timm.models.model_entrypoint(name).__module__.startswith("timm_sebow.")
+    model = settings.model_arguments() | {"model_name": settings.model, "num_classes": len(data.class_names)}
     if ours or getattr(get_pretrained_cfg(settings.model), "fixed_input_size", False):
         model["img_size"] = img_size
     try:
         sketch = timm.create_model(**model).eval()
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot build {name}: {summary(error)}.") from error
+    try:
         with torch.no_grad():
             shape = sketch(torch.zeros(1, 3, img_size, img_size)).shape
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
@@ -141,6 +146,8 @@ def _plan_fine_tuning(settings: TrainSettings, source: str, data: Data) -> Plan:
     img_size = settings.img_size or resolve_model_data_config(tree)["input_size"][-1]
     recipe = _recipe(settings, data, img_size, settings.epochs)
     recipe = replace(recipe, small_images=0.0, as_chain=0.0, lr=settings.lr or recipe.lr / 4)
+    if settings.width:
+        widen(tree, settings.width)
     return _plan(settings, data, tree, {"img_size": img_size}, recipe, img_size, {})
 
 
@@ -149,7 +156,9 @@ def create_model(plan: Plan, class_names: list[str], **extra: Any) -> nn.Module:
     if not plan.settings.get("init"):
         return timm.create_model(**plan.model | extra)
     tree: Any = load_model(plan.settings["init"], **plan.model)
-    if class_names_of(tree) != class_names:
+    if plan.settings["width"]:
+        tree = widen(tree, plan.settings["width"])
+    if stated_names(tree) != class_names:
         tree.reset_classifier(len(class_names))
     return tree
 
@@ -163,7 +172,8 @@ def default_img_size(data: Data, recipe: str) -> int:
 
 def _recipe(settings: RunSettings, data: Data, img_size: int, epochs: int | None, search: bool = False) -> Recipe:
     count = len(data.splits["train"])
-    return recipes.choose(settings.recipe, count, img_size, search, epochs, settings.batch_size, settings.lr)
+    recipe = recipes.choose(settings.recipe, count, img_size, search, epochs, settings.batch_size, settings.lr)
+    return recipe if search else replace(recipe, cutout=settings.cutout or 0)
 
 
 def _tree_args(settings: RunSettings, data: Data, img_size: int) -> dict[str, Any]:

@@ -12,11 +12,13 @@ from .. import __version__
 from ..data.batches import open_sets
 from ..data.splits import Data
 from ..errors import InputError
-from ..files import write_json
+from ..files import read_json, write_json
+from ..hub.publishing import check_destination
 from ..reports.results import results_table
 from ..training.loop import Trainer
 from ..training.runtime import create_accelerator, describe_hardware, say
-from .folder import RUN_FORMAT_VERSION, RunFolder, read_json
+from .deploy import push
+from .folder import RUN_FORMAT_VERSION, RunFolder
 from .inputs import read_data
 from .phases import complete
 from .plan import Plan, plan_search, plan_training
@@ -27,8 +29,11 @@ _LIBRARIES = ("torch", "timm", "accelerate", "datasets")
 
 def run(settings: SearchSettings | TrainSettings) -> dict[str, Any]:
     """Returns what `metrics.json` holds."""
+    if settings.push_to_hub is not None:
+        check_destination(settings.push_to_hub)
     accelerator = create_accelerator(settings.precision, settings.threads, settings.log_with)
-    data = read_data(settings, accelerator).for_training(settings.seed)
+    main_process = accelerator.is_main_process
+    data = read_data(settings, accelerator).for_training(settings.seed, settings.validation_share)
     folder = RunFolder((settings.output or Path("runs", Path(data.name).name)).expanduser())
     plan = plan_search(settings, data) if isinstance(settings, SearchSettings) else plan_training(settings, data)
     if plan.recipe.batch_size < 2 * accelerator.num_processes:
@@ -51,7 +56,11 @@ def run(settings: SearchSettings | TrainSettings) -> dict[str, Any]:
         metrics = _train(settings, accelerator, data, folder, earlier or record, resuming=earlier is not None)
     say(results_table(metrics["final"]))
     say(f'Load it with timm.create_model("local-dir:{folder.tree}", pretrained=True), after `import timm_sebow`.')
+    if folder.report.exists():
+        say(f"Look inside it with {folder.report}.")
     accelerator.end_training()
+    if settings.push_to_hub is not None and main_process:
+        push(folder.tree, settings.push_to_hub, settings)
     return metrics
 
 
@@ -68,6 +77,7 @@ def _train(
     header = {
         "format_version": RUN_FORMAT_VERSION,
         "job": record["job"],
+        "data": {"name": data.name, "credit": settings.data_credit or data.credit},
         "settings": {"data": record["data"], **plan.settings},
         "versions": {"timm-sebow": __version__, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},

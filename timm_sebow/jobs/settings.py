@@ -1,5 +1,6 @@
-"""What each command can be told. The docstrings are the flags' help; None lets the run choose."""
+"""What training and the benchmark can be told. The docstrings are the flags' help; None lets the run choose."""
 
+import ast
 import json
 import math
 from dataclasses import dataclass, fields
@@ -12,6 +13,7 @@ from ..errors import InputError, check_int
 
 # Flags that cannot change what is learned, or whose effect is checked through the images themselves.
 _UNCOMPARED = {"output", "threads", "workers", "log_with", "checkpoint_seconds", "data", "image_column", "label_column"}
+_UNCOMPARED |= {"push_to_hub", "public", "license", "data_credit"}
 _RANGES = {
     "seed": (0, 2**32 - 1),
     "threads": (1, 4096),
@@ -20,6 +22,7 @@ _RANGES = {
     "search_epochs": (1, 100_000),
     "batch_size": (2, 65_536),
     "img_size": (8, 1024),
+    "cutout": (0, 1024),
     "rounds": (1, 1000),
 }
 
@@ -52,6 +55,8 @@ class MachineSettings:
         for name, (low, high) in _RANGES.items():
             if (value := getattr(self, name, None)) is not None:
                 check_int(flag(name), value, low, high)
+        if (share := getattr(self, "validation_share", None)) is not None and not 0 < share < 1:
+            raise InputError(f"--validation-share must be between 0 and 1, not {share}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +70,24 @@ class DataSettings:
     """The column of labels, in Parquet or Hub data with several candidates."""
     seed: int = 0
     """Fixes the validation split, the initial weights and the augmentation."""
+    validation_share: Unset[float] = None
+    """The share of the training images that is held out, where the data has no validation split. Default: 0.1."""
     workers: Unset[int] = None
     """Processes that decode data too large for memory. Default: one per core, at most 8."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings(MachineSettings, DataSettings):
+class HubSettings:
+    public: Annotated[bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help_behavior_hint="")] = False
+    """Make the Hub repository public. Default: private."""
+    license: Unset[str] = None
+    """The Hub's id of the published weights' licence, such as mit. Default: none is stated."""
+    data_credit: Unset[str] = None
+    """Who made the data, for the model's card."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(HubSettings, MachineSettings, DataSettings):
     """A flag that is added later needs the default None, so that reruns of older runs agree with their records."""
 
     output: Unset[Path] = None
@@ -91,10 +108,14 @@ class RunSettings(MachineSettings, DataSettings):
     """The side of the model's input, in pixels."""
     flip: Unset[Literal["yes", "no"]] = None
     """Whether to train on mirrored images too. Say no for text and digits. Default: yes, except on digits."""
+    cutout: Unset[int] = None
+    """Paint a square of this side, in pixels, grey in each training image. It helps long runs. Default: none."""
     log_with: Annotated[tuple[str, ...], tyro.conf.arg(help_behavior_hint="")] = ()
     """Accelerate's trackers, such as tensorboard or wandb."""
     checkpoint_seconds: float = 60.0
     """Time between checkpoints within an epoch."""
+    push_to_hub: Annotated[Unset[str], tyro.conf.arg(metavar="REPO_ID")] = None
+    """Publish the result to this Hub repository, such as user/pets-tree."""
 
     def check(self) -> None:
         super().check()
@@ -145,38 +166,40 @@ class TrainSettings(RunSettings):
     """Inner nodes that have a solver too, such as '[[2,0]]'."""
     model: Unset[str] = None
     """A timm model to train from scratch instead, such as a mother as a baseline."""
+    model_kwargs: Unset[tuple[str, ...]] = None
+    """Arguments for --model, such as backbone=resnet18 depth=6."""
     init: Unset[str] = None
-    """A trained tree to fine-tune: a folder or a Hub id."""
+    """A trained tree to fine-tune: a name, a folder or a Hub id. With --width, it is widened first."""
 
     def check(self) -> None:
         super().check()
-        for whole in ("model", "init"):
-            for other in ("init", "topology", "exits", "mother", "width"):
-                if other != whole and getattr(self, whole) is not None and getattr(self, other) is not None:
+        shape = ("topology", "exits", "mother")
+        for whole, others in {"model": ("init", "width", *shape), "init": shape}.items():
+            for other in others:
+                if getattr(self, whole) is not None and getattr(self, other) is not None:
                     raise InputError(f"{flag(whole)} fixes the architecture, so it cannot go with {flag(other)}.")
+        if self.model_kwargs and self.model is None:
+            raise InputError("--model-kwargs needs --model.")
 
-
-@dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(MachineSettings, DataSettings):
-    """Measure a trained model's accuracy, cost and traffic."""
-
-    model: tyro.conf.Positional[str]
-    """A run's folder, its tree/ folder, or a Hub id."""
-    split: Unset[Literal["train", "validation", "test"]] = None
-    """Default: test, else validation, else every image."""
-    batch_size: int = 64
-    """Images per pass, in each process."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "fp32"
-    """A run's final figures are measured in fp32."""
-    output: Unset[Path] = None
-    """A new JSON file for the figures."""
+    def model_arguments(self) -> dict[str, Any]:
+        """Values are read as Python literals where they are such, as timm's own scripts read them."""
+        arguments = {}
+        for pair in self.model_kwargs or ():
+            name, equals, text = pair.partition("=")
+            if not equals or not name.isidentifier():
+                raise InputError(f"--model-kwargs takes name=value pairs, not {pair!r}.")
+            try:
+                arguments[name] = ast.literal_eval(text)
+            except (ValueError, SyntaxError):
+                arguments[name] = text
+        return arguments
 
 
 @dataclass(frozen=True, kw_only=True)
 class BenchmarkSettings(MachineSettings):
     """Measure speed on this machine, as ratios within one run."""
 
-    only: tuple[Literal["training", "loop", "inference"], ...] = ("training", "loop", "inference")
+    only: tuple[Literal["training", "loop", "inference", "onnx"], ...] = ("training", "loop", "inference", "onnx")
     """The parts to run."""
     width: int = 96
     """The models' width. 96 is SeBoW-A."""

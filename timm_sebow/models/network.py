@@ -15,7 +15,7 @@ from ..mothers import Blueprint
 from ..topology import Node
 from .routers import SENDERS, Sender
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_CLASSES = 1_000_000
 POOLS = ("avg", "max", "avgmax", "")
 

@@ -6,6 +6,7 @@ from timm.models import generate_default_cfgs, register_model
 from torch import nn
 
 from .build import build, make_supernet, make_tree
+from .shipped import shipped_cfgs, tag_args
 
 
 def _cfg(**kwargs: Any) -> dict[str, Any]:
@@ -18,18 +19,28 @@ def _cifar10_cfg() -> dict[str, Any]:
     )
 
 
+_SHIPPED = shipped_cfgs()
+_WEIGHTLESS = {
+    "sebow_tree": _cfg(),
+    "sebow_supernet": _cfg(),
+    "sebow_a_vgg13": _cifar10_cfg(),
+    "sebow_b_vgg13": _cifar10_cfg(),
+    "sebow_c_vgg13": _cifar10_cfg(),
+    "sebow_a_vgg13_supernet": _cifar10_cfg(),
+    "sebow_b_vgg13_supernet": _cifar10_cfg(),
+    "sebow_c_vgg13_supernet": _cifar10_cfg(),
+}
 default_cfgs = generate_default_cfgs(
-    {
-        "sebow_tree": _cfg(),
-        "sebow_supernet": _cfg(),
-        "sebow_a_vgg13": _cifar10_cfg(),
-        "sebow_b_vgg13": _cifar10_cfg(),
-        "sebow_c_vgg13": _cifar10_cfg(),
-        "sebow_a_vgg13_supernet": _cifar10_cfg(),
-        "sebow_b_vgg13_supernet": _cifar10_cfg(),
-        "sebow_c_vgg13_supernet": _cifar10_cfg(),
-    }
+    _SHIPPED
+    | {name: cfg for name, cfg in _WEIGHTLESS.items() if not any(key.startswith(f"{name}.") for key in _SHIPPED)}
 )
+
+
+def _paper_tree(
+    variant: str, width: int, topology: list[list[int]], pretrained: bool, kwargs: dict[str, Any]
+) -> nn.Module:
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": width, "topology": topology}
+    return build(make_tree, variant, pretrained, **model_args | tag_args(variant, pretrained, kwargs) | kwargs)
 
 
 @register_model
@@ -48,23 +59,20 @@ def sebow_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
 
 @register_model
 def sebow_a_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-    """SeBoW-A: 1.0M parameters for ten classes."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 96, "topology": [[0], [0], [0, 0, 0]]}
-    return build(make_tree, "sebow_a_vgg13", pretrained, **model_args | kwargs)
+    """SeBoW-A."""
+    return _paper_tree("sebow_a_vgg13", 96, [[0], [0], [0, 0, 0]], pretrained, kwargs)
 
 
 @register_model
 def sebow_b_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-    """SeBoW-B: 2.7M parameters for ten classes."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 144, "topology": [[0], [0, 0], [0, 0, 1]]}
-    return build(make_tree, "sebow_b_vgg13", pretrained, **model_args | kwargs)
+    """SeBoW-B."""
+    return _paper_tree("sebow_b_vgg13", 144, [[0], [0, 0], [0, 0, 1]], pretrained, kwargs)
 
 
 @register_model
 def sebow_c_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-    """SeBoW-C: 5.8M parameters for ten classes."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 256, "topology": [[0], [0], [0, 0]]}
-    return build(make_tree, "sebow_c_vgg13", pretrained, **model_args | kwargs)
+    """SeBoW-C."""
+    return _paper_tree("sebow_c_vgg13", 256, [[0], [0], [0, 0]], pretrained, kwargs)
 
 
 @register_model

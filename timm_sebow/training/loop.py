@@ -23,6 +23,7 @@ from .evaluation import Evaluation, evaluate
 from .recipes import Recipe, image_size
 from .runtime import Normalizer
 from .step import Stepper
+from .survey import Survey, Surveyor
 
 # Reading the loss makes the host wait for a GPU, so it is read, and checkpoints are made, only this often.
 STEPS_PER_CHECK = 10
@@ -54,12 +55,20 @@ class Trainer:
     say: Callable[[str], None]
     epochs_before: int = 0
 
-    def evaluate(self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None) -> Evaluation:
+    def evaluate(
+        self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None, watch: Surveyor | None = None
+    ) -> Evaluation:
         for buffer in model.buffers():  # Each process has its own BatchNorm statistics, and the first one's are saved.
             broadcast(buffer)
         batch_size = max(1, recipe.batch_size // self.accelerator.num_processes)
         normalize = Normalizer(self.config, self.accelerator.device, size)
-        return evaluate(model, self.sets[split], normalize, self.accelerator, batch_size)
+        return evaluate(model, self.sets[split], normalize, self.accelerator, batch_size, watch)
+
+    def survey(self, model: nn.Module, recipe: Recipe) -> tuple[Evaluation, Survey]:
+        """Where a supernet or a tree sends the validation images."""
+        surveyor = Surveyor()
+        result = self.evaluate(model, "validation", recipe, watch=surveyor)
+        return result, surveyor.finish(result.images, self.accelerator)
 
     def fit(self, phase: str, model: nn.Module, recipe: Recipe, epochs: range | None = None) -> Curve:
         """Train `model` in place for these epochs of the recipe, from the phase's checkpoint if it has one."""
@@ -110,7 +119,7 @@ class Trainer:
         rank, per_epoch = accelerator.process_index, self.steps_per_epoch(recipe)
         shuffle = torch.Generator().manual_seed(derive_seed(self.seed, f"{phase} order", epoch))
         order = torch.randperm(len(images), generator=shuffle)[: per_epoch * recipe.batch_size].view(per_epoch, -1)
-        augmentation = Augmentation(self.flip, recipe.shift, recipe.min_crop, recipe.alternate)
+        augmentation = Augmentation(self.flip, recipe.shift, recipe.min_crop, recipe.alternate, recipe.cutout)
         steps = range(progress.step, (epoch + 1) * per_epoch)
         requests = (
             Request(
@@ -166,11 +175,12 @@ class Trainer:
         return record
 
     def _log(self, phase: str, record: dict[str, Any], epochs: int, seconds_left: float) -> None:
-        traffic = " ".join(f"{share:.0%}" for share in record["leaf_traffic"])
+        shares = " ".join(f"{share:.0%}" for share in record["leaf_traffic"])
+        traffic = f"traffic {shares}  " if shares else ""
         self.say(
             f"{phase} {record['epoch']}/{epochs}  {record['img_size']}px  loss {record['train_loss']:.3f}  "
             f"validation {record['accuracy_multi_path']:.1%} multi-path, {record['accuracy_single_path']:.1%} "
-            f"single-path  traffic {traffic}  {record['images_per_second']:,.0f} images/s  "
+            f"single-path  {traffic}{record['images_per_second']:,.0f} images/s  "
             f"{tqdm.format_interval(seconds_left)} left"
         )
         scalars = {name: value for name, value in record.items() if isinstance(value, float)}

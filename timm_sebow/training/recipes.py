@@ -10,7 +10,7 @@ class Recipe:
 
     Args:
         optimizer: `sgd` is the paper's, with its step schedule. `muon` decays linearly to zero.
-        shift, min_crop, alternate: See `Augmentation`.
+        shift, min_crop, alternate, cutout: See `Augmentation`.
         mixture, expected, every_leaf, information: The weights of the loss's terms: see `routed_loss`.
         small_images: The share of the epochs, at the start, in which the images are made smaller.
         as_chain: The share of the epochs, at the start, in which a tree is trained as a single chain.
@@ -31,8 +31,12 @@ class Recipe:
     information: float = 0.0
     small_images: float = 0.0
     as_chain: float = 0.0
+    cutout: int = 0
 
 
+MANY_IMAGES = 10_000
+# With many images, branches that start as copies of a chain need no more epochs than this to part ways.
+BRANCH_EPOCHS = 8
 # The paper samples one input per learner. Without the noise, the supernet learns more in the same time.
 RECEIVER = {"paper": "gumbel_hard", "fast": "softmax"}
 
@@ -49,6 +53,8 @@ def choose(
     """The recipe called `name` for a training split of this many images, with the user's own values where given."""
     recipe = _paper(search) if name == "paper" else _fast(search, images, img_size)
     recipe = replace(recipe, epochs=epochs or recipe.epochs, batch_size=min(images, batch_size or recipe.batch_size))
+    if recipe.as_chain and images >= MANY_IMAGES:
+        recipe = replace(recipe, as_chain=max(recipe.as_chain, 1 - BRANCH_EPOCHS / recipe.epochs))
     if lr is None and recipe.optimizer == "muon":
         # Each step turns the filters by about the rate, so a longer run needs smaller ones to get as far.
         steps = recipe.epochs * (images // recipe.batch_size)
@@ -63,7 +69,7 @@ def _paper(search: bool) -> Recipe:
 
 def _fast(search: bool, images: int, img_size: int) -> Recipe:
     """The fewer the images, the more epochs, the smaller the batches and the larger the shifts."""
-    many = images >= 10_000
+    many = images >= MANY_IMAGES
     recipe = Recipe(
         "muon",
         epochs=min(40, max(18, round(200_000 / images))),

@@ -6,7 +6,6 @@ import platform
 from collections.abc import Sequence
 from typing import Any
 
-import psutil
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator, PartialState
@@ -15,6 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import InputError, summary
+from ..machine import cores
 
 
 def create_accelerator(
@@ -29,7 +29,7 @@ def create_accelerator(
         raise InputError("fp16 needs a GPU: use --precision bf16 or fp32.")
     if threads is None and state.num_processes == 1 and "ACCELERATE_MIXED_PRECISION" in os.environ:
         # It also holds a lone process to one thread when it was told nothing.
-        threads = _cores() if os.environ.get("OMP_NUM_THREADS") == "1" else None
+        threads = cores() if os.environ.get("OMP_NUM_THREADS") == "1" else None
     if threads:
         torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
@@ -96,8 +96,3 @@ def _best_precision(device: torch.device) -> str:
     capabilities = torch.cpu.get_capabilities()
     native = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
     return "bf16" if device.type == "cpu" and native else "fp32"
-
-
-def _cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, psutil.cpu_count(logical=False) or allowed)

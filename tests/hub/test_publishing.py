@@ -1,0 +1,144 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from huggingface_hub import ModelCard
+from PIL import Image
+
+import timm_sebow
+
+FILES = ["README.md", "config.json", "model.safetensors", "tree.svg"]
+TINY = ["--width", 8, "--learners", 1, 2, "--search-epochs", 1, "--epochs", 2, "--batch-size", 16]
+
+FRESH = """
+import json, sys
+import timm, timm_sebow, transformers
+
+tree = timm.create_model("hf-hub:user/tree", pretrained=True).eval()
+piped = transformers.pipeline("image-classification", model="user/tree")(sys.argv[1])
+config = timm.data.resolve_model_data_config(tree)
+print(json.dumps([timm_sebow.explain(tree, sys.argv[1]).to_dict(), config, piped]))
+"""
+
+
+def card_of(hub, repo):
+    return ModelCard(hub.files[repo]["README.md"].decode())
+
+
+def snapshot(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_published_tree_is_the_same_in_a_fresh_process_and_in_transformers(sebow, hub, branching, tree, colours):
+    assert f"{hub.url}/user/tree" in sebow("publish", branching, "user/tree")
+    assert (hub.commits, hub.private) == ([FILES], {"user/tree": True})
+    card = card_of(hub, "user/tree")
+    assert card.data.license is None
+    assert "```python\nimport timm_sebow\n" in card.text
+    assert '"hf-hub:user/tree"' in card.text
+
+    image = colours / "red" / "0.png"
+    done = subprocess.run([sys.executable, "-c", FRESH, image], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    explained, config, piped = json.loads(done.stdout.splitlines()[-1])
+    here = timm_sebow.explain(tree, image).to_dict()
+    assert (explained["label"], explained["confidence"]) == (here["label"], pytest.approx(here["confidence"]))
+    assert [step["classes"] for step in explained["route"]] == [step["classes"] for step in here["route"]]
+    assert config == json.loads(json.dumps(timm.data.resolve_model_data_config(tree)))
+
+    tree.set_inference("multi_path")
+    expected = tree(timm.data.create_transform(**config)(Image.open(image))[None])[0].exp().tolist()
+    scores = dict(zip(tree.pretrained_cfg["label_names"], expected, strict=True))
+    assert {entry["label"]: entry["score"] for entry in piped} == pytest.approx(scores, abs=1e-5)
+
+
+def test_a_search_pushes_its_tree_with_its_results_and_a_supernet_publishes_too(sebow, hub, colours, tmp_path):
+    run, stated = tmp_path / "run", ["--license", "mit", "--data-credit", "Photos by <Ada>"]
+    sebow("search", *TINY, "--data", colours, "--output", run, "--push-to-hub", "colours", "--public", *stated)
+    assert hub.private == {"me/colours": False}
+    card, final = card_of(hub, "me/colours"), json.loads((run / "metrics.json").read_text())["final"]
+    assert (card.data.license, card.data.model_name) == ("mit", "colours")
+    assert card.data.eval_results[0].metric_value == pytest.approx(final["accuracy_single_path"], abs=1e-4)
+    assert card.text.count("Data credit: Photos by &lt;Ada>") == 1
+    assert '"hf-hub:me/colours"' in card.text
+    assert not any(str(colours.parent).encode() in file for file in hub.files["me/colours"].values())
+
+    timm_sebow.publish(run / "supernet", "me/supernet")
+    assert hub.commits[-1] == FILES
+    assert card_of(hub, "me/supernet").data.eval_results[0].dataset_split == "validation"
+    assert timm.create_model("hf-hub:me/supernet", pretrained=True).counts == [1, 2]
+
+
+def test_a_module_is_published_as_it_is_now_and_left_alone(hub, tree, varied_images):
+    with torch.no_grad():
+        tree.to(memory_format=torch.channels_last).solvers["2_0"].bias += 1
+    timm_sebow.publish(tree, "user/tuned")
+    assert "No results were measured" in card_of(hub, "user/tuned").text
+    assert tree.learners[1][0][0].weight.is_contiguous(memory_format=torch.channels_last)
+    downloaded = timm.create_model("hf-hub:user/tuned", pretrained=True, inference="single_path").eval()
+    torch.testing.assert_close(downloaded(varied_images), tree(varied_images), atol=1e-4, rtol=1e-4)
+
+
+def test_an_edited_card_is_kept_from_a_folder_and_from_the_hub(hub, tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format1" / "vgg", tmp_path / "old")
+    (folder / "README.md").write_bytes("\ufeff---\r\nlicense: mit\r\n---\r\n# Mes chats à moi\r\n".encode())
+    timm_sebow.publish(folder, "user/first")
+    timm_sebow.publish("user/first", "user/second")
+    for repo in ("user/first", "user/second"):
+        card = card_of(hub, repo)
+        assert card.data.license == "mit"
+        assert "# Mes chats à moi" in card.text
+        assert card.text.count("(tree.svg)") == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("no token", "hf auth login"),
+        ("wrong token", "status 401"),
+        ("refuse", "You may not write here"),
+        ("drop", "connection failed"),
+        ("public", "--public"),
+    ],
+)
+def test_a_failure_is_one_sentence_and_leaves_the_tree_whole(refused, hub, branching, monkeypatch, fault, message):
+    before, hub.fault = snapshot(branching), fault
+    monkeypatch.setenv("HF_TOKEN", {"no token": "", "wrong token": "hf_other"}.get(fault, "hf_test"))
+    hub.private["user/tree"] = fault != "public"
+    assert message in refused("publish", branching, "user/tree")
+    assert (snapshot(branching), hub.commits) == (before, [])
+
+
+def test_a_run_checks_its_destination_first_and_a_rerun_pushes_again(sebow, refused, hub, colours, tmp_path):
+    command = ["train", "--width", 8, "--epochs", 1, "--data", colours, "--output", tmp_path / "run", "--push-to-hub"]
+    assert "not a Hub id" in refused(*command, "a/b/c")
+    assert not (tmp_path / "run").exists()
+    hub.fault = "drop"
+    assert "connection failed" in refused(*command, "user/tree")
+    hub.fault = None
+    assert "finished already" in sebow(*command, "user/tree")
+    assert hub.commits == [FILES]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"topology": [[3], [0, 0]]},
+        {"mother": "hf-hub:user/tree"},
+        {"mother": "sebow_tree"},
+        {"width": 10**6},
+        {"class_traffic": [[-1]]},
+        {"format_version": 99},
+    ],
+)
+def test_a_downloaded_config_is_checked_before_its_weights_are_fetched(hub, branching, change):
+    config = json.loads((branching / "config.json").read_text())
+    config["model_args"] |= change
+    hub.files["user/bad"] = {"config.json": json.dumps(config).encode()}
+    with pytest.raises(ValueError):
+        timm.create_model("hf-hub:user/bad", pretrained=True)

@@ -1,0 +1,141 @@
+"""The picture of a tree or a supernet, as SVG: a box for each node, and edges as thick as their traffic."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..topology import Node, Topology
+from .pages import render
+from .traffic import Traffic, node_name, solver_name
+
+WIDE, NARROW, GAP, MARGIN = 168, 92, 56, 12
+HEADER, ROW = 28, 18
+MOST_CLASSES = 6
+FOREST_LEVELS = 3
+THINNEST, THICKEST = 1, 20
+
+
+@dataclass
+class Box:
+    """`rows` are class names with the share of their images that pass here."""
+
+    title: str
+    column: int
+    share: float | None = None
+    rows: list[tuple[str, float]] = field(default_factory=list)
+    more: int = 0
+    solver: bool = False
+    marked: bool = False
+    children: list["Box"] = field(default_factory=list)
+    x: float = 0
+    y: float = 0
+
+    @property
+    def width(self) -> int:
+        return WIDE if self.rows or (self.solver and self.share is not None) else NARROW
+
+    @property
+    def height(self) -> int:
+        return HEADER + ROW * (len(self.rows) + bool(self.more)) + 6 * bool(self.rows)
+
+    def span(self) -> float:
+        """The height that it and all below it need."""
+        return max(self.height + MARGIN, sum(child.span() for child in self.children))
+
+    def place(self, top: float) -> list["Box"]:
+        """Centre it on its children, and return it with all below it."""
+        span, boxes = self.span(), [self]
+        self.y = top + (span - self.height) / 2
+        top += (span - sum(child.span() for child in self.children)) / 2
+        for child in self.children:
+            boxes += child.place(top)
+            top += child.span()
+        return boxes
+
+
+class Edge(NamedTuple):
+    source: Box
+    target: Box
+    share: float | None
+
+
+def draw_tree(
+    topology: Topology, traffic: Traffic | None, names: Sequence[str], route_to: Node | None = None, whole: bool = True
+) -> str:
+    """With `route_to`, the way to that solver is marked. Unless `whole`, the tree goes on below its last nodes."""
+    route = topology.path(route_to) if route_to else []
+
+    def box(title: str, column: int, counts: np.ndarray | None, solver: bool, marked: bool) -> Box:
+        if traffic is None or counts is None:
+            return Box(title, column, solver=solver, marked=marked)
+        share = traffic.share(counts)
+        usual = [(names[label], part) for label, part in traffic.usual(counts)] if share < 1 else []
+        shown = usual if len(usual) <= MOST_CLASSES + 1 else usual[:MOST_CLASSES]
+        return Box(title, column, share, shown, len(usual) - len(shown), solver, marked)
+
+    def subtree(node: Node) -> Box:
+        children = [subtree(child) for child in topology.children(node)]
+        if whole and node in topology.solvers:
+            counts = traffic.solvers[node] if traffic else None
+            solver = box(solver_name(topology, node), node[0] + bool(children), counts, True, node == route_to)
+            if not children:
+                return solver
+            children.append(solver)
+        inner = box(node_name(node), node[0], traffic.nodes[node] if traffic else None, False, node in route)
+        inner.children = children
+        return inner
+
+    boxes = subtree((0, 0)).place(MARGIN / 2)
+    return _draw("The tree", boxes, [Edge(box, child, child.share) for box in boxes for child in box.children])
+
+
+def draw_forest(counts: np.ndarray, names: Sequence[str]) -> str:
+    """The top of one of a forest's complete trees, from its leaves' counts [K, L]. Bit d of a leaf is its turn d."""
+    depth = counts.shape[1].bit_length() - 1
+    levels = min(FOREST_LEVELS, depth)
+    topology = Topology([[node // 2 for node in range(2 << level)] for level in range(levels)])
+    below = counts.reshape(len(counts), -1, *[2] * levels).sum(1).T.reshape(-1, len(counts))
+    traffic = Traffic(topology, (below * 1e6 / below.sum()).round().tolist())
+    return draw_tree(topology, traffic, names, whole=levels == depth)
+
+
+def draw_supernet(
+    wiring: Sequence[Sequence[Sequence[float]]], reach: Sequence[float] | None = None, kept: Collection[Node] = ()
+) -> str:
+    """An edge is as thick as its receiver's weight, times the reach of its learner if that is known."""
+    counts = [1, *map(len, wiring)]
+    shares = iter(reach or ())
+    boxes = {}
+    for section, count in enumerate(counts):
+        for index in range(count):
+            node = section, index
+            boxes[node] = Box(node_name(node), section, next(shares, None), marked=node in kept)
+            boxes[node].y = MARGIN / 2 + (index + 0.5) * max(counts) / count * (HEADER + MARGIN) - HEADER / 2
+    edges = [
+        Edge(boxes[section - 1, source], box, weight * (1 / counts[section] if box.share is None else box.share))
+        for (section, index), box in boxes.items()
+        if section
+        for source, weight in enumerate(wiring[section - 1][index])
+    ]
+    return _draw("The supernet", list(boxes.values()), edges)
+
+
+def _draw(title: str, boxes: list[Box], edges: list[Edge]) -> str:
+    left = MARGIN
+    for column in range(max(box.column for box in boxes) + 1):
+        members = [box for box in boxes if box.column == column]
+        for box in members:
+            box.x = left
+        left += max(box.width for box in members) + GAP
+    return render(
+        "diagram.svg",
+        title=title,
+        boxes=boxes,
+        edges=[(source, target, THINNEST + (THICKEST - THINNEST) * (share or 0)) for source, target, share in edges],
+        width=left - GAP + MARGIN,
+        height=max(box.y + box.height for box in boxes) + MARGIN,
+        header=HEADER,
+        row=ROW,
+    )

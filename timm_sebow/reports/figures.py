@@ -1,0 +1,70 @@
+"""Plots of a run's curves, as data URIs. They show no names, so no user's text meets matplotlib's markup."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from .pages import data_uri
+
+Curve = Sequence[dict[str, Any]]
+
+
+def training_curves(curve: Curve) -> str:
+    """The search, if there was one, has the first epochs."""
+    figure, (loss, accuracy) = _figure("Loss", "Validation accuracy")
+    searched = sum(record["phase"] == "search" for record in curve)
+    lines = [
+        (loss, "train_loss", "training, with its extra terms"),
+        (loss, "validation_loss", "validation"),
+        (accuracy, "accuracy_multi_path", "multi-path"),
+        (accuracy, "accuracy_single_path", "single-path"),
+    ]
+    epochs = np.insert(np.arange(1.0, len(curve) + 1), searched, np.nan)
+    for axes, key, label in lines:
+        axes.plot(epochs, np.insert([record[key] for record in curve], searched, np.nan), ".-", label=label)
+    for axes in (loss, accuracy):
+        if searched:
+            axes.axvspan(0.5, searched + 0.5, color="0.93", label="search")
+        axes.legend(frameon=False)
+    accuracy.yaxis.set_major_formatter(PercentFormatter(1))
+    return _uri(figure)
+
+
+def wiring_curves(search: Curve, kept: Sequence[bool]) -> str:
+    """For each learner after the root, its reach and the weight of its strongest input, from their uniform start."""
+    figure, (reach, strongest) = _figure("Reach of each learner", "Weight of its strongest input")
+    nodes = [(section, index) for section, rows in enumerate(search[0]["wiring"]) for index in range(len(rows))]
+    for number, ((section, index), is_kept) in enumerate(zip(nodes, kept, strict=True), start=1):
+        style = {"color": f"C{section}", "linestyle": "-" if is_kept else ":", "linewidth": 2 if is_kept else 1}
+        siblings = search[0]["wiring"][section]
+        reach.plot([1 / len(siblings), *(record["node_reach"][number] for record in search)], **style)
+        if len(siblings[index]) > 1:
+            weights = [max(record["wiring"][section][index]) for record in search]
+            strongest.plot([1 / len(siblings[index]), *weights], **style)
+        if index == 0:
+            strongest.plot([], color=f"C{section}", label=f"section {section + 1}")
+    for axes in (reach, strongest):
+        axes.set_ylim(-0.02, 1.02)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    strongest.legend(frameon=False)
+    return _uri(figure)
+
+
+def _figure(*titles: str) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(10, 3.3))
+    panels = figure.subplots(1, len(titles), gridspec_kw={"left": 0.06, "right": 0.99, "bottom": 0.15, "top": 0.9})
+    for axes, title in zip(panels, titles, strict=True):
+        axes.set(title=title, xlabel="epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _uri(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", metadata={"Date": None})
+    return data_uri(file.getvalue(), "svg+xml")

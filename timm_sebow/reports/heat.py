@@ -1,0 +1,29 @@
+"""Where a sender looked."""
+
+from typing import Any
+
+import numpy as np
+import torch.nn.functional as F
+from PIL import Image, ImageOps
+from torch import Tensor
+
+SIDE = 192
+
+
+def sender_heat(sender: Any, maps: Tensor, choice: int) -> Tensor:
+    """A class activation map (Zhou et al., 2016): [1, C, H, W] -> [H, W].
+
+    A sender pools and then applies a linear layer, so the map is exact: its mean is the logit of `choice` less the
+    mean logit, apart from the biases.
+    """
+    weight = sender.fc.weight
+    return (sender.features(maps)[0].permute(1, 2, 0) @ (weight[choice] - weight.mean(0))).float().cpu()
+
+
+def overlay(picture: Image.Image, heat: Tensor) -> Image.Image:
+    """The picture in grey, turning red and then yellow where the heat is above zero."""
+    grey = ImageOps.contain(picture.convert("L"), (max(SIDE, *picture.size),) * 2)
+    heat = F.interpolate(heat[None, None], grey.size[::-1], mode="bilinear")[0, 0].clamp(min=0)
+    level = Image.fromarray(np.uint8(255 * (heat / heat.max().clamp(min=1e-12)).numpy()))
+    colours = ImageOps.colorize(level, black="#000000", mid="#d6301c", white="#ffe14d")
+    return Image.blend(grey.convert("RGB"), colours, 0.55)

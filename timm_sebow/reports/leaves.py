@@ -1,0 +1,81 @@
+"""Each leaf on its own: its accuracy, its cost, and examples of what it gets."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+import torch
+from PIL import ImageOps
+from torch import Tensor
+
+from ..data.pictures import decode
+from ..models import Tree
+from .costs import measure
+from .pages import picture_uri
+from .traffic import Traffic, route_name, solver_name
+
+if TYPE_CHECKING:
+    from ..data.splits import Split
+    from ..training.survey import Survey
+
+EXAMPLES = 10
+THUMBNAIL = 128
+
+
+def leaf_figures(tree: Tree, input_size: Sequence[int], traffic: Traffic | None, names: Sequence[str]) -> list[dict]:
+    """What needs no images."""
+    return [
+        {
+            "name": solver_name(tree.topology, solver),
+            "route": route_name(tree.topology, solver),
+            "cost": cost,
+            "share": traffic.share(traffic.solvers[solver]) if traffic else None,
+            "classes": [names[label] for label, _ in traffic.usual(traffic.solvers[solver])] if traffic else [],
+        }
+        for solver, cost in zip(tree.topology.solvers, measure(tree, input_size)[1], strict=True)
+    ]
+
+
+def leaf_examples(survey: "Survey", split: "Split", solvers: int, names: Sequence[str]) -> list[dict]:
+    """An image is misrouted if it goes to a leaf that gets less than a third of its class, and not the most of it."""
+    counts = torch.tensor(survey.class_traffic(solvers, len(names)))
+    usual = (3 * counts >= counts.sum(0)) | (counts == counts.max(0).values)
+    misrouted = ~usual[survey.taken, survey.labels]
+    right = survey.predicted == survey.labels
+
+    def example(row: int) -> dict[str, Any]:
+        file = split.images[row]["image"]
+        picture = decode(file, THUMBNAIL)
+        side = min(THUMBNAIL, *picture.size)
+        return {
+            "uri": picture_uri(ImageOps.fit(picture, (side, side))),
+            "file": PurePath(file["path"]).name if file["path"] else f"image {row}",
+            "label": names[int(survey.labels[row])],
+            "mistake": None if right[row] else names[int(survey.predicted[row])],
+        }
+
+    leaves = []
+    for solver in range(solvers):
+        here = survey.taken == solver
+        leaves.append(
+            {
+                "images": int(here.sum()),
+                "accuracy": float(right[here].float().mean()) if here.any() else None,
+                "misrouted": int((here & misrouted).sum()),
+                "recovered": int((here & misrouted & right).sum()),
+                "typical_examples": list(map(example, _varied(survey, here & ~misrouted & right))),
+                "misrouted_examples": list(map(example, _varied(survey, here & misrouted))),
+            }
+        )
+    return leaves
+
+
+def _varied(survey: "Survey", wanted: Tensor) -> list[int]:
+    """The surest of the wanted images, with the classes taking turns."""
+    rows = wanted.nonzero()[:, 0]
+    rows = rows[survey.sureness[rows].argsort(descending=True, stable=True)]
+    seen: dict[int, int] = {}
+    turns = {}
+    for row, label in zip(rows.tolist(), survey.labels[rows].tolist(), strict=True):
+        turns[row] = seen[label] = seen.get(label, 0) + 1
+    return sorted(turns, key=turns.__getitem__)[:EXAMPLES]

@@ -1,0 +1,42 @@
+"""Templates, and pictures that lie inside a page, so that it is one file and needs no network."""
+
+import base64
+import io
+import re
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+# XML has no way to write these, and a terminal would obey some of them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("timm_sebow.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+_TEMPLATES.filters["percent"] = lambda share, digits=0: f"{share:.{digits}%}"
+_TEMPLATES.filters["thousands"] = "{:,}".format
+
+
+def printable(text: str) -> str:
+    """A name from a user or a download, with control characters spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(values)
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def picture_uri(picture: Image.Image) -> str:
+    file = io.BytesIO()
+    picture.save(file, "webp", quality=90)
+    return data_uri(file.getvalue(), "webp")

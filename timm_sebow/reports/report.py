@@ -1,0 +1,100 @@
+"""`report.html`: a model, its results and its run, in one file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import nn
+
+from ..files import atomic
+from ..forest import DeepForest
+from ..models import Tree
+from .diagram import draw_supernet
+from .figures import training_curves, wiring_curves
+from .leaves import leaf_examples, leaf_figures
+from .overview import describe, draw
+from .pages import render
+from .traffic import Traffic, node_name
+
+if TYPE_CHECKING:
+    from ..data.splits import Split
+    from ..training.survey import Survey
+
+# Past this many classes, a browser is slow to lay the tables out.
+MOST_ROWS = 2_000
+
+
+def write_report(
+    path: Path,
+    model: nn.Module,
+    input_size: Sequence[int],
+    names: Sequence[str],
+    metrics: dict[str, Any],
+    surveyed: "tuple[str, Split, Survey] | None" = None,
+) -> None:
+    """The page shows what there is.
+
+    Args:
+        metrics: Any of the keys of `metrics.json`.
+        surveyed: The name, the images and the survey of the split from which a tree's `class_traffic` was counted.
+    """
+    page: dict[str, Any] = {
+        "title": describe(model),
+        "diagram": draw(model, names),
+        "forest": isinstance(model, DeepForest),
+        "metrics": metrics,
+        "surveyed": surveyed and surveyed[0],
+        "curves": training_curves(metrics["curves"]) if "curves" in metrics else None,
+        "search": _search(metrics, names) if "selection" in metrics else None,
+        "leaves": [],
+        "mix": None,
+        "weakest": _weakest(metrics["final"], names) if "final" in metrics else [],
+    }
+    if isinstance(model, Tree):
+        topology = model.topology
+        traffic = Traffic(topology, model.class_traffic) if model.class_traffic else None
+        page["leaves"] = leaf_figures(model, input_size, traffic, names)
+        if traffic:
+            nodes = {node_name(node): counts for node, counts in traffic.nodes.items()}
+            nodes |= {
+                f"exit {node_name((section, index))}": traffic.solvers[section, index]
+                for section, index in topology.exits
+            }
+            page["mix"] = _mix({name: traffic.class_shares(counts) for name, counts in nodes.items()}, names)
+        if surveyed:
+            examples = leaf_examples(surveyed[2], surveyed[1], len(topology.solvers), names)
+            page["leaves"] = [figures | more for figures, more in zip(page["leaves"], examples, strict=True)]
+    with atomic(path) as partial:
+        partial.write_text(render("report.html", **page), encoding="utf-8")
+
+
+def _search(metrics: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    curve = [record for record in metrics["curves"] if record["phase"] == "search"]
+    decisions = metrics["selection"]["decisions"]
+    kept = {(0, 0), *((decision["section"], decision["learner"]) for decision in decisions if decision["kept"])}
+    nodes = ["0.0", *(node_name((decision["section"], decision["learner"])) for decision in decisions)]
+    reach = metrics["selection"].get("class_reach")
+    return {
+        "diagram": draw_supernet(curve[-1]["wiring"], curve[-1]["node_reach"], kept),
+        "curves": wiring_curves(curve, [decision["kept"] for decision in decisions]) if decisions else None,
+        "decisions": decisions,
+        "mix": reach and _mix(dict(zip(nodes, np.array(reach), strict=True)), names),
+    }
+
+
+def _mix(shares: dict[str, np.ndarray], names: Sequence[str]) -> dict[str, Any]:
+    """A table of classes by nodes, in which classes that go the same way are neighbours."""
+    table = np.stack(list(shares.values()), 1)
+    seen = np.flatnonzero(table[:, 0]).tolist()
+    order = sorted(seen, key=lambda label: tuple(table[label] < 0.5))
+    return {
+        "nodes": list(shares),
+        "rows": [(names[label], table[label].tolist()) for label in order[:MOST_ROWS]],
+        "left_out": max(0, len(seen) - MOST_ROWS),
+    }
+
+
+def _weakest(final: dict[str, Any], names: Sequence[str]) -> list[tuple[float, str]]:
+    scored = zip(final["per_class_accuracy"], names, strict=True)
+    return sorted((accuracy, name) for accuracy, name in scored if accuracy is not None and accuracy < 1)[:10]

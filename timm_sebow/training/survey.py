@@ -1,0 +1,51 @@
+"""Where each image of a split went, collected during an evaluation."""
+
+from dataclasses import dataclass
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+from torch import Tensor
+
+from ..models import Trace
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Single-path outcomes of n images, in the split's order."""
+
+    labels: Tensor  # [n]
+    taken: Tensor  # [n]: the solver
+    predicted: Tensor  # [n]
+    sureness: Tensor  # [n]: the reach of that solver, times its probability for the true class
+    node_reach: Tensor  # [n, nodes]
+
+    def class_traffic(self, solvers: int, classes: int) -> list[list[int]]:
+        """For each solver, the number of images of each class that it got."""
+        return (self.taken * classes + self.labels).bincount(minlength=solvers * classes).view(solvers, -1).tolist()
+
+    def class_reach(self, classes: int) -> list[list[float]]:
+        """For each node, the mean reach of each class's images."""
+        sums = torch.zeros(classes, self.node_reach.shape[1]).index_add(0, self.labels, self.node_reach)
+        return (sums.T / self.labels.bincount(minlength=classes).clamp(min=1)).double().round(decimals=3).tolist()
+
+
+class Surveyor:
+    """Give it to `evaluate` as `watch`."""
+
+    def __init__(self) -> None:
+        self.batches: list[list[Tensor]] = []
+
+    def __call__(self, trace: Trace, labels: Tensor) -> None:
+        rows = torch.arange(len(labels), device=labels.device)
+        output = trace.solver_output[rows, trace.taken]
+        sureness = (trace.solver_reach[rows, trace.taken] + output[rows, labels]).exp()
+        columns = (labels, trace.taken, output.argmax(1), sureness, trace.node_reach.exp())
+        self.batches.append([column.cpu() for column in columns])
+
+    def finish(self, images: int, accelerator: Accelerator) -> Survey:
+        """Every process saw every n-th image, and gets them all."""
+        rows = torch.arange(images)[accelerator.process_index :: accelerator.num_processes]
+        own = [rows, *map(torch.cat, zip(*self.batches, strict=True))]
+        rows, *columns = (torch.cat(parts) for parts in zip(*gather_object([own] if len(rows) else []), strict=True))
+        return Survey(*(column[rows.argsort()] for column in columns))
