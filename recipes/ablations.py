@@ -1,0 +1,201 @@
+"""The paper's ablations: searched against random wiring (Table 6, Figure 2), and a search without a router (Table 7).
+
+    python recipes/ablations.py --data cifar10
+
+As in the paper, every tree trains from scratch on the mixture loss. The optimiser and the schedule are `fast`'s. Repeat
+the command to resume.
+"""
+
+import random
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations_with_replacement, pairwise
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import tyro
+from matplotlib.figure import Figure
+from timm.data import resolve_model_data_config
+from torch import Tensor, nn
+
+from timm_sebow import Topology
+from timm_sebow.data.batches import open_sets
+from timm_sebow.data.sources import load_data
+from timm_sebow.files import read_json, write_json
+from timm_sebow.models import Supernet, Tree
+from timm_sebow.models.network import node_key
+from timm_sebow.reports.costs import count_params
+from timm_sebow.search.selection import select
+from timm_sebow.training import recipes
+from timm_sebow.training.loop import Trainer, derive_seed
+from timm_sebow.training.runtime import create_accelerator, say
+
+VARIANTS = ("searched", "random, same counts", "random counts", "chain", "no receivers", "no senders")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Compare searched trees with random ones, and with searches that lack senders or receivers."""
+
+    data: str = "cifar10"
+    output: Path = Path("runs/ablations")
+    width: int = 16
+    img_size: int = 32
+    search_epochs: int = 3
+    epochs: int = 3
+    batch_size: int = 256
+    seeds: tuple[int, ...] = (0, 1, 2)
+
+
+class EvenSender(nn.Module):
+    """In place of a sender: every choice is as likely as the others, for every image."""
+
+    def __init__(self, choices: int) -> None:
+        super().__init__()
+        self.choices = choices
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.zeros(len(x), self.choices, device=x.device).log_softmax(1)
+
+
+class FlowSupernet(Supernet):
+    """With no receivers: a learner mixes its inputs by the probability with which each sends it the image."""
+
+    def train(self, mode: bool = True) -> "FlowSupernet":
+        self.flows: dict[int, Any] = dict.fromkeys(range(len(self.counts) - 1), 0)
+        return super().train(mode)
+
+    def _maps(self, x: Tensor) -> list[Tensor]:
+        maps = sources = [self.learners[0][0](x)]
+        reach = torch.zeros(len(x), 1, device=x.device)
+        self.sent: list[Tensor] = []
+        for section, learners in enumerate(self.learners[1:]):
+            sent = [self.senders[node_key((section, index))](source) for index, source in enumerate(sources)]
+            flow = reach.unsqueeze(2) + torch.stack(sent, 1)  # [B, sources, learners]
+            reach = flow.logsumexp(1)
+            stacked = torch.stack([source.permute(0, 2, 3, 1) for source in sources], 1)
+            inputs = torch.einsum("bsl,bshwc->lbhwc", flow.softmax(1).to(stacked.dtype), stacked)
+            sources = [learner(own.permute(0, 3, 1, 2)) for learner, own in zip(learners, inputs, strict=True)]
+            maps, self.sent = maps + sources, self.sent + sent
+            self.flows[section] += flow.detach().exp().sum(0)
+        return maps
+
+    def _choices(self, maps: list[Tensor]) -> list[Tensor]:
+        return self.sent
+
+    def wiring(self) -> list[list[list[float]]]:
+        """Each learner's share of its traffic from each source, over the last evaluation."""
+        return [(flow / flow.sum(0).clamp(min=1e-30)).T.tolist() for flow in self.flows.values()]
+
+
+def remove_senders(model: Any) -> None:
+    for key, sender in model.senders.items():
+        model.senders[key] = EvenSender(sender.fc.out_features)
+
+
+def random_tree(counts: list[int], generator: random.Random) -> Topology:
+    """Uniform over the trees with these counts in which, as in a searched one, only the last section has leaves."""
+    parents = []
+    for above, below in pairwise(counts):
+        section: list[int] = []
+        while len(set(section)) < above:
+            section = generator.choices(range(above), k=below)
+        parents.append(section)
+    return Topology(parents)
+
+
+def random_counts(most: list[int], generator: random.Random) -> list[int]:
+    options = combinations_with_replacement(range(1, max(most) + 1), len(most))
+    return list(generator.choice([counts for counts in options if all(map(int.__le__, counts, most))]))
+
+
+def run_seed(settings: Settings, seed: int, accelerator: Any) -> Iterator[dict[str, Any]]:
+    data = load_data(settings.data).for_training(seed)
+    classes, images = len(data.class_names), len(data.splits["train"])
+    sketch = timm.create_model("sebow_supernet", width=settings.width, img_size=settings.img_size, num_classes=classes)
+    config = resolve_model_data_config(sketch) | {"crop_pct": 1.0}
+    sets = open_sets(data, config, None, progress=False)
+    trainer = Trainer(accelerator, sets, config, data.flip, seed, settings.output / f"seed{seed}", 60, say)
+    # The search's recipe has the mixture loss and no chain phase, so the trees take it too.
+    search, retrain = (
+        recipes.choose("fast", images, settings.img_size, True, epochs, settings.batch_size)
+        for epochs in (settings.search_epochs, settings.epochs)
+    )
+
+    def searched(variant: str) -> Topology:
+        torch.manual_seed(derive_seed(seed, "supernet weights"))
+        supernet = (FlowSupernet if variant == "no receivers" else Supernet)(sketch.blueprint, num_classes=classes)
+        if variant == "no senders":
+            remove_senders(supernet)
+        last = trainer.fit(f"{variant} search", supernet, search)[-1]
+        return select([last["node_reach"][a:b] for a, b in pairwise(supernet.starts[1:])], last["wiring"]).topology
+
+    generator = random.Random(seed)
+    topologies = {variant: searched(variant) for variant in ("searched", "no receivers", "no senders")}
+    topologies["random, same counts"] = random_tree(topologies["searched"].counts, generator)
+    topologies["random counts"] = random_tree(random_counts(sketch.counts, generator), generator)
+    topologies["chain"] = Topology.chain(len(sketch.counts))
+    for variant in VARIANTS:
+        torch.manual_seed(derive_seed(seed, "weights"))
+        tree = Tree(sketch.blueprint, topologies[variant], num_classes=classes)
+        if variant == "no senders":
+            remove_senders(tree)
+        curve = trainer.fit(variant, tree, retrain)
+        result = trainer.evaluate(tree, "test" if "test" in sets else "validation", retrain)
+        yield {
+            "variant": variant,
+            "seed": seed,
+            "topology": tree.topology.parents,
+            "counts": tree.topology.counts,
+            "params": count_params(tree),
+            "multi_path": result.accuracy_multi_path,
+            "single_path": None if variant == "no senders" else result.accuracy_single_path,
+            "curve": [record["accuracy_multi_path"] for record in curve],
+        }
+
+
+def table(results: list[dict[str, Any]]) -> str:
+    def spread(values: list[Any]) -> str:
+        if None in values:
+            return "–"
+        return f"{100 * statistics.mean(values):.2f} ({100 * min(values):.2f} to {100 * max(values):.2f})"
+
+    lines = ["| wiring | nodes per section, by seed | parameters | multi-path | single-path |", "|---" * 5 + "|"]
+    for variant in VARIANTS:
+        rows = [row for row in results if row["variant"] == variant]
+        counts = " ".join("{" + ",".join(map(str, row["counts"])) + "}" for row in rows)
+        accuracies = " | ".join(spread([row[path] for row in rows]) for path in ("multi_path", "single_path"))
+        lines.append(f"| {variant} | {counts} | {statistics.mean(row['params'] for row in rows):,.0f} | {accuracies} |")
+    return "\n".join(lines)
+
+
+def plot(results: list[dict[str, Any]], path: Path) -> None:
+    """The paper's Figure 2, as means over the seeds."""
+    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xlabel": "epoch", "ylabel": "validation accuracy, multi-path (%)"})
+    for variant in VARIANTS:
+        mean = 100 * torch.tensor([row["curve"] for row in results if row["variant"] == variant]).mean(0)
+        axes.plot(range(1, len(mean) + 1), mean, ".-", label=variant)
+    axes.locator_params("x", integer=True)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def main(settings: Settings) -> None:
+    record = settings.output / "settings.json"
+    stated = {name: value for name, value in vars(settings).items() if name not in ("output", "seeds")}
+    if record.exists() and read_json(record) != stated:
+        raise SystemExit(f"{settings.output} holds ablations with other settings: choose another --output.")
+    write_json(record, stated)
+    accelerator = create_accelerator()
+    results = [row for seed in settings.seeds for row in run_seed(settings, seed, accelerator)]
+    write_json(settings.output / "results.json", results)
+    plot(results, settings.output / "curves.png")
+    print(table(results))
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Settings))
