@@ -142,3 +142,12 @@ def test_a_downloaded_config_is_checked_before_its_weights_are_fetched(hub, bran
     hub.files["user/bad"] = {"config.json": json.dumps(config).encode()}
     with pytest.raises(ValueError):
         timm.create_model("hf-hub:user/bad", pretrained=True)
+
+
+def test_a_deep_forest_publishes_through_the_same_code(hub, varied_images):
+    forest = timm.create_model("dndf", backbone="test_resnet", num_trees=2, depth=2, num_classes=3, img_size=16).eval()
+    forest.forests[0].counts.uniform_()
+    timm_sebow.publish(forest, "user/forest")
+    assert hub.commits == [FILES]
+    downloaded = timm.create_model("hf-hub:user/forest", pretrained=True).eval()
+    assert torch.equal(downloaded(varied_images), forest(varied_images))

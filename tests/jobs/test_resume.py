@@ -51,13 +51,14 @@ def test_a_run_killed_at_every_write_ends_with_the_same_weights(
 
     monkeypatch.setattr(Path, "replace", replace_once)
     for attempt in range(60):
-        allowance = [False, True] if "tree" not in interrupted else [True, True]
+        # The last three writes are repeated together, so each attempt at them may get one further.
+        allowance = [False] + [True] * (1 + len({"report.html", "tree"} & set(interrupted)))
         try:
             sebow(*command, "--output", tmp_path / "killed")
             break
         except Killed:
             assert not (tmp_path / "killed" / "tree").exists(), attempt
-    assert {f"{phase}.pt" for phase in phases} | {"selection.json", "metrics.json", "tree"} <= set(interrupted)
+    assert {f"{phase}.pt" for phase in phases} | {"supernet", "metrics.json", "report.html", "tree"} <= set(interrupted)
     assert outcome(tmp_path / "killed") == outcome(tmp_path / "whole")
 
 

@@ -83,3 +83,12 @@ def test_a_tree_grown_from_a_chain_starts_with_the_chains_outputs():
     grow(chain, tree)
     images = torch.randn(3, 3, 16, 16)
     torch.testing.assert_close(tree(images), chain(images))
+
+
+def test_pretrained_weights_get_small_steps_and_a_new_classifier_larger_ones():
+    recipe = recipes.for_pretrained(recipes.choose("fast", 5000, 64), epochs=None, lr=None)
+    model = timm.create_model("test_resnet")
+    body, head = create_optimizer(model, recipe).param_groups
+    assert (body["lr"], head["lr"], head["params"]) == (5e-4, 5e-3, list(model.fc.parameters()))
+    paper = recipes.choose("paper", 5000, 64)
+    assert recipes.for_pretrained(paper, None, None) == paper

@@ -103,7 +103,7 @@ def for_repository(card: Any, repo_id: str, license: str | None, data_credit: st
 
 def _training(metrics: dict[str, Any]) -> str:
     settings, hardware = metrics["settings"], metrics["hardware"]
-    start = "Fine-tuned from a trained tree" if settings.get("init") else "Trained"
+    start = "Fine-tuned" if settings.get("init") or metrics.get("recipe", {}).get("optimizer") == "adamw" else "Trained"
     searched = (
         f" A search of {settings['search_epochs']} epoch(s) chose the topology." if "selection" in metrics else ""
     )

@@ -14,6 +14,7 @@ from ..data.batches import fits_in_memory
 from ..data.decoding import typical_size
 from ..data.splits import Data
 from ..errors import InputError, summary
+from ..forest import DeepForest
 from ..hub.loading import load_model
 from ..models import Network, Tree
 from ..models.labels import stated_names
@@ -105,22 +106,28 @@ def plan_search(settings: SearchSettings, data: Data) -> Plan:
 def plan_training(settings: TrainSettings, data: Data) -> Plan:
     if settings.init is not None:
         return _plan_fine_tuning(settings, settings.init, data)
+    if settings.model is not None:
+        return _plan_named_model(settings, settings.model, data)
     img_size = settings.img_size or default_img_size(data, settings.recipe)
     recipe = _recipe(settings, data, img_size, settings.epochs)
-    if settings.model is None:
-        shape = {name: _json(name, getattr(settings, name)) for name in ("topology", "exits")}
-        model = _tree_args(settings, data, img_size) | shape
-        sketch = timm.create_model(**model, device="meta")
-        chosen = {name: model[name] for name in ("mother", "width")}
-        chosen |= {"topology": sketch.topology.parents, "exits": sketch.topology.exits}
-        return _plan(settings, data, sketch, model | sketch.model_args(), recipe, img_size, chosen)
+    shape = {name: _json(name, getattr(settings, name)) for name in ("topology", "exits")}
+    model = _tree_args(settings, data, img_size) | shape
+    sketch = timm.create_model(**model, device="meta")
+    chosen = {name: model[name] for name in ("mother", "width")}
+    chosen |= {"topology": sketch.topology.parents, "exits": sketch.topology.exits}
+    return _plan(settings, data, sketch, model | sketch.model_args(), recipe, img_size, chosen)
 
-    name = check_registered("model", settings.model)
-    ours = timm.models.model_entrypoint(name).__module__.startswith("timm_sebow.")
-    model = settings.model_arguments() | {"model_name": settings.model, "num_classes": len(data.class_names)}
-    if ours or getattr(get_pretrained_cfg(settings.model), "fixed_input_size", False):
-        model["img_size"] = img_size
+
+def _plan_named_model(settings: TrainSettings, tagged: str, data: Data) -> Plan:
+    name = check_registered("model", tagged)
+    model = settings.model_arguments() | {"model_name": tagged, "num_classes": len(data.class_names)}
+    pretrained = model.get("pretrained") or model.get("pretrained_backbone")
     try:
+        own_size = resolve_model_data_config(timm.create_model(**model))["input_size"][-1] if pretrained else None
+        img_size = settings.img_size or own_size or default_img_size(data, settings.recipe)
+        ours = timm.models.model_entrypoint(name).__module__.startswith("timm_sebow.")
+        if ours or getattr(get_pretrained_cfg(tagged), "fixed_input_size", False):
+            model["img_size"] = img_size
         sketch = timm.create_model(**model).eval()
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"Cannot build {name}: {summary(error)}.") from error
@@ -133,22 +140,30 @@ def plan_training(settings: TrainSettings, data: Data) -> Plan:
         ) from error
     if shape != (1, len(data.class_names)):
         raise InputError(f"{name} is not a classifier.")
-    if isinstance(sketch, Network):
-        return _plan(settings, data, sketch, model | sketch.model_args(), recipe, img_size, {})
-    # Not every architecture takes a smaller input than it was built for.
-    return _plan(settings, data, sketch, model, replace(recipe, small_images=0.0), img_size, {})
+
+    recipe = _recipe(settings, data, img_size, settings.epochs)
+    if pretrained:
+        recipe = recipes.for_pretrained(recipe, settings.epochs, settings.lr)
+    elif not isinstance(sketch, Network):  # Not every architecture takes a smaller input than it was built for.
+        recipe = replace(recipe, small_images=0.0)
+    return _plan(settings, data, sketch, model | (sketch.model_args() if ours else {}), recipe, img_size, {})
 
 
 def _plan_fine_tuning(settings: TrainSettings, source: str, data: Data) -> Plan:
-    tree = load_model(source)
-    if not isinstance(tree, Tree) or tree.in_chans != 3:
-        raise InputError(f"--init takes a trained tree for RGB images, and {source} is not one.")
-    img_size = settings.img_size or resolve_model_data_config(tree)["input_size"][-1]
+    model = load_model(source)
+    if not isinstance(model, Tree | DeepForest) or model.in_chans != 3:
+        raise InputError(f"--init takes a trained tree or deep forest for RGB images, and {source} is not one.")
+    img_size = settings.img_size or resolve_model_data_config(model)["input_size"][-1]
     recipe = _recipe(settings, data, img_size, settings.epochs)
-    recipe = replace(recipe, small_images=0.0, as_chain=0.0, lr=settings.lr or recipe.lr / 4)
-    if settings.width:
-        widen(tree, settings.width)
-    return _plan(settings, data, tree, {"img_size": img_size}, recipe, img_size, {})
+    if isinstance(model, Tree):
+        recipe = replace(recipe, small_images=0.0, as_chain=0.0, lr=settings.lr or recipe.lr / 4)
+        if settings.width:
+            widen(model, settings.width)
+    elif settings.width:
+        raise InputError("--width widens a tree, and --init names a deep forest.")
+    else:
+        recipe = recipes.for_pretrained(recipe, settings.epochs, settings.lr)
+    return _plan(settings, data, model, {"img_size": img_size}, recipe, img_size, {})
 
 
 def create_model(plan: Plan, class_names: list[str], **extra: Any) -> nn.Module:

@@ -169,7 +169,7 @@ class TrainSettings(RunSettings):
     model_kwargs: Unset[tuple[str, ...]] = None
     """Arguments for --model, such as backbone=resnet18 depth=6."""
     init: Unset[str] = None
-    """A trained tree to fine-tune: a name, a folder or a Hub id. With --width, it is widened first."""
+    """A trained tree or deep forest to fine-tune: a name, a folder or a Hub id. --width widens a tree first."""
 
     def check(self) -> None:
         super().check()

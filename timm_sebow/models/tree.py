@@ -154,6 +154,7 @@ class Tree(Network):
         """Images [B, C, H, W] -> log-probabilities [B, K]. Training always runs every path."""
         if not self._is_single_path() or self.num_classes == 0:
             return self._multi_path(x)
-        if not torch.jit.is_scripting() and torch.compiler.is_exporting():
-            return single_path_graph(self, x)
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a block only under this test alone)
+            if torch.compiler.is_exporting():
+                return single_path_graph(self, x)
         return self._single_path(x, self._arrivals(x))

@@ -1,5 +1,7 @@
 """A recipe's optimiser and schedule."""
 
+from typing import Any, cast
+
 import torch
 from timm.optim import Muon, create_optimizer_v2
 from timm.scheduler import MultiStepLRScheduler, PolyLRScheduler
@@ -10,12 +12,25 @@ from .recipes import Recipe
 
 # AdamW's rate over Muon's, for all that is not a convolution.
 ADAMW_SCALE = 0.2
+# On pretrained weights, the rate of the classifier, which is new, over that of the rest.
+HEAD_SCALE = 10
 
 
 def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
         # The paper exempts nothing from weight decay, so give timm the parameters and not the model.
         return create_optimizer_v2(list(model.parameters()), "nesterov", recipe.lr, recipe.weight_decay, momentum=0.9)
+
+    if recipe.optimizer == "adamw":
+        head = {id(weight) for weight in cast(Any, model).get_classifier().parameters()}
+        groups = [
+            {
+                "params": [weight for weight in model.parameters() if (id(weight) in head) == new],
+                "lr": scale * recipe.lr,
+            }
+            for new, scale in ((False, 1), (True, HEAD_SCALE))
+        ]
+        return create_optimizer_v2(groups, "adamw", recipe.lr, recipe.weight_decay)
 
     filters = [weight for weight in model.parameters() if _is_filter_bank(weight)]
     rest = [weight for weight in model.parameters() if not _is_filter_bank(weight)]
@@ -46,7 +61,8 @@ def create_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int
         # Halved at epoch 30 of 100 and every 20 after. timm counts its milestones from one.
         milestones = [max(1, steps * percent // 100) + 1 for percent in (30, 50, 70, 90)]
         return MultiStepLRScheduler(optimizer, milestones, decay_rate=0.5, t_in_epochs=False)
-    return PolyLRScheduler(optimizer, max(2, steps), power=1.0, t_in_epochs=False)
+    warmup = steps // 10 if recipe.optimizer == "adamw" else 0
+    return PolyLRScheduler(optimizer, max(2, steps), power=1.0, warmup_t=warmup, t_in_epochs=False)
 
 
 def _is_filter_bank(weight: torch.Tensor) -> bool:

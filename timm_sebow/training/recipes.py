@@ -9,14 +9,14 @@ class Recipe:
     """The settings of one phase. A run's record stores them, so a field that is added later needs a default.
 
     Args:
-        optimizer: `sgd` is the paper's, with its step schedule. `muon` decays linearly to zero.
+        optimizer: `sgd` is the paper's, with its step schedule. `muon` and `adamw` decay linearly to zero.
         shift, min_crop, alternate, cutout: See `Augmentation`.
         mixture, expected, every_leaf, information: The weights of the loss's terms: see `routed_loss`.
         small_images: The share of the epochs, at the start, in which the images are made smaller.
         as_chain: The share of the epochs, at the start, in which a tree is trained as a single chain.
     """
 
-    optimizer: Literal["sgd", "muon"]
+    optimizer: Literal["sgd", "muon", "adamw"]
     epochs: int
     batch_size: int
     lr: float
@@ -60,6 +60,14 @@ def choose(
         steps = recipe.epochs * (images // recipe.batch_size)
         lr = round(recipe.lr * min(1.0, 1000 / steps) ** (1 / 3), 4)
     return replace(recipe, lr=lr or recipe.lr)
+
+
+def for_pretrained(recipe: Recipe, epochs: int | None, lr: float | None) -> Recipe:
+    """`fast` for a timm model's pretrained weights, which Muon's rescaling and its large steps would wipe out."""
+    if recipe.optimizer != "muon":
+        return recipe
+    recipe = replace(recipe, epochs=epochs or recipe.epochs // 3, small_images=0.0, as_chain=0.0)
+    return replace(recipe, optimizer="adamw", lr=lr or 5e-4, weight_decay=0.01)
 
 
 def _paper(search: bool) -> Recipe:

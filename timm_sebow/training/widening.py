@@ -27,6 +27,8 @@ def widen(tree: Tree, width: Sequence[int]) -> Tree:
     old, new = tree.state_dict(), wide.state_dict()
     for name in old.keys() & new.keys():
         if old[name].ndim > 1:
+            # New filters as large as the old ones, or holding their mean norm at one would rescale the old ones.
+            new[name] *= old[name].flatten(1).norm(dim=1).mean() / new[name].flatten(1).norm(dim=1).mean()
             new[name][: len(old[name])] = 0
         new[name][tuple(map(slice, old[name].shape))] = old[name]
     images = torch.randn(2, *config["input_size"])
