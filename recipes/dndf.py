@@ -116,18 +116,18 @@ def draw(epochs: list[dict[str, Any]], path: Path) -> None:
 def main(
     data: str = "cifar10",
     backbone: str = "test_resnet",
-    epochs: int = 4,
+    epochs: int = 3,
     seeds: tuple[int, ...] = (0, 1, 2),
     output: Path = Path("runs/dndf-comparison"),
     threads: int | None = None,
 ) -> None:
-    """Train the three heads under one recipe, time their steps, and draw the diagnostics of the first seed.
+    """Train the three heads under one recipe, time their steps, and draw the diagnostics of the last.
 
     Args:
         data: As for `sebow train`. Images are resized to 32 pixels.
         backbone: A timm model with three or more feature levels.
         epochs: Of each run. With 0, the steps are timed and nothing is trained.
-        seeds: One run of each head for each.
+        seeds: The linear head and the forest train once for each, and the forests on three levels for the first.
         output: A new folder for results.json and diagnostics.png.
         threads: CPU threads.
     """
@@ -147,12 +147,11 @@ def main(
     runs: dict[str, list[dict[str, Any]]] = {LINEAR: [], FOREST: [], LEVELS: []}
     print("\n| head | soft routing, % | hard routing, % | each seed, soft |\n|---|---|---|---|")
     for head, results in runs.items():
-        for seed in seeds:
+        for seed in seeds[:1] if head == LEVELS else seeds:
             torch.manual_seed(seed)
             with tempfile.TemporaryDirectory() as folder:
                 trainer = Trainer(accelerator, sets, config, images.flip, seed, Path(folder), 600.0, lambda text: None)
-                diagnosed = head == LEVELS and not results
-                results.append(train(create(head, backbone, classes), trainer, recipe, diagnosed))
+                results.append(train(create(head, backbone, classes), trainer, recipe, head == LEVELS))
         soft, hard = ([result[routing] for result in results] for routing in ("soft", "hard"))
         each = ", ".join(f"{accuracy:.2f}" for accuracy in soft)
         print(f"| {head} | {statistics.mean(soft):.2f} | {statistics.mean(hard):.2f} | {each} |", flush=True)

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import tyro
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier, RandomForestClassifier
@@ -36,20 +37,30 @@ def read(folder: Path, split: str) -> tuple[pd.DataFrame, pd.Series]:
     return table.drop(columns="label"), table["label"]
 
 
+def gaussians(seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """50 rows to fit and 5,000 to test, of two Gaussians in 50 dimensions. The best possible error is 5%."""
+    labels = np.arange(5050) % 2
+    rows = np.random.default_rng([seed, 50]).normal(size=(5050, 50)) + (2 * labels[:, None] - 1) * 1.645 / 50**0.5
+    return [(rows[:50], labels[:50]), (rows[50:], labels[50:])]
+
+
 def main(folder: Path, /, names: tuple[str, ...] = ("letter", "usps"), seeds: tuple[int, ...] = (0, 1, 2)) -> None:
     """Print each model's test error, as the mean and the standard deviation over the seeds, and its CPU time to fit.
 
     Args:
         folder: Holds a folder for each data set, with train.csv and test.csv, gzipped or not, and a column `label`.
-        names: The data sets.
+        names: The data sets. `gaussians` needs no files: it is drawn anew for each seed.
         seeds: One fit of each model for each.
     """
-    splits = {name: (read(folder / name, "train"), read(folder / name, "test")) for name in names}
+    splits: dict[str, Any] = {
+        name: (read(folder / name, "train"), read(folder / name, "test")) for name in set(names) - {"gaussians"}
+    }
     print("| data | model | error, % | each seed | CPU seconds |\n|---|---|---|---|---|")
-    for name, (train, test) in splits.items():
+    for name in names:
         for title in models(name, 0):
             errors, seconds = [], []
             for seed in seeds:
+                train, test = splits.get(name) or gaussians(seed)
                 start = time.process_time()
                 model = models(name, seed)[title].fit(*train)
                 seconds.append(time.process_time() - start)

@@ -12,10 +12,12 @@ import pytest
 import timm
 import torch
 from accelerate import Accelerator
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from timm.models import group_parameters
 from timm.models._hub import save_for_hf
 
+import timm_sebow
 from timm_sebow.reports.costs import cost_figures
 from timm_sebow.training.recipes import Recipe
 from timm_sebow.training.step import Stepper
@@ -81,9 +83,8 @@ def test_routes_lead_to_the_leaves_that_single_path_inference_uses():
     torch.testing.assert_close(probabilities.prod(2), reach[torch.arange(6), leaves, torch.arange(5)[:, None]])
 
 
-@pytest.mark.parametrize("inference", ["multi_path", "single_path"])
-def test_export_with_a_free_batch_size(inference):
-    model = tiny(inference=inference)
+def test_soft_routing_exports_with_a_free_batch_size():
+    model = tiny()
     program = torch.export.export(model, (torch.randn(2, 3, 32, 32),), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     images = torch.randn(7, 3, 32, 32)
     torch.testing.assert_close(program.module()(images), model(images))
@@ -115,6 +116,11 @@ def test_a_saved_forest_keeps_its_subsets_and_does_not_fetch_its_backbone(tmp_pa
     tuned = timm.create_model(name, pretrained=True, num_classes=9, in_chans=1).eval()
     assert torch.equal(tuned.backbone.layer4[0].conv1.weight, model.backbone.layer4[0].conv1.weight)
     torch.testing.assert_close(tuned(images[:, :1]).exp(), torch.full((3, 9), 1 / 9))
+
+
+def test_pretrained_points_to_the_backbones_weights():
+    with pytest.raises(ValueError, match="pretrained_backbone=True"):
+        timm.create_model("dndf_resnet18", pretrained=True)
 
 
 def test_format_1_still_gives_its_outputs():
@@ -178,7 +184,7 @@ def test_training_goes_on_bit_for_bit_from_a_state_dict():
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), atol=0, rtol=0)
 
 
-def test_the_commands_train_and_evaluate_it(sebow, colours, tmp_path):
+def test_the_commands_train_evaluate_explain_and_export_it(sebow, colours, tmp_path):
     model = ["--model", "dndf", "--model-kwargs", "backbone=test_resnet", "num_trees=3", "depth=3", "max_features=20"]
     sebow("train", *model, "--data", colours, "--epochs", 5, "--precision", "fp32", "--output", tmp_path / "run")
     final = json.loads((tmp_path / "run" / "metrics.json").read_text())["final"]
@@ -187,6 +193,17 @@ def test_the_commands_train_and_evaluate_it(sebow, colours, tmp_path):
     sebow("evaluate", tmp_path / "run", "--data", colours, "--split", "validation", "--output", tmp_path / "again.json")
     again = json.loads((tmp_path / "again.json").read_text())["final"]
     assert again.pop("loss") == pytest.approx(final.pop("loss"), abs=1e-4) and again == final
+
+    assert (tmp_path / "run" / "report.html").is_file()
+    picture = colours / "blue" / "0.png"
+    assert sebow("predict", tmp_path / "run", picture).splitlines()[1].split()[1] == "blue"
+    model = timm.create_model(f"local-dir:{tmp_path / 'run' / 'tree'}", pretrained=True, inference="single_path").eval()
+    explanation = timm_sebow.explain(model, Image.open(picture)).to_dict()
+    assert explanation["label"] == "blue" and [len(tree["nodes"]) for tree in explanation["route"]] == [3, 3, 3]
+
+    sebow("export", tmp_path / "run", "--inference", "single_path", "--output", tmp_path / "forest.pt2")
+    images = torch.randn(7, *model.pretrained_cfg["input_size"])
+    torch.testing.assert_close(torch.export.load(tmp_path / "forest.pt2").module()(images), model(images))
 
 
 # BatchNorm is frozen, since each process has batch statistics of its own, which would change the routing itself.

@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from timm_sebow import BackpropForestClassifier
 from timm_sebow.errors import InputError
+from timm_sebow.forest.scaling import Scaling
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "forest1"
 
@@ -60,6 +61,14 @@ def test_units_outliers_and_gaps_do_not_matter():
     model = small(epochs=100).fit(messy, y)
     assert model.score(messy, y) > 0.96
     np.testing.assert_array_equal(model.predict_proba(messy + np.array([0, 0, 5, 0])), model.predict_proba(messy))
+
+
+def test_a_value_too_rare_for_the_sample_still_counts(monkeypatch):
+    monkeypatch.setattr("timm_sebow.forest.scaling.SAMPLE_CELLS", 1)
+    table = np.zeros((100_000, 2), bool)
+    table[7, 0] = True
+    scaling = Scaling.fit(table, False, np.random.default_rng(0))
+    assert scaling(np.ones((1, 2))).tolist() == [[8, 0]]
 
 
 def test_patches_sparse_splits_and_the_depth_limit():

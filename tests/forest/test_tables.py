@@ -9,7 +9,7 @@ from timm_sebow import BackpropForestClassifier
 from timm_sebow.jobs.forest import is_forest, predict_table
 from timm_sebow.jobs.table_settings import TableFormat
 
-LABELS = ["007", "NA", "é"]
+LABELS = ["007", "NA", "é b"]
 QUICK = ["--target", "label", "--n-estimators", 3, "--epochs", 30]
 
 
@@ -55,12 +55,14 @@ def test_it_fits_reports_saves_and_predicts(fit, sebow, refused, tmp_path):
     [
         ("excel.csv", "\ufeff" + CLEAN.replace("\n", ",\r\n") + ",,,,\r\n\r\n", []),
         ("spaced.csv", CLEAN.replace(",", " , ").replace("é", "e\u0301").replace("ä", "a\u0308"), []),
+        ("unbroken.csv", CLEAN.replace("é b", "é\xa0b", 3), []),
         (
             "german.csv",
             rows().to_csv(index=False, sep=";", decimal=",").encode("cp1252"),
             ["--separator", ";", "--decimal", ",", "--encoding", "cp1252"],
         ),
         ("unicode.txt", CLEAN.replace(",", "\t").encode("utf-16"), ["--separator", "tab", "--encoding", "utf-16"]),
+        ("capitals.csv", CLEAN.replace("label", "Label"), []),
         ("reordered.csv", rows().iloc[:, ::-1].to_csv(index=False), []),
         ("named.csv", rows().assign(who="Ann").to_csv(index=False), ["--ignore", "who"]),
         ("packed.csv.gz", gzip.compress(CLEAN.encode()), []),
@@ -87,7 +89,7 @@ def test_an_export_gives_the_result_of_the_clean_file(fit, name, content, flags)
         ("a,label\n1,x\n2,\n", [], "row 2 of t.csv has no 'label'"),
         ("a,a,label\n1,2,x\n2,3,y\n", [], "more than one column called 'a'"),
         (",a,label\n0,2,x\n1,3,y\n", [], "no name"),
-        ("a,Label\n1,x\n2,y\n", [], "no column 'label'"),
+        ("a,class\n1,x\n2,y\n", [], "no column 'label'"),
         ("a,label\n1,x\n2,x\n", [], "two or more classes"),
         (CLEAN, ["--target", "z", "--ignore", "label"], "several rows each"),
         (CLEAN, ["--ignore", "who"], "no column 'who'"),

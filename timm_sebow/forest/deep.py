@@ -115,13 +115,20 @@ class DeepForest(nn.Module):
         return args if self.pool_type is None else args | {"global_pool": self.pool_type}
 
     @torch.jit.ignore
-    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+    def group_matcher(self, coarse: bool = False) -> Any:
+        """The backbone's own groups of layers. The forests are left over, and so come last."""
+        if not hasattr(self.backbone, "group_matcher"):
+            return {"backbone": r"^backbone\."}
+        matcher = self.backbone.group_matcher(coarse)
+        if callable(matcher):
+            return lambda name: matcher(name.removeprefix("backbone."))
+
         def moved(pattern: str) -> str:
             return r"^backbone\.(?:" + re.sub(r"(?<!\[)\^", "", pattern) + ")"
 
         return {
             name: moved(spec) if isinstance(spec, str) else [(moved(pattern), order) for pattern, order in spec]
-            for name, spec in self.backbone.group_matcher(coarse).items()
+            for name, spec in matcher.items()
         }
 
     @torch.jit.ignore

@@ -105,6 +105,8 @@ def _build(
     if pretrained_cfg is None or isinstance(pretrained_cfg, str):
         overlay = {field: getattr(theirs, field) for field in (*_DATA_FIELDS, "pool_size")} | overlay
     cfg = resolve_pretrained_cfg(variant, pretrained_cfg, overlay)
+    if pretrained and not (cfg.has_weights or cfg.state_dict):
+        raise InputError(f"{variant} has no pretrained weights of its own: use pretrained_backbone=True instead.")
     pretrained_backbone = pretrained_backbone and not pretrained and "pretrained_model_args" not in kwargs
     if pretrained_backbone and not theirs.has_weights:
         raise InputError(f"timm has no pretrained weights for the backbone {kwargs['backbone']!r}.")

@@ -96,12 +96,13 @@ class Forest(nn.Module):
         """Soft routing: [B, C] -> μ [T, L, B], the product of the turns' probabilities on the way to each leaf."""
         turns = self.split_values(x).sigmoid()
         reach = torch.ones_like(turns[:, :1])
-        divides = self.divides.split(self.rounds, 1)
-        for number, turn in enumerate(turns.split(self.rounds, 1)):
-            index = divides[number].unsqueeze(2).expand_as(turn)
+        done = 0
+        for turn in turns.split(self.rounds, 1):
+            index = self.divides[:, done : done + turn.shape[1], None].expand_as(turn)
             parent = reach.gather(1, index).clamp(min=self.tiny)
             right = parent * turn
             reach = torch.cat([reach.scatter(1, index, parent - right), right], 1)
+            done += turn.shape[1]
         return reach
 
     def descend(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,15 +115,16 @@ class Forest(nn.Module):
         leaves = torch.zeros_like(inputs[:, :, 0], dtype=torch.long)
         values: list[Tensor] = []
         done = 0
-        for divided in self.divides.split(self.rounds, 1):
-            numbers = torch.arange(done, done + divided.shape[1], device=x.device).expand_as(divided)
+        for count in self.rounds:
+            divided = self.divides[:, done : done + count]
+            numbers = torch.arange(done, done + count, device=x.device).expand_as(divided)
             found = divided.new_full((divided.shape[0], done + 1), -1).scatter(1, divided, numbers).gather(1, leaves)
             split = found.clamp(min=0)
             weight = self.weight[tree, split].float() * self.mask[tree, split]
             value = ((weight * inputs).sum(2) + self.bias[tree, split].float()).masked_fill(found < 0, 0.0)
             leaves = torch.where(value > 0, split + 1, leaves)
             values.append(value)
-            done += divided.shape[1]
+            done += count
         return leaves, torch.stack(values, 2)
 
     def _normalize(self, counts: Tensor) -> Tensor:

@@ -31,6 +31,9 @@ class Scaling:
             sample = sample.clip(low - margin, high + margin)
             center, scale = np.nan_to_num(np.nanmean(sample, 0)), np.nan_to_num(np.nanstd(sample, 0))
         scale[scale <= 1e-12 * np.abs(center)] = 0  # What rounding leaves of a constant column.
+        if count < len(table):  # A rare value may have escaped the sample.
+            span = np.fmax.reduce(table).astype(np.float64) - np.fmin.reduce(table)
+            scale = np.where(scale > 0, scale, np.nan_to_num(span) / LIMIT)
         if shared:
             scale[:] = scale.mean()
         # A column that never varied has taught nothing, so its later values must not count.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from ..errors import InputError, check_int, summary
 from ..files import atomic
@@ -42,7 +42,7 @@ def write_forest(path: Path, saved: Saved) -> None:
     }
     tensors = saved.forest.state_dict() | {name: torch.tensor(values) for name, values in vars(saved.scaling).items()}
     with atomic(path) as partial:
-        save_file(tensors, partial, {_HEADER_KEY: json.dumps(header, default=lambda array: array.tolist())})
+        partial.write_bytes(save(tensors, {_HEADER_KEY: json.dumps(header, default=lambda array: array.tolist())}))
 
 
 def read_forest(path: Path) -> Saved:

@@ -16,9 +16,9 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
-def _tidy(name: str) -> str:
-    """A column's name, without the differences that cannot be seen."""
-    return unicodedata.normalize("NFC", name.strip())
+def _tidy(text: str) -> str:
+    """A column's name or a label, without the differences that cannot be seen."""
+    return unicodedata.normalize("NFC", text.strip().replace("\N{NO-BREAK SPACE}", " "))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,10 @@ class Table:
         return list(self.cells.columns)
 
     def column(self, name: str) -> pd.Series:
+        """The column of this name, or else of the same name in other capitals."""
         name = _tidy(name)
+        if name not in self.cells.columns:
+            name = next((each for each in self.names if each.casefold() == name.casefold()), name)
         if name not in self.cells.columns:
             raise InputError(
                 f"{self.path} has no column {name!r}: its first row, which must name the columns, reads "
@@ -82,7 +85,7 @@ class Table:
             raise InputError(
                 f"Data row {blank.idxmax():,} of {self.path} has no {name!r}: fill it in or delete the row."
             )
-        return column.str.normalize("NFC").to_numpy(object)
+        return column.map({label: _tidy(label) for label in column.unique()}).to_numpy(object)
 
     def numbers(self, names: Sequence[str]) -> pd.DataFrame:
         """These columns, with NaN where a value is missing."""

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+import tyro
 
 from ..errors import InputError, check_int
 from .settings import Unset
@@ -12,8 +14,8 @@ from .settings import Unset
 class TableFormat:
     separator: str = ","
     """The character between a table's cells, or the word tab."""
-    decimal: Literal[".", ","] = "."
-    """The decimal mark in a table's numbers."""
+    decimal: Annotated[Literal[".", ","], tyro.conf.arg(metavar="MARK")] = "."
+    """The decimal mark in a table's numbers: a point or a comma."""
     encoding: str = "utf-8"
     """A table's text encoding, such as cp1252 or utf-16."""
 
