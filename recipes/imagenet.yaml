@@ -1,9 +1,9 @@
-# Four machines of eight GPUs, with a shared output folder. On each one:
+# Two machines of eight GPUs, with a shared output folder. On each one:
 #   accelerate launch --config_file recipes/imagenet.yaml --main_process_ip FIRST --machine_rank RANK recipes/tables.py 5
 compute_environment: LOCAL_MACHINE
 distributed_type: MULTI_GPU
-num_machines: 4
-num_processes: 32
+num_machines: 2
+num_processes: 16
 main_process_port: 29500
 rdzv_backend: static
 same_network: true

@@ -61,13 +61,13 @@ def stage(run: Path, preset: str) -> dict[str, Any]:
 
 def history(stages: list[dict[str, Any]]) -> str:
     lines = ["## Stages", "", "Each stage starts from the one before, widened where its `--width` is larger.", ""]
-    lines += ["| stage | width | epochs | minutes | threads | test accuracy, single-path |", "|---" * 6 + "|"]
+    lines += ["| stage | width | epochs | minutes | accuracy, single-path |", "|---" * 5 + "|"]
     for number, each in enumerate(stages, start=1):
         settings, minutes = each["settings"], sum(record["seconds"] for record in each["curves"]) / 60
         epochs = f"{settings['search_epochs']} to search, " * ("selection" in each) + str(settings["epochs"])
         lines.append(
-            f"| {number} | {show(settings['width'])} | {epochs} | {minutes:.0f} | {each['hardware']['threads']} "
-            f"| {each['final']['accuracy_single_path']:.2%} |"
+            f"| {number} | {show(settings['width'])} | {epochs} | {minutes:.0f} "
+            f"| {each['final']['accuracy_single_path']:.2%} ({each['final']['split']}) |"
         )
     note = "Early epochs see smaller images. The weights are stored in fp16, and the results above are theirs."
     return "\n".join([*lines, "", "```", *(each["command"] for each in stages), "```", "", note, "", ""])

@@ -24,6 +24,13 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
+def check_format(what: object, version: object, newest: int) -> None:
+    if check_int("format_version", version, 1, 2**31) > newest:
+        raise InputError(
+            f"{what} was saved in format {version}, and this release reads up to format {newest}: upgrade timm-sebow."
+        )
+
+
 def summary(error: BaseException) -> str:
     """The first line of another library's error, to quote inside one of our sentences."""
     lines = str(error).strip().splitlines()

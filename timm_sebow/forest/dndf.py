@@ -19,8 +19,8 @@ from timm.models._features import FeatureGetterNet
 from timm.models._input import update_model_args
 from torch import Tensor, nn
 
-from ..errors import InputError, check_int, summary
-from ..models.build import _DATA_FIELDS, _LOADER_ARGS, MAX_IMG_SIZE, MAX_PARAMS
+from ..errors import InputError, check_format, check_int, summary
+from ..models.build import DATA_FIELDS, LOADER_ARGS, MAX_IMG_SIZE, MAX_PARAMS
 from .deep import FORMAT_VERSION, DeepForest, MultiLevelForest, check_backbone
 
 _CFG = {"paper_name": "Deep Neural Decision Forests"}
@@ -94,16 +94,12 @@ def _build(
     **kwargs: Any,
 ) -> nn.Module:
     """A new model takes its backbone's input size and normalisation. A saved one never downloads its backbone."""
-    if check_int("format_version", format_version, 1, 2**31) > FORMAT_VERSION:
-        raise InputError(
-            f"This forest was saved in format {format_version}, and this release reads up to format {FORMAT_VERSION}: "
-            "upgrade timm-sebow."
-        )
+    check_format("This forest", format_version, FORMAT_VERSION)
     check_backbone(kwargs["backbone"])
     theirs = get_pretrained_cfg(kwargs["backbone"])
     overlay = dict(pretrained_cfg_overlay or {})
     if pretrained_cfg is None or isinstance(pretrained_cfg, str):
-        overlay = {field: getattr(theirs, field) for field in (*_DATA_FIELDS, "pool_size")} | overlay
+        overlay = {field: getattr(theirs, field) for field in (*DATA_FIELDS, "pool_size")} | overlay
     cfg = resolve_pretrained_cfg(variant, pretrained_cfg, overlay)
     if pretrained and not (cfg.has_weights or cfg.state_dict):
         raise InputError(f"{variant} has no pretrained weights of its own: use pretrained_backbone=True instead.")
@@ -116,7 +112,7 @@ def _build(
     kwargs["img_size"] = tuple(check_int("img_size", side, 1, MAX_IMG_SIZE) for side in size)
 
     # A dry run without memory checks every argument, and gives the size.
-    dry_run = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in _LOADER_ARGS}
+    dry_run = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in LOADER_ARGS}
     dry_run["device"] = "meta"
     try:
         sketch = _construct(False, **dry_run)

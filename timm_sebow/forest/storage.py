@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from ..errors import InputError, check_int, summary
+from ..errors import InputError, check_format, summary
 from ..files import atomic
 from .layer import Forest
 from .scaling import Scaling
@@ -56,11 +56,7 @@ def read_forest(path: Path) -> Saved:
             if text is None:
                 raise InputError(f"{path} holds the weights of something other than a table forest.")
             header = json.loads(text)
-            if check_int("format_version", header["format_version"], 1, 2**31) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} was saved in format {header['format_version']}, and this release reads up to format "
-                    f"{FORMAT_VERSION}: upgrade timm-sebow."
-                )
+            check_format(path, header["format_version"], FORMAT_VERSION)
             return _assemble(header, {name: file.get_tensor(name).clone() for name in file.keys()})  # noqa: SIM118
     except InputError:
         raise

@@ -107,10 +107,11 @@ def _training(metrics: dict[str, Any]) -> str:
     searched = (
         f" A search of {settings['search_epochs']} epoch(s) chose the topology." if "selection" in metrics else ""
     )
+    cutout = f", with Cutout of {side}" if (side := settings.get("cutout")) else ""
     return (
         f"{start} with timm-sebow's `{settings['recipe']}` recipe for {settings['epochs']} epoch(s), on "
-        f"{metrics['images']['train']:,} images of {_text(metrics['data']['name'])} at {settings['img_size']} pixels "
-        f"(seed {settings['seed']}, {_text(str(hardware['name']))}).{searched}"
+        f"{metrics['images']['train']:,} images of {_text(metrics['data']['name'])} at {settings['img_size']} pixels"
+        f"{cutout} (seed {settings['seed']}, {_text(str(hardware['name']))}).{searched}"
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..errors import InputError
+from ..errors import InputError, check_format
 from ..files import read_json
 from .settings import flag, show
 
@@ -43,17 +43,10 @@ class RunFolder:
         """The record of the run that began here, if one did."""
         if self.record.exists():
             record = read_json(self.record)
-            if record["format_version"] > RUN_FORMAT_VERSION:
-                raise InputError(f"{self.path} is in run format {record['format_version']}: upgrade timm-sebow.")
+            check_format(self.path, record["format_version"], RUN_FORMAT_VERSION)
             return record
-        for taken in (
-            self.tree,
-            self.supernet,
-            self.metrics,
-            self.report,
-            self.selection,
-            *self.checkpoints.glob("*.pt"),
-        ):
+        results = (self.tree, self.supernet, self.metrics, self.report)
+        for taken in (*results, self.selection, *self.checkpoints.glob("*.pt")):
             if taken.exists():
                 raise InputError(f"{taken} exists, and is not from a run that can be resumed: choose another --output.")
         return None

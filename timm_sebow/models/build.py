@@ -13,7 +13,7 @@ from timm.models._features import FeatureGetterNet
 from timm.models._input import update_model_args
 from torch import Tensor, nn
 
-from ..errors import InputError, check_int
+from ..errors import InputError, check_format, check_int
 from ..mothers import Blueprint, check_registered
 from ..topology import Topology
 from .network import FORMAT_VERSION, Network
@@ -22,8 +22,8 @@ from .tree import Tree
 
 MAX_PARAMS = 1_000_000_000
 MAX_IMG_SIZE = 4096
-_DATA_FIELDS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
-_LOADER_ARGS = ("cache_dir", "feature_cfg", "feature_cls", "features_only", "out_indices", "pretrained_model_args")
+DATA_FIELDS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
+LOADER_ARGS = ("cache_dir", "feature_cfg", "feature_cls", "features_only", "out_indices", "pretrained_model_args")
 
 
 def make_tree(
@@ -123,16 +123,12 @@ def build(
     **kwargs: Any,
 ) -> nn.Module:
     """Build a registered model. With `data_from_mother`, a new one takes her input size and normalisation."""
-    if check_int("format_version", format_version, 1, 2**31) > FORMAT_VERSION:
-        raise InputError(
-            f"This model was saved in format {format_version}, and this release reads up to format {FORMAT_VERSION}: "
-            "upgrade timm-sebow."
-        )
+    check_format("This model", format_version, FORMAT_VERSION)
     overlay = dict(pretrained_cfg_overlay or {})
     if data_from_mother and (pretrained_cfg is None or isinstance(pretrained_cfg, str)):
         check_registered("mother", kwargs["mother"])
         hers = get_pretrained_cfg(kwargs["mother"])
-        overlay = {field: getattr(hers, field) for field in _DATA_FIELDS} | overlay
+        overlay = {field: getattr(hers, field) for field in DATA_FIELDS} | overlay
     cfg = resolve_pretrained_cfg(variant, pretrained_cfg, overlay)
 
     size = tuple(to_2tuple(kwargs.pop("img_size", cfg.input_size[1:])))
@@ -142,7 +138,7 @@ def build(
     construct = partial(_construct, make, img_size=size)
 
     # A dry run without memory checks every argument, and gives the size and the names of the layers.
-    model_kwargs = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in _LOADER_ARGS}
+    model_kwargs = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in LOADER_ARGS}
     model_kwargs["device"] = "meta"
     sketch = construct(**model_kwargs)
     params = sum(parameter.numel() for parameter in sketch.parameters())

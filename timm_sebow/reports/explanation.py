@@ -54,7 +54,7 @@ class Step:
 
     def sent(self) -> str:
         ranked = sorted(self.choices.items(), key=lambda choice: -choice[1])
-        return ", ".join(f"{target} {probability:.1%}" for target, probability in ranked)
+        return ", ".join(f"{target} ({probability:.1%})" for target, probability in ranked)
 
     def __str__(self) -> str:
         parts = [self.passing(), self.choices and f"sends to {self.sent()}"]
