@@ -37,6 +37,8 @@ class Recipe:
 MANY_IMAGES = 10_000
 # With many images, branches that start as copies of a chain need no more epochs than this to part ways.
 BRANCH_EPOCHS = 8
+# A run this long learns even many images by heart, so it shifts them as far as it would few.
+LONG_RUN = 30
 # The paper samples one input per learner. Without the noise, the supernet learns more in the same time.
 RECEIVER = {"paper": "gumbel_hard", "fast": "softmax"}
 
@@ -55,6 +57,8 @@ def choose(
     recipe = replace(recipe, epochs=epochs or recipe.epochs, batch_size=min(images, batch_size or recipe.batch_size))
     if recipe.as_chain and images >= MANY_IMAGES:
         recipe = replace(recipe, as_chain=max(recipe.as_chain, 1 - BRANCH_EPOCHS / recipe.epochs))
+    if name == "fast" and recipe.epochs >= LONG_RUN:
+        recipe = replace(recipe, shift=max(1, img_size // 8))
     if lr is None and recipe.optimizer == "muon":
         # Each step turns the filters by about the rate, so a longer run needs smaller ones to get as far.
         steps = recipe.epochs * (images // recipe.batch_size)
