@@ -11,6 +11,7 @@ from timm_sebow.training.widening import widen
 def test_a_widened_tree_computes_the_same(tree, varied_images):
     wide = widen(tree, [8, 12, 16]).eval()
     assert wide.blueprint.width == (8, 12, 16)
+    assert wide.pretrained_cfg["label_names"] == tree.pretrained_cfg["label_names"]  # or a run would drop its solvers
     for ours, theirs in zip(wide.trace(varied_images), tree.trace(varied_images), strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
 
@@ -27,9 +28,9 @@ def test_what_cannot_be_widened_is_refused(tree):
 
 
 def test_a_run_widens_its_starting_tree(sebow, branching, colours, tmp_path):
-    flags = ["--width", 12, "--epochs", 1, "--cutout", 4, "--validation-share", 0.2]
+    flags = ["--width", 12, "--epochs", 1, "--cutout", 4, "--validation-share", 0.2, "--train-share", 0.5]
     sebow("train", "--init", branching, *flags, "--data", colours, "--output", tmp_path)
     wide = timm.create_model(f"local-dir:{tmp_path / 'tree'}", pretrained=True)
     assert (wide.blueprint.width, wide.topology.exits) == ((12, 12, 12), [[0, 0]])
     record = json.loads((tmp_path / "metrics.json").read_text())
-    assert (record["images"], record["recipe"]["cutout"]) == ({"train": 88, "validation": 22}, 4)
+    assert (record["images"], record["recipe"]["cutout"]) == ({"train": 44, "validation": 22}, 4)

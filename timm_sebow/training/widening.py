@@ -8,6 +8,7 @@ import torch
 
 from ..errors import InputError
 from ..models import Tree
+from ..models.labels import stated_names
 
 
 @torch.no_grad()
@@ -19,8 +20,9 @@ def widen(tree: Tree, width: Sequence[int]) -> Tree:
         **tree.model_args() | {"width": list(width)},
         num_classes=tree.num_classes,
         global_pool=tree.global_pool.pool_type,
-        pretrained_cfg_overlay={key: config.get(key) for key in ("input_size", "mean", "std", "label_names")},
+        pretrained_cfg_overlay={key: config.get(key) for key in ("input_size", "mean", "std")},
     )
+    wide.pretrained_cfg["label_names"] = stated_names(tree)
     if any(new < old for new, old in zip(wide.blueprint.width, tree.blueprint.width, strict=True)):
         raise InputError(f"--width can only widen the tree of --init, whose width is {list(tree.blueprint.width)}.")
 
