@@ -65,4 +65,7 @@ def _write_onnx(program: torch.export.ExportedProgram, path: Path, metadata: dic
     model.metadata_props.update(metadata)
     for node in model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of the machine that exported.
+    for branch in model.graph.subgraphs():  # The optimiser leaves these behind, and onnxruntime warns of each.
+        for name in [name for name, value in branch.initializers.items() if not value.uses()]:
+            del branch.initializers[name]
     path.write_bytes(exported.model_proto.SerializeToString())
