@@ -107,6 +107,10 @@ class Data:
         rest = {name: split for name, split in self.splits.items() if name != "train"}
         return replace(self, splits={"train": train, "validation": validation, **rest})
 
+    def with_fewer(self, share: float, seed: int) -> "Data":
+        """With only a stratified share of the training images. Every class keeps one."""
+        return replace(self, splits=self.splits | {"train": self.splits["train"].hold_out(1 - share, seed)[0]})
+
     def fingerprint(self) -> str:
         """Tells these data from others, wherever they lie. Run records hold it, so it must never change.
 

@@ -62,7 +62,7 @@ class RunFolder:
         if earlier["job"] != now["job"]:
             differences = [f"it was made by `sebow {earlier['job']}`"]
         elif earlier["fingerprint"] != now["fingerprint"] and all(
-            before.get(name) == after[name] for name in ("seed", "validation_share")
+            before.get(name) == after[name] for name in ("seed", "validation_share", "train_share")
         ):
             differences.append(f"--data was {earlier['data']}, with other images, classes or splits than now")
         if differences:

@@ -34,6 +34,8 @@ def run(settings: SearchSettings | TrainSettings) -> dict[str, Any]:
     accelerator = create_accelerator(settings.precision, settings.threads, settings.log_with)
     main_process = accelerator.is_main_process
     data = read_data(settings, accelerator).for_training(settings.seed, settings.validation_share)
+    if settings.train_share is not None and settings.train_share < 1:
+        data = data.with_fewer(settings.train_share, settings.seed)
     folder = RunFolder((settings.output or Path("runs", Path(data.name).name)).expanduser())
     plan = plan_search(settings, data) if isinstance(settings, SearchSettings) else plan_training(settings, data)
     if plan.recipe.batch_size < 2 * accelerator.num_processes:

@@ -108,6 +108,8 @@ class RunSettings(HubSettings, MachineSettings, DataSettings):
     """The side of the model's input, in pixels."""
     flip: Unset[Literal["yes", "no"]] = None
     """Whether to train on mirrored images too. Say no for text and digits. Default: yes, except on digits."""
+    train_share: Unset[float] = None
+    """Train on only this share of the training images, for a quicker run. Default: all."""
     cutout: Unset[int] = None
     """Paint a square of this side, in pixels, grey in each training image. It helps long runs. Default: none."""
     log_with: Annotated[tuple[str, ...], tyro.conf.arg(help_behavior_hint="")] = ()
@@ -121,6 +123,8 @@ class RunSettings(HubSettings, MachineSettings, DataSettings):
         super().check()
         if self.lr is not None and not 0 < self.lr < math.inf:
             raise InputError(f"--lr must be a positive number, not {self.lr}.")
+        if self.train_share is not None and not 0 < self.train_share <= 1:
+            raise InputError(f"--train-share must be above 0 and at most 1, not {self.train_share}.")
 
     def requested(self) -> dict[str, Any]:
         """The flags that a rerun must repeat, as JSON holds them."""
