@@ -3,9 +3,16 @@
 import os
 
 import psutil
+import torch
 
 
 def cores() -> int:
     """Physical cores, within the process's affinity."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def cpu_has_bf16() -> bool:
+    """Without instructions of its own, bf16 is emulated and far slower than fp32."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

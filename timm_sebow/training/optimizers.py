@@ -1,19 +1,31 @@
 """A recipe's optimiser and schedule."""
 
+from functools import partial
 from typing import Any, cast
+from unittest.mock import patch
 
 import torch
-from timm.optim import Muon, create_optimizer_v2
+from timm.optim import Muon, create_optimizer_v2, muon
 from timm.scheduler import MultiStepLRScheduler, PolyLRScheduler
 from timm.scheduler.scheduler import Scheduler
 from torch import nn
 
+from ..machine import cpu_has_bf16
 from .recipes import Recipe
 
 # AdamW's rate over Muon's, for all that is not a convolution.
 ADAMW_SCALE = 0.2
 # On pretrained weights, the rate of the classifier, which is new, over that of the rest.
 HEAD_SCALE = 10
+
+
+class Fp32Muon(Muon):
+    """timm's Muon orthogonalises in bf16, and has no argument to change that. Emulated, it outlasts the step."""
+
+    def step(self, closure: Any = None) -> Any:
+        in_fp32 = partial(muon.zeropower_via_newtonschulz, dtype=torch.float32)
+        with patch.object(muon, "zeropower_via_newtonschulz", in_fp32):
+            return super().step(closure)
 
 
 def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
@@ -34,7 +46,8 @@ def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
 
     filters = [weight for weight in model.parameters() if _is_filter_bank(weight)]
     rest = [weight for weight in model.parameters() if not _is_filter_bank(weight)]
-    optimizer = Muon(
+    emulated = next(model.parameters()).is_cpu and not cpu_has_bf16()
+    optimizer = (Fp32Muon if emulated else Muon)(
         [{"params": filters, "use_muon": True}, {"params": rest, "use_fallback": True, "lr": recipe.lr * ADAMW_SCALE}],
         lr=recipe.lr,
         weight_decay=recipe.weight_decay,

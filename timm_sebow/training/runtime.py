@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import InputError, summary
-from ..machine import cores
+from ..machine import cores, cpu_has_bf16
 
 
 def create_accelerator(
@@ -92,7 +92,4 @@ class Normalizer:
 def _best_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    # Without instructions of its own, bf16 is emulated and slower than fp32.
-    capabilities = torch.cpu.get_capabilities()
-    native = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
-    return "bf16" if device.type == "cpu" and native else "fp32"
+    return "bf16" if device.type == "cpu" and cpu_has_bf16() else "fp32"
