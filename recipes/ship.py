@@ -1,6 +1,6 @@
 """Make a run's tree one of the package's pretrained models, with its card and its record.
 
-    python recipes/ship.py sebow_c_vgg13.cifar10 runs/c-narrow runs/c --data cifar10
+    python recipes/ship.py sebow_lean_vgg13.cifar10 runs/lean --data cifar10
 
 The figures on the card are measured anew, from the fp16 weights that ship.
 """
@@ -26,7 +26,7 @@ from timm_sebow.hub.saving import save_model
 from timm_sebow.jobs.evaluate import run_evaluation
 from timm_sebow.jobs.folder import RunFolder
 from timm_sebow.jobs.model_settings import EvaluateSettings
-from timm_sebow.jobs.settings import RunSettings, flag, show
+from timm_sebow.jobs.settings import RunSettings, command_line, show
 from timm_sebow.models.labels import class_names
 from timm_sebow.models.shipped import WEIGHTS
 from timm_sebow.models.tree import INFERENCES
@@ -54,7 +54,7 @@ def stage(run: Path, preset: str) -> dict[str, Any]:
     defaults = {field.name: field.default for field in fields(RunSettings)}
     typed = {name: value for name, value in requested.items() if value != defaults.get(name) or name == "seed"}
     flags = {"data": preset} | typed | {"output": f"runs/{run.name}"}
-    command = " ".join(["sebow", metrics["job"], *(f"{flag(name)} {show(value)}" for name, value in flags.items())])
+    command = f"sebow {metrics['job']} {command_line(flags)}"
     data = {"name": PRESETS[preset][0], "credit": CREDITS[PRESETS[preset][0]]}
     return {"command": command} | metrics | {"settings": metrics["settings"] | {"data": preset}, "data": data}
 
@@ -92,7 +92,7 @@ def main(settings: Settings) -> None:
     architecture, preset = settings.name.split(".")
     weights, cards = WEIGHTS / settings.name, CARDS / settings.name
     if weights.exists() or cards.exists():
-        raise SystemExit(f"{settings.name} is shipped already, and a tag never changes: choose another.")
+        raise SystemExit(f"{settings.name} is shipped already: remove its two folders to replace it with a better one.")
     stages = [stage(run, preset) for run in settings.runs]
     tree: Any = load_model(str(settings.runs[-1]))
     named = timm.create_model(architecture, device="meta")

@@ -86,9 +86,13 @@ def test_a_tree_grown_from_a_chain_starts_with_the_chains_outputs():
 
 
 def test_pretrained_weights_get_small_steps_and_a_new_classifier_larger_ones():
-    recipe = recipes.for_pretrained(recipes.choose("fast", 5000, 64), epochs=None, lr=None)
-    model = timm.create_model("test_resnet")
-    body, head = create_optimizer(model, recipe).param_groups
-    assert (body["lr"], head["lr"], head["params"]) == (5e-4, 5e-3, list(model.fc.parameters()))
+    rates = {}
+    for name in ("test_resnet", "test_vit"):
+        model = timm.create_model(name)
+        recipe = recipes.for_pretrained(recipes.choose("fast", 5000, 64), model, 5000, epochs=None, lr=None)
+        body, head = create_optimizer(model, recipe).param_groups
+        assert (head["lr"], head["params"]) == (10 * body["lr"], list(model.get_classifier().parameters()))
+        rates[name] = body["lr"]
+    assert rates["test_vit"] < rates["test_resnet"] < 0.01
     paper = recipes.choose("paper", 5000, 64)
-    assert recipes.for_pretrained(paper, None, None) == paper
+    assert recipes.for_pretrained(paper, model, 5000, None, None) == paper

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from timm.models import get_pretrained_cfg
 from torch import nn
 
 from ..forest import DeepForest
@@ -15,6 +16,7 @@ from ..reports.pages import printable
 from ..reports.results import results_table
 
 PICTURE = "tree.svg"
+_BULKY = ("class_traffic", "channels")
 _LOCAL = "local-dir:path/to/this/folder"
 _USE = """## Use
 
@@ -55,6 +57,8 @@ def write_card(
     if metrics:
         add_results(metadata, title, metrics)
         parts += ["## Results", results_table(metrics["final"]), _training(metrics)]
+        if metrics["settings"].get("inherit"):
+            parts.append(_lineage(metadata, metrics["settings"]))
         parts += [_credit(credit)] if (credit := metrics["data"]["credit"]) else []
     else:
         parts.append("No results were measured for these weights.")
@@ -67,7 +71,7 @@ def write_card(
         "explain": "print(timm_sebow.explain(model, image))\n" * routed,
     }
     facts = {"classes": class_names} | getattr(model, "model_args", dict)()
-    entries = (f'  "{key}": {_json(value)}' for key, value in facts.items() if key != "class_traffic")
+    entries = (f'  "{key}": {_json(value)}' for key, value in facts.items() if key not in _BULKY)
     parts += [_USE.format(**use), "## Classes and architecture", "```json\n{\n" + ",\n".join(entries) + "\n}\n```"]
     return f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(parts) + "\n"
 
@@ -103,7 +107,8 @@ def for_repository(card: Any, repo_id: str, license: str | None, data_credit: st
 
 def _training(metrics: dict[str, Any]) -> str:
     settings, hardware = metrics["settings"], metrics["hardware"]
-    start = "Fine-tuned" if settings.get("init") or metrics.get("recipe", {}).get("optimizer") == "adamw" else "Trained"
+    pretrained = any(re.fullmatch("pretrained.*=True", pair) for pair in settings.get("model_kwargs") or ())
+    start = "Fine-tuned" if pretrained or settings.get("init") or settings.get("inherit") else "Trained"
     searched = (
         f" A search of {settings['search_epochs']} epoch(s) chose the topology." if "selection" in metrics else ""
     )
@@ -113,6 +118,14 @@ def _training(metrics: dict[str, Any]) -> str:
         f"{metrics['images']['train']:,} images of {_text(metrics['data']['name'])} at {settings['img_size']} pixels"
         f"{cutout} (seed {settings['seed']}, {_text(str(hardware['name']))}).{searched}"
     )
+
+
+def _lineage(metadata: ModelCardData, settings: dict[str, Any]) -> str:
+    hers: Any = get_pretrained_cfg(settings["mother"])
+    name = ".".join(filter(None, [settings["mother"].partition(".")[0], hers.tag]))
+    metadata.base_model = hers.hf_hub_id
+    taught = " She was fine-tuned on the same images first, and taught the tree." if settings.get("distill") else ""
+    return f"The learners began with the weights of timm's `{name}` (licence: {hers.license or 'not stated'}).{taught}"
 
 
 def _credit(credit: str) -> str:

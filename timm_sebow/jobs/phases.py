@@ -10,23 +10,34 @@ import torch
 from ..data.splits import Data
 from ..files import read_json, write_json
 from ..hub.card import write_card
+from ..hub.loading import load_model
 from ..hub.saving import save_model
 from ..models import Tree
 from ..reports.report import write_report
 from ..reports.results import final_figures
-from ..search.selection import select
+from ..search.extraction import carry_over
+from ..search.selection import Decision, select
 from ..training.growth import train_model
 from ..training.loop import Trainer, derive_seed
 from .folder import RunFolder
+from .inheriting import start_from_mother, train_teacher
 from .plan import Plan, create_model
 
 
 def complete(trainer: Trainer, plan: Plan, data: Data, folder: RunFolder, header: dict[str, Any]) -> dict[str, Any]:
     """Returns `header` with the curves and the final figures, as written to `metrics.json`."""
+    inherits = bool(plan.settings.get("inherit"))
+    if plan.recipe.distill:
+        header = header | {"teacher": train_teacher(trainer, plan)}
     searched = _search(trainer, plan, data, folder, header) if plan.search_recipe else None
     torch.manual_seed(derive_seed(trainer.seed, "weights"))
     model = create_model(plan, data.class_names, **{"topology": searched["topology"]} if searched else {})
-    curve = train_model(trainer, model, plan.recipe)
+    if inherits and searched:
+        trainer.accelerator.wait_for_everyone()
+        carry_over(load_model(str(folder.supernet)), model, [Decision(**each) for each in searched["decisions"]])
+    elif inherits:
+        start_from_mother(trainer, plan, model)
+    curve = train_model(trainer, model, plan.recipe, trained=inherits)
 
     result = surveyed = None
     if isinstance(model, Tree):
@@ -58,11 +69,13 @@ def _search(trainer: Trainer, plan: Plan, data: Data, folder: RunFolder, header:
     if folder.selection.exists():
         searched = read_json(folder.selection)
         trainer.say(f"search: done already, with the topology {searched['topology']}.")
-        trainer.epochs_before = plan.search_recipe.epochs
+        trainer.epochs_before += plan.search_recipe.epochs
         return searched
 
     torch.manual_seed(derive_seed(trainer.seed, "supernet weights"))
     supernet = timm.create_model(**plan.supernet)
+    if plan.settings.get("inherit"):
+        start_from_mother(trainer, plan, supernet)
     curve = trainer.fit("search", supernet, plan.search_recipe)
     # Both statistics are the same in every process: reach is summed over all of them, and weights are kept in step.
     reach, starts = curve[-1]["node_reach"], supernet.starts

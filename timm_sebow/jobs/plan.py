@@ -11,7 +11,6 @@ from timm.models import get_pretrained_cfg
 from torch import nn
 
 from ..data.batches import fits_in_memory
-from ..data.decoding import typical_size
 from ..data.splits import Data
 from ..errors import InputError, summary
 from ..forest import DeepForest
@@ -24,6 +23,7 @@ from ..topology import Topology
 from ..training import recipes
 from ..training.recipes import Recipe
 from ..training.widening import widen
+from .defaults import choose_recipe, default_img_size, network_recipe, tree_args
 from .settings import RunSettings, SearchSettings, TrainSettings
 
 
@@ -35,6 +35,7 @@ class Plan:
         config: timm's data config for the model.
         model: `timm.create_model`'s arguments for the model to train. A search adds the topology.
         supernet: The same for the supernet.
+        learners: How far copied learners are narrowed, in words.
     """
 
     settings: dict[str, Any]
@@ -43,6 +44,7 @@ class Plan:
     recipe: Recipe
     supernet: dict[str, Any] | None = None
     search_recipe: Recipe | None = None
+    learners: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
@@ -64,24 +66,25 @@ class Plan:
 
 
 def plan_search(settings: SearchSettings, data: Data) -> Plan:
-    img_size = settings.img_size or default_img_size(data, settings.recipe)
-    recipe = _recipe(settings, data, img_size, settings.epochs)
-    model = _tree_args(settings, data, img_size)
+    model = tree_args(settings, data)
     budget = settings.param_budget()
     receiver = settings.receiver or recipes.RECEIVER[settings.recipe]
-    width = model["width"]
-    narrow = [min(each, max(16, each // 24 * 8)) for each in width] if settings.recipe == "fast" else width
-    search_width = list(settings.search_width or narrow)
+    img_size, width = model["img_size"], model["width"]
+    search_width = list(settings.search_width) if settings.search_width else width
+    if not settings.search_width and settings.recipe == "fast" and model["learner"] == "plain":
+        search_width = [min(each, max(16, each // 24 * 8)) for each in width]
     supernet = model | {
         "model_name": "sebow_supernet",
         "width": search_width,
         "receiver": receiver,
         "learners": list(settings.learners) if settings.learners else None,
-        "sections": len(width) if settings.sections is None and len(width) > 1 else settings.sections,
+        "sections": len(width) if settings.sections is None and len(width or ()) > 1 else settings.sections,
     }
     sketch = timm.create_model(**supernet, device="meta")
     supernet |= sketch.model_args()
-    search = _recipe(settings, data, img_size, settings.search_epochs, search=True)
+    search = network_recipe(settings, data, sketch, img_size, settings.search_epochs, search=True)
+    # No selected tree is larger than the supernet, so a batch that suits it suits them all.
+    recipe = network_recipe(settings, data, sketch, img_size, settings.epochs)
     chosen = {
         "mother": model["mother"],
         "width": width,
@@ -100,7 +103,7 @@ def plan_search(settings: SearchSettings, data: Data) -> Plan:
         )
     model |= {name: value for name, value in chain.model_args().items() if name != "topology"}
     plan = _plan(settings, data, sketch, model, recipe, img_size, chosen)
-    return replace(plan, supernet=supernet, search_recipe=search)
+    return replace(plan, supernet=supernet, search_recipe=search, learners=_learners(chain))
 
 
 def plan_training(settings: TrainSettings, data: Data) -> Plan:
@@ -108,14 +111,24 @@ def plan_training(settings: TrainSettings, data: Data) -> Plan:
         return _plan_fine_tuning(settings, settings.init, data)
     if settings.model is not None:
         return _plan_named_model(settings, settings.model, data)
-    img_size = settings.img_size or default_img_size(data, settings.recipe)
-    recipe = _recipe(settings, data, img_size, settings.epochs)
     shape = {name: _json(name, getattr(settings, name)) for name in ("topology", "exits")}
-    model = _tree_args(settings, data, img_size) | shape
+    model = tree_args(settings, data) | shape
+    img_size = model["img_size"]
     sketch = timm.create_model(**model, device="meta")
+    recipe = network_recipe(settings, data, sketch, img_size, settings.epochs)
     chosen = {name: model[name] for name in ("mother", "width")}
     chosen |= {"topology": sketch.topology.parents, "exits": sketch.topology.exits}
-    return _plan(settings, data, sketch, model | sketch.model_args(), recipe, img_size, chosen)
+    plan = _plan(settings, data, sketch, model | sketch.model_args(), recipe, img_size, chosen)
+    return replace(plan, learners=_learners(sketch))
+
+
+def _learners(sketch: Any) -> str | None:
+    if not (copy := sketch.blueprint.copy):
+        return None
+    return (
+        f"copies of {copy.mother} up to {', '.join(copy.cuts)}, which put out {list(copy.width())} of her "
+        f"{list(replace(copy, channels=()).width())} channels. A path needs {copy.work():.0%} of her MACs."
+    )
 
 
 def _plan_named_model(settings: TrainSettings, tagged: str, data: Data) -> Plan:
@@ -141,9 +154,10 @@ def _plan_named_model(settings: TrainSettings, tagged: str, data: Data) -> Plan:
     if shape != (1, len(data.class_names)):
         raise InputError(f"{name} is not a classifier.")
 
-    recipe = _recipe(settings, data, img_size, settings.epochs)
+    recipe = choose_recipe(settings, data, img_size, settings.epochs)
     if pretrained:
-        recipe = recipes.for_pretrained(recipe, settings.epochs, settings.lr)
+        recipe = recipes.for_pretrained(recipe, sketch, len(data.splits["train"]), settings.epochs, settings.lr)
+        recipe = replace(recipe, as_chain=0.0)
     elif not isinstance(sketch, Network):  # Not every architecture takes a smaller input than it was built for.
         recipe = replace(recipe, small_images=0.0)
     return _plan(settings, data, sketch, model | (sketch.model_args() if ours else {}), recipe, img_size, {})
@@ -154,16 +168,16 @@ def _plan_fine_tuning(settings: TrainSettings, source: str, data: Data) -> Plan:
     if not isinstance(model, Tree | DeepForest) or model.in_chans != 3:
         raise InputError(f"--init takes a trained tree or deep forest for RGB images, and {source} is not one.")
     img_size = settings.img_size or resolve_model_data_config(model)["input_size"][-1]
-    recipe = _recipe(settings, data, img_size, settings.epochs)
-    if isinstance(model, Tree):
-        recipe = replace(recipe, small_images=0.0, as_chain=0.0, lr=settings.lr or recipe.lr / 4)
-        if settings.width:
-            widen(model, settings.width)
-    elif settings.width:
-        raise InputError("--width widens a tree, and --init names a deep forest.")
+    recipe = choose_recipe(settings, data, img_size, settings.epochs)
+    if settings.width:
+        if not isinstance(model, Tree):
+            raise InputError("--width widens a tree, and --init names a deep forest.")
+        widen(model, settings.width)
+    if isinstance(model, Tree) and not model.blueprint.copy:
+        recipe = replace(recipe, small_images=0.0, lr=settings.lr or recipe.lr / 4)
     else:
-        recipe = recipes.for_pretrained(recipe, settings.epochs, settings.lr)
-    return _plan(settings, data, model, {"img_size": img_size}, recipe, img_size, {})
+        recipe = recipes.for_pretrained(recipe, model, len(data.splits["train"]), settings.epochs, settings.lr)
+    return _plan(settings, data, model, {"img_size": img_size}, replace(recipe, as_chain=0.0), img_size, {})
 
 
 def create_model(plan: Plan, class_names: list[str], **extra: Any) -> nn.Module:
@@ -176,30 +190,6 @@ def create_model(plan: Plan, class_names: list[str], **extra: Any) -> nn.Module:
     if stated_names(tree) != class_names:
         tree.reset_classifier(len(class_names))
     return tree
-
-
-def default_img_size(data: Data, recipe: str) -> int:
-    """The images' own size, within limits: from scratch, few images cannot teach what large ones would add."""
-    count = len(data.splits["train"])
-    limit = 224 if recipe == "paper" or count >= 100_000 else 128 if count >= 20_000 else SMALL_IMAGE
-    return max(16, min(limit, typical_size(data.splits["train"])))
-
-
-def _recipe(settings: RunSettings, data: Data, img_size: int, epochs: int | None, search: bool = False) -> Recipe:
-    count = len(data.splits["train"])
-    recipe = recipes.choose(settings.recipe, count, img_size, search, epochs, settings.batch_size, settings.lr)
-    return recipe if search else replace(recipe, cutout=settings.cutout or 0)
-
-
-def _tree_args(settings: RunSettings, data: Data, img_size: int) -> dict[str, Any]:
-    wide = settings.recipe == "paper" or len(data.splits["train"]) >= 10_000
-    return {
-        "model_name": "sebow_tree",
-        "mother": settings.mother or "vgg13",
-        "width": list(settings.width or [96 if wide else 48]),
-        "img_size": img_size,
-        "num_classes": len(data.class_names),
-    }
 
 
 def _plan(

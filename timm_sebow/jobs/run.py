@@ -22,7 +22,7 @@ from .folder import RUN_FORMAT_VERSION, RunFolder
 from .inputs import read_data
 from .phases import complete
 from .plan import Plan, plan_search, plan_training
-from .settings import SearchSettings, TrainSettings, flag, show
+from .settings import SearchSettings, TrainSettings, command_line, show
 
 _LIBRARIES = ("torch", "timm", "accelerate", "datasets")
 
@@ -107,10 +107,10 @@ def _train(
 
 def _overview(data: Data, plan: Plan, hardware: dict[str, Any]) -> str:
     counts = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
-    flags = " ".join(f"{flag(name)} {show(value)}" for name, value in plan.settings.items() if value not in (None, []))
+    learners = f"Learners: {plan.learners}\n" if plan.learners else ""
     return (
         f"Data: {data.name}, {len(data.class_names):,} classes; images: {counts}.\n"
-        f"Settings: {flags}\n"
+        f"Settings: {command_line(plan.settings)}\n{learners}"
         f"Hardware: {hardware['name']} ({hardware['device']}), {hardware['precision']}, "
         f"{hardware['processes']} process(es) of {hardware['threads']} thread(s)."
     )

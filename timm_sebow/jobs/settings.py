@@ -29,6 +29,7 @@ _RANGES = {
 T = TypeVar("T")
 # A flag that may be left out. Its help says what happens then, which "default: None" would not.
 Unset = Annotated[T | None, tyro.conf.arg(help_behavior_hint="")]
+Switch = Annotated[bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help_behavior_hint="")]
 
 
 def flag(name: str) -> str:
@@ -42,6 +43,12 @@ def show(value: Any) -> str:
     if isinstance(value, list):
         return f"'{json.dumps(value, separators=(',', ':'))}'"
     return "unset" if value is None else str(value)
+
+
+def command_line(settings: dict[str, Any]) -> str:
+    """The flags that are set, as they are typed."""
+    given = {name: value for name, value in settings.items() if value not in (None, [])}
+    return " ".join(flag(name) if value is True else f"{flag(name)} {show(value)}" for name, value in given.items())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +85,7 @@ class DataSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class HubSettings:
-    public: Annotated[bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help_behavior_hint="")] = False
+    public: Switch = False
     """Make the Hub repository public. Default: private."""
     license: Unset[str] = None
     """The Hub's id of the published weights' licence, such as mit. Default: none is stated."""
@@ -88,14 +95,21 @@ class HubSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(HubSettings, MachineSettings, DataSettings):
-    """A flag that is added later needs the default None, so that reruns of older runs agree with their records."""
+    """A flag that is added later needs the default None or False, so that reruns of older runs agree with their records."""
 
     output: Unset[Path] = None
     """The run's folder. Default: runs/<the data's name>."""
     mother: Unset[str] = None
-    """A timm VGG or ResNet. Default: vgg13."""
+    """Any timm model, such as resnet18.a1_in1k or convnext_atto. Default: vgg13, or resnet18 with --inherit."""
+    inherit: Switch = False
+    """Start from the mother's pretrained weights, and fine-tune. It is the way for a few thousand photos."""
+    distill: Switch = False
+    """With --inherit, first fine-tune the mother, and let her teach the tree."""
+    learner: Unset[Literal["plain", "copied"]] = None
+    """The paper's learners, or narrowed copies of her stages. Default: plain for a VGG or ResNet, unless inheriting."""
     width: Unset[tuple[int, ...]] = None
-    """Filters per learner: one number, or one per section. 96, 144 and 256 are the paper's A, B and C."""
+    """Filters per learner: one number, or one per section. 96, 144 and 256 are the paper's A, B and C.
+    Default for copied learners: as many as make a path cost half of the mother."""
     recipe: Literal["fast", "paper"] = "fast"
     """paper is the paper's settings, 100 epochs a phase."""
     epochs: Unset[int] = None
@@ -125,29 +139,39 @@ class RunSettings(HubSettings, MachineSettings, DataSettings):
             raise InputError(f"--lr must be a positive number, not {self.lr}.")
         if self.train_share is not None and not 0 < self.train_share <= 1:
             raise InputError(f"--train-share must be above 0 and at most 1, not {self.train_share}.")
+        if self.distill and not self.inherit:
+            raise InputError("--distill needs --inherit.")
+        if self.inherit and (self.learner == "plain" or self.recipe == "paper"):
+            raise InputError("--inherit needs copied learners and the fast recipe: the paper's start from scratch.")
 
     def requested(self) -> dict[str, Any]:
         """The flags that a rerun must repeat, as JSON holds them."""
         values = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in _UNCOMPARED}
+        values |= {name: None for name, value in values.items() if value is False}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(RunSettings):
-    """Train a supernet, select a tree from it, and train that tree from scratch."""
+    """Train a supernet, select a tree from it, and train that tree."""
 
     search_width: Unset[tuple[int, ...]] = None
-    """The supernet's width. Default: a third of --width under fast, all of it under paper."""
+    """The supernet's width. Default: a third of --width for plain learners under fast, else all of it."""
     search_epochs: Unset[int] = None
     """Epochs of training the supernet."""
     sections: Unset[int] = None
-    """How many sections the mother is cut into. Default: 4 for images up to 64 pixels, else 5."""
+    """How many sections the mother is cut into. Default: 4, or 5 for plain learners on images over 64 pixels."""
     learners: Unset[tuple[int, ...]] = None
-    """The supernet's learners per section. Default: 1 2 4 8 8."""
+    """The supernet's learners per section. Default: 1 2 4 8 8, or 1 1 2 4 if they are copied."""
     receiver: Unset[Literal["softmax", "gumbel_soft", "gumbel_hard"]] = None
     """How learners mix their inputs. Default: softmax under fast, gumbel_hard under paper."""
     max_params: Unset[str] = None
     """Drop the least reached leaves until the tree has no more parameters than this, such as 1400000 or 1.4M."""
+
+    def check(self) -> None:
+        super().check()
+        if self.inherit and self.search_width:
+            raise InputError("With --inherit the tree keeps the supernet's weights, so there is no --search-width.")
 
     def param_budget(self) -> int | None:
         if self.max_params is None:
@@ -177,10 +201,10 @@ class TrainSettings(RunSettings):
 
     def check(self) -> None:
         super().check()
-        shape = ("topology", "exits", "mother")
+        shape = ("topology", "exits", "mother", "learner", "inherit")
         for whole, others in {"model": ("init", "width", *shape), "init": shape}.items():
             for other in others:
-                if getattr(self, whole) is not None and getattr(self, other) is not None:
+                if getattr(self, whole) is not None and getattr(self, other) not in (None, False):
                     raise InputError(f"{flag(whole)} fixes the architecture, so it cannot go with {flag(other)}.")
         if self.model_kwargs and self.model is None:
             raise InputError("--model-kwargs needs --model.")

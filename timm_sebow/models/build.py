@@ -14,13 +14,12 @@ from timm.models._input import update_model_args
 from torch import Tensor, nn
 
 from ..errors import InputError, check_format, check_int
-from ..mothers import Blueprint, check_registered
+from ..mothers import MAX_PARAMS, Blueprint, check_registered, inheritance
 from ..topology import Topology
 from .network import FORMAT_VERSION, Network
 from .supernet import Supernet
 from .tree import Tree
 
-MAX_PARAMS = 1_000_000_000
 MAX_IMG_SIZE = 4096
 DATA_FIELDS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
 LOADER_ARGS = ("cache_dir", "feature_cfg", "feature_cls", "features_only", "out_indices", "pretrained_model_args")
@@ -59,19 +58,26 @@ def make_supernet(
 def _construct(
     make: Callable[..., Network],
     mother: str,
-    width: int | Sequence[int],
     img_size: Sequence[int],
+    width: int | Sequence[int] | None = None,
     cuts: Sequence[str] | None = None,
     stem: str | None = None,
-    learner: str = "plain",
+    learner: str | None = None,
+    channels: object = None,
+    inherit: bool = False,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
     **kwargs: Any,
 ) -> Network:
     size = max(img_size)
-    resolve = partial(Blueprint.resolve, mother, width, size, cuts=cuts, stem=stem, learner=learner)
+    resolve = partial(Blueprint.resolve, mother, width, size, cuts=cuts, stem=stem, learner=learner, channels=channels)
     with torch.device(device or torch.get_default_device()):
-        return make(resolve, **kwargs).to(dtype=dtype)
+        network = make(resolve, **kwargs)
+    if network.blueprint.copy and min(img_size) < size and getattr(get_pretrained_cfg(mother), "fixed_input_size", 0):
+        raise InputError(f"{mother!r} is built for one input size, which must be square.")
+    if inherit:
+        inheritance.inherit(network, inheritance.pretrained_mother(mother, size, network.in_chans))
+    return network.to(dtype=dtype)
 
 
 class SectionFeatures(FeatureGetterNet):
@@ -120,10 +126,15 @@ def build(
     pretrained_cfg: PretrainedCfg | dict[str, Any] | str | None = None,
     pretrained_cfg_overlay: dict[str, Any] | None = None,
     format_version: int = FORMAT_VERSION,
+    inherit: bool = False,
     **kwargs: Any,
 ) -> nn.Module:
     """Build a registered model. With `data_from_mother`, a new one takes her input size and normalisation."""
     check_format("This model", format_version, FORMAT_VERSION)
+    if inherit and kwargs.setdefault("learner", "copied") != "copied":
+        raise InputError("Only copied learners can inherit the mother's weights.")
+    if inherit and pretrained:
+        raise InputError("pretrained=True loads a trained tree, so it cannot go with inherit=True.")
     overlay = dict(pretrained_cfg_overlay or {})
     if data_from_mother and (pretrained_cfg is None or isinstance(pretrained_cfg, str)):
         check_registered("mother", kwargs["mother"])
@@ -149,14 +160,14 @@ def build(
         cfg,
         input_size=(cfg.input_size[0], *size),
         pool_size=tuple(math.ceil(side / sketch.feature_info[-1]["reduction"]) for side in size),
-        first_conv=next(name for name, layer in sketch.named_modules() if isinstance(layer, nn.Conv2d)),
+        first_conv=next((name for name, layer in sketch.named_modules() if isinstance(layer, nn.Conv2d)), None),
         classifier=tuple(f"solvers.{key}" for key in sketch.solver_keys),
     )
     if sketch.num_classes != cfg.num_classes:
         cfg = replace(cfg, label_names=None, label_descriptions=None)
     feature_cfg = {"feature_cls": SectionFeatures, "out_indices": len(sketch.counts)} | kwargs.pop("feature_cfg", {})
     model = build_model_with_cfg(
-        construct,
+        partial(construct, inherit=inherit),
         variant,
         pretrained,
         pretrained_cfg=cfg,

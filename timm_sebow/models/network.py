@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..errors import InputError, check_choice, check_int
 from ..mothers import Blueprint
 from ..topology import Node
-from .routers import SENDERS, Sender
+from .routers import SENDERS, PooledSender, Sender
 
 FORMAT_VERSION = 2
 MAX_CLASSES = 1_000_000
@@ -56,7 +56,7 @@ class Network(nn.Module):
         counts: Sequence[int],
         choices: Mapping[Node, int],
         solver_nodes: Sequence[Node],
-        sender: str = "conv",
+        sender: str | None = None,
         num_classes: int = 1000,
         in_chans: int = 3,
         global_pool: str = "avg",
@@ -64,7 +64,8 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.blueprint = blueprint
-        self.sender_kind = check_choice("sender", sender, SENDERS)
+        default_sender = "pooled" if blueprint.copy else "conv"
+        self.sender_kind = check_choice("sender", default_sender if sender is None else sender, SENDERS)
         self.in_chans = check_int("in_chans", in_chans, 1, 1024)
         self.drop = nn.Dropout(drop_rate)
         self.grad_checkpointing = False
@@ -85,7 +86,9 @@ class Network(nn.Module):
         self.sender_nodes = [self.starts[section] + index for section, index in choices]
         self.senders = nn.ModuleDict()
         for node, count in choices.items():
-            self.senders[node_key(node)] = Sender(sections[node[0]].channels, blueprint.width[node[0]], count)
+            channels, width = sections[node[0]].channels, blueprint.width[node[0]]
+            pooled = self.sender_kind == "pooled"
+            self.senders[node_key(node)] = PooledSender(channels, count) if pooled else Sender(channels, width, count)
 
         self.solver_nodes = [self.starts[section] + index for section, index in solver_nodes]
         self.solver_keys = [node_key(node) for node in solver_nodes]

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ..errors import check_choice
 
-SENDERS = ("conv",)
+SENDERS = ("conv", "pooled")
 RECEIVERS = ("softmax", "gumbel_soft", "gumbel_hard")
 
 
@@ -26,6 +26,19 @@ class Sender(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """[B, C, H, W] -> log-probabilities [B, choices], in fp32 also under autocast."""
         return self.fc(self.features(x).mean((2, 3))).float().log_softmax(1)
+
+
+class PooledSender(nn.Module):
+    """Global pooling and a linear layer, at next to no cost. Standardising in between suits it to any kind of map."""
+
+    def __init__(self, channels: int, choices: int) -> None:
+        super().__init__()
+        self.features = nn.BatchNorm2d(channels, affine=False)
+        self.fc = nn.Linear(channels, choices)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[B, C, H, W] -> log-probabilities [B, choices], in fp32 also under autocast."""
+        return self.fc(self.features(x.mean((2, 3), keepdim=True)).flatten(1)).float().log_softmax(1)
 
 
 class Receivers(nn.Module):

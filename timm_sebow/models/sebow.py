@@ -26,6 +26,7 @@ _WEIGHTLESS = {
     "sebow_a_vgg13": _cifar10_cfg(),
     "sebow_b_vgg13": _cifar10_cfg(),
     "sebow_c_vgg13": _cifar10_cfg(),
+    "sebow_lean_vgg13": _cifar10_cfg(),
     "sebow_a_vgg13_supernet": _cifar10_cfg(),
     "sebow_b_vgg13_supernet": _cifar10_cfg(),
     "sebow_c_vgg13_supernet": _cifar10_cfg(),
@@ -36,8 +37,8 @@ default_cfgs = generate_default_cfgs(
 )
 
 
-def _paper_tree(
-    variant: str, width: int, topology: list[list[int]], pretrained: bool, kwargs: dict[str, Any]
+def _vgg_tree(
+    variant: str, width: int | list[int], topology: list[list[int]], pretrained: bool, kwargs: dict[str, Any]
 ) -> nn.Module:
     model_args: dict[str, Any] = {"mother": "vgg13", "width": width, "topology": topology}
     return build(make_tree, variant, pretrained, **model_args | tag_args(variant, pretrained, kwargs) | kwargs)
@@ -46,33 +47,39 @@ def _paper_tree(
 @register_model
 def sebow_tree(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """A tree of any mother."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 64}
+    model_args: dict[str, Any] = {"mother": "vgg13"}
     return build(make_tree, "sebow_tree", pretrained, True, **model_args | kwargs)
 
 
 @register_model
 def sebow_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The search space of any mother."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 64}
+    model_args: dict[str, Any] = {"mother": "vgg13"}
     return build(make_supernet, "sebow_supernet", pretrained, True, **model_args | kwargs)
 
 
 @register_model
 def sebow_a_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """SeBoW-A."""
-    return _paper_tree("sebow_a_vgg13", 96, [[0], [0], [0, 0, 0]], pretrained, kwargs)
+    return _vgg_tree("sebow_a_vgg13", 96, [[0], [0], [0, 0, 0]], pretrained, kwargs)
 
 
 @register_model
 def sebow_b_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """SeBoW-B."""
-    return _paper_tree("sebow_b_vgg13", 144, [[0], [0, 0], [0, 0, 1]], pretrained, kwargs)
+    return _vgg_tree("sebow_b_vgg13", 144, [[0], [0, 0], [0, 0, 1]], pretrained, kwargs)
 
 
 @register_model
 def sebow_c_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """SeBoW-C."""
-    return _paper_tree("sebow_c_vgg13", 256, [[0], [0], [0, 0]], pretrained, kwargs)
+    return _vgg_tree("sebow_c_vgg13", 256, [[0], [0], [0, 0]], pretrained, kwargs)
+
+
+@register_model
+def sebow_lean_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """A tree whose width grows with depth, as its mother's does."""
+    return _vgg_tree("sebow_lean_vgg13", [24, 64, 96, 128], [[0], [0], [0, 0]], pretrained, kwargs)
 
 
 @register_model

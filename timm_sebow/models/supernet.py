@@ -15,6 +15,15 @@ from .routers import Receivers
 
 # VGG-13's width in each section, over its first.
 DEFAULT_LEARNERS = (1, 2, 4, 8, 8)
+# A copied learner is a large part of the mother, so only the last sections have several.
+LAST_COPIES = (2, 4)
+
+
+def _default_learners(blueprint: Blueprint) -> list[int]:
+    sections = len(blueprint.cuts)
+    if not blueprint.copy:
+        return list(DEFAULT_LEARNERS[:sections])
+    return [1, *([1] * sections + list(LAST_COPIES))[len(LAST_COPIES) + 1 :]]
 
 
 class Supernet(Network):
@@ -22,7 +31,7 @@ class Supernet(Network):
         self, blueprint: Blueprint, learners: Sequence[int] | None = None, receiver: str = "softmax", **kwargs: Any
     ) -> None:
         sections = len(blueprint.cuts)
-        counts = DEFAULT_LEARNERS[:sections] if learners is None else learners
+        counts = _default_learners(blueprint) if learners is None else learners
         if not isinstance(counts, list | tuple) or len(counts) != sections or counts[0] != 1:
             raise InputError(
                 f"learners must be a count for each of {sections} sections, starting with the root's 1, "

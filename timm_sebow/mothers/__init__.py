@@ -1,5 +1,16 @@
 """Cut a timm model into sections, and make learners of her own kind of block."""
 
-from .blueprint import SMALL_IMAGE, Blueprint, check_registered
+from .base import MAX_PARAMS
+from .blueprint import SMALL_IMAGE, Blueprint, check_registered, default_learner
+from .inheritance import check_pretrained, inherit, pretrained_mother
 
-__all__ = ["SMALL_IMAGE", "Blueprint", "check_registered"]
+__all__ = [
+    "MAX_PARAMS",
+    "SMALL_IMAGE",
+    "Blueprint",
+    "check_pretrained",
+    "check_registered",
+    "default_learner",
+    "inherit",
+    "pretrained_mother",
+]

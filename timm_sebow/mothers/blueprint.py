@@ -1,6 +1,5 @@
 """A mother's sections with every default resolved: the part of an architecture that trees and supernets share."""
 
-import copy
 import functools
 import reprlib
 from collections.abc import Sequence
@@ -13,82 +12,81 @@ from timm.models import is_model_in_modules, split_model_name_tag
 from torch import nn
 
 from ..errors import InputError, check_choice, check_int
-from .base import Mother
+from .base import Mother, Section, check_cuts
+from .copied import Copy
 from .resnet import ResNetMother
 from .vgg import VGGMother
 
 SMALL_IMAGE = 64
 MAX_WIDTH = 2048
 STEMS = ("mother", "small")
-LEARNERS = ("plain",)
-
-
-@dataclass(frozen=True)
-class Section:
-    """The pattern from which a section's learners are made."""
-
-    template: nn.Sequential
-    channels: int
-    reduction: int
-
-    def learner(self) -> nn.Sequential:
-        """A copy of the template with weights of its own."""
-        learner = copy.deepcopy(self.template)
-        for layer in learner.modules():
-            if isinstance(layer, nn.Conv2d):
-                nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
-            elif isinstance(layer, nn.Conv1d | nn.Linear):
-                layer.reset_parameters()
-        return learner
+LEARNERS = ("plain", "copied")
+PLAIN_WIDTH = 64
 
 
 @dataclass(frozen=True)
 class Blueprint:
+    """`copy` describes copied learners, and is None for plain ones."""
+
     mother: str
     width: tuple[int, ...]
     cuts: tuple[str, ...]
     stem: str
-    learner: str
+    copy: Copy | None = None
 
     @classmethod
     def resolve(
         cls,
         mother: str,
-        width: int | Sequence[int],
+        width: int | Sequence[int] | None,
         img_size: int,
         sections: int | None = None,
         cuts: Sequence[str] | None = None,
         stem: str | None = None,
-        learner: str = "plain",
+        learner: str | None = None,
+        channels: object = None,
     ) -> "Blueprint":
         """Check the arguments, which may come from a downloaded file, and fill in the defaults."""
         name = check_registered("mother", mother)
-        family = _mother(name)
-        small = img_size <= SMALL_IMAGE
+        if timm.models.model_entrypoint(name).__module__.startswith("timm_sebow."):
+            raise InputError(f"{name!r} cannot be a mother, as it is one of timm-sebow's own models.")
         if sections is None:
             stated = [len(value) for value in (cuts, width) if isinstance(value, list | tuple) and len(value) > 1]
-            sections = stated[0] if stated else 4 if small else 5
+            sections = stated[0] if stated else None
+        if check_choice("learner", default_learner(name) if learner is None else learner, LEARNERS) == "copied":
+            check_choice("With copied learners, stem", "mother" if stem is None else stem, ["mother"])
+            return cls._copied(name, width, img_size, sections, cuts, channels)
+        if channels is not None:
+            raise InputError("channels describes copied learners, and these are plain.")
+
+        family = _mother(name)
+        small = img_size <= SMALL_IMAGE
+        sections = (4 if small else 5) if sections is None else sections
         check_int(f"The number of sections of {name!r}", sections, 1, len(family.ends))
-
         cuts = family.default_cuts(sections) if cuts is None else cuts
-        if not isinstance(cuts, list | tuple) or list(cuts) != [end for end in family.ends if end in cuts]:
-            raise InputError(f"cuts must be some of {family.ends}, in that order, not {reprlib.repr(cuts)}.")
-        if len(cuts) != sections:
-            raise InputError(f"There are {len(cuts)} cuts for {sections} sections.")
-
-        widths: Sequence[object] = width if isinstance(width, list | tuple) else [width]
-        if len(widths) not in (1, sections):
-            raise InputError(f"width must be one number or one for each of {sections} sections, not {len(widths)}.")
-        checked = tuple(check_int("width", value, 1, MAX_WIDTH) for value in widths)
+        check_cuts(cuts, family.ends, sections)
         return cls(
             mother=name,
-            width=checked * (sections // len(checked)),
+            width=_widths(PLAIN_WIDTH if width is None else width, sections, MAX_WIDTH),
             cuts=tuple(cuts),
             stem=check_choice("stem", ("small" if small else "mother") if stem is None else stem, STEMS),
-            learner=check_choice("learner", learner, LEARNERS),
         )
 
+    @classmethod
+    def _copied(
+        cls, name: str, width: object, img_size: int, sections: int | None, cuts: object, channels: object
+    ) -> "Blueprint":
+        copy = Copy.resolve(name, img_size, sections, cuts, channels)
+        widths = None if width is None else _widths(width, len(copy.cuts), 2**16)
+        if channels is None:
+            copy = copy.narrowed(widths)
+        elif widths not in (None, copy.width()):
+            raise InputError(f"The layers' channels give the width {list(copy.width())}, not {reprlib.repr(width)}.")
+        return cls(name, copy.width(), copy.cuts, "mother", copy)
+
     def sections(self, in_chans: int) -> list[Section]:
+        if self.copy:
+            return self.copy.sections(in_chans)
         family = _mother(self.mother)
         stops = [family.ends.index(cut) + 1 for cut in self.cuts]
         spans = [range(start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
@@ -108,7 +106,23 @@ class Blueprint:
         return sections
 
     def model_args(self) -> dict[str, Any]:
-        return {**vars(self), "width": list(self.width), "cuts": list(self.cuts)}
+        shared = {"mother": self.mother, "width": list(self.width), "cuts": list(self.cuts), "stem": self.stem}
+        if not self.copy:
+            return shared | {"learner": "plain"}
+        channels = {name: list(sizes) for name, sizes in self.copy.channels}
+        return shared | {"learner": "copied", "channels": channels}
+
+
+def default_learner(name: str) -> str:
+    """Plain learners have the paper's form and take any width, but only VGGs and ResNets have them."""
+    return "plain" if is_model_in_modules(name, ["vgg", "resnet"]) and not name.endswith("_pruned") else "copied"
+
+
+def _widths(width: object, sections: int, limit: int) -> tuple[int, ...]:
+    widths = width if isinstance(width, list | tuple) else [width]
+    if len(widths) not in (1, sections):
+        raise InputError(f"width must be one number or one for each of {sections} sections, not {len(widths)}.")
+    return tuple(check_int("width", value, 1, limit) for value in widths) * (sections // len(widths))
 
 
 def check_registered(role: str, name: object) -> str:
@@ -128,8 +142,8 @@ def check_registered(role: str, name: object) -> str:
 
 @functools.cache
 def _mother(name: str) -> Mother:
-    if not is_model_in_modules(name, ["vgg", "resnet"]):
-        raise InputError(f"{name!r} cannot be a mother: only timm's VGG and ResNet families can be cut into sections.")
+    if default_learner(name) != "plain":
+        raise InputError(f"{name!r} has no plain learners, which are for unpruned VGGs and ResNets: use copied ones.")
     with torch.device("meta"):
         model = timm.create_model(name)
     return VGGMother(model) if is_model_in_modules(name, ["vgg"]) else ResNetMother(name, model)

@@ -17,10 +17,6 @@ class ResNetMother(Mother):
     """Her stages are the stem and her four layers. A width is timm's `planes`: a bottleneck puts out four times it."""
 
     def __init__(self, name: str, model: nn.Module) -> None:
-        if name.endswith("_pruned"):
-            raise InputError(
-                f"{name!r} cannot be a mother, as its widths are fixed by pruning: use the unpruned model."
-            )
         self.name = name
         self.ends = ["maxpool", "layer1", "layer2", "layer3", "layer4"]
         self.deep_stem = isinstance(model.conv1, nn.Sequential)

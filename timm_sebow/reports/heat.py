@@ -1,5 +1,6 @@
 """Where a sender looked."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,10 @@ def sender_heat(sender: Any, maps: Tensor, choice: int) -> Tensor:
     mean logit, apart from the biases.
     """
     weight = sender.fc.weight
-    return (sender.features(maps)[0].permute(1, 2, 0) @ (weight[choice] - weight.mean(0))).float().cpu()
+    heat = (sender.features(maps)[0].permute(1, 2, 0) @ (weight[choice] - weight.mean(0))).float().cpu()
+    side = math.isqrt(len(heat))
+    # Tokens come as one column: any class tokens, and then the patches, row by row.
+    return heat[-(side**2) :].view(side, side) if heat.shape[1] == 1 else heat
 
 
 def overlay(picture: Image.Image, heat: Tensor) -> Image.Image:

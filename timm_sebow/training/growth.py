@@ -1,27 +1,40 @@
-"""Training a tree from scratch: first as one chain, which costs a single path, and then with its branches."""
+"""Training a tree: first as one chain, which costs a single path, and then with its branches."""
 
 import torch
 from torch import nn
 
 from ..models import Tree
+from ..models.network import node_key
 from ..topology import Topology
 from .loop import Curve, Trainer, derive_seed
 from .recipes import Recipe
 
 
-def train_model(trainer: Trainer, model: nn.Module, recipe: Recipe) -> Curve:
-    """One schedule runs through both phases. Models that are not branching trees have only the second."""
+def train_model(trainer: Trainer, model: nn.Module, recipe: Recipe, trained: bool = False) -> Curve:
+    """One schedule runs through both phases. Models that are not branching trees have only the second.
+
+    If the tree is `trained` already, the chain starts as one of its paths.
+    """
     branches = isinstance(model, Tree) and not model.topology.is_chain
     start = int(recipe.as_chain * recipe.epochs) if branches else 0
     curve = []
     if isinstance(model, Tree) and start:
         torch.manual_seed(derive_seed(trainer.seed, "chain weights"))
         chain = Tree(model.blueprint, Topology.chain(len(model.counts)), num_classes=model.num_classes)
+        if trained:
+            _copy_path(model, chain)
         curve = trainer.fit("chain", chain, recipe, range(start))
         grow(chain, model)
     return curve + trainer.fit(
         "tree" if isinstance(model, Tree) else "model", model, recipe, range(start, recipe.epochs)
     )
+
+
+def _copy_path(tree: Tree, chain: Tree) -> None:
+    leaf = (len(tree.counts) - 1, 0)
+    for section, index in tree.topology.path(leaf):
+        chain.learners[section][0].load_state_dict(tree.learners[section][index].state_dict())
+    chain.solvers[node_key(leaf)].load_state_dict(tree.solvers[node_key(leaf)].state_dict())
 
 
 @torch.no_grad()

@@ -43,6 +43,7 @@ class Trainer:
         config: timm's data config for the model: `input_size`, `mean`, `std` and so on.
         checkpoint_seconds: The most work that a kill can lose. Every epoch ends with a checkpoint too.
         epochs_before: The epochs of the recipes that are done.
+        teacher: A model in eval mode, for recipes that distil.
     """
 
     accelerator: Accelerator
@@ -54,6 +55,7 @@ class Trainer:
     checkpoint_seconds: float
     say: Callable[[str], None]
     epochs_before: int = 0
+    teacher: nn.Module | None = None
 
     def evaluate(
         self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None, watch: Surveyor | None = None
@@ -74,7 +76,7 @@ class Trainer:
         """Train `model` in place for these epochs of the recipe, from the phase's checkpoint if it has one."""
         epochs = range(recipe.epochs) if epochs is None else epochs
         per_epoch = self.steps_per_epoch(recipe)
-        stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator)
+        stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, self.teacher)
         parts = {"model": model, "optimizer": stepper.optimizer}
         if self.accelerator.scaler is not None:
             parts["scaler"] = self.accelerator.scaler

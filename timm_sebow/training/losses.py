@@ -9,6 +9,8 @@ from ..models import Network, Trace
 from ..models.network import mix
 from .recipes import Recipe
 
+DISTILL_TEMPERATURE = 2.0
+
 
 def trace_of(model: nn.Module, images: Tensor) -> Trace:
     """Any timm classifier counts as a tree of one node."""
@@ -27,29 +29,32 @@ def mutual_information(solver_reach: Tensor, labels: Tensor) -> Tensor:
     return (reach * (given_class.clamp(min=1e-12).log() - reach.mean(0).clamp(min=1e-12).log())).sum(1).mean()
 
 
-def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe) -> Tensor:
-    """A weighted sum of four terms.
+def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe, taught: Tensor | None = None) -> Tensor:
+    """A weighted sum of four terms. `taught` is a teacher's logits [B, K].
 
     mixture: the paper's loss, minus the log of Eq. 3.
     expected: each leaf's own loss, weighted by its reach. It asks that the one leaf taken be right.
     every_leaf: the plain mean of those losses, so that a leaf can still classify a misrouted image.
     information: minus the mutual information of class and leaf, which gives each leaf classes of its own.
     """
-    leaves = trace.solver_output.shape[1]
-    smoothing = recipe.label_smoothing
-    each = F.cross_entropy(
-        trace.solver_output.transpose(1, 2),
-        labels[:, None].expand(-1, leaves),
-        label_smoothing=smoothing,
-        reduction="none",
-    )
+    each = _errors(trace.solver_output, labels, recipe, taught)
     loss = recipe.expected * (trace.solver_reach.exp() * each).sum(1).mean() + recipe.every_leaf * each.mean()
     if recipe.mixture:
         mixed = mix(trace.solver_reach, trace.solver_output)
-        loss = loss + recipe.mixture * F.cross_entropy(mixed, labels, label_smoothing=smoothing)
+        loss = loss + recipe.mixture * _errors(mixed[:, None], labels, recipe, taught).mean()
     if recipe.information:
         loss = loss - recipe.information * mutual_information(trace.solver_reach, labels)
     return loss
+
+
+def _errors(output: Tensor, labels: Tensor, recipe: Recipe, taught: Tensor | None) -> Tensor:
+    """Log-probabilities [B, L, K] -> the loss of each [B, L]."""
+    targets = labels[:, None].expand(-1, output.shape[1])
+    errors = F.cross_entropy(output.transpose(1, 2), targets, label_smoothing=recipe.label_smoothing, reduction="none")
+    if taught is None:
+        return errors
+    ours, hers = ((logits.float() / DISTILL_TEMPERATURE).log_softmax(2) for logits in (output, taught[:, None]))
+    return errors.lerp(DISTILL_TEMPERATURE**2 * (hers.exp() * (hers - ours)).sum(2), recipe.distill)
 
 
 class Traced(nn.Module):

@@ -11,11 +11,12 @@ from timm.scheduler.scheduler import Scheduler
 from torch import nn
 
 from ..machine import cpu_has_bf16
+from ..models import Network
 from .recipes import Recipe
 
 # AdamW's rate over Muon's, for all that is not a convolution.
 ADAMW_SCALE = 0.2
-# On pretrained weights, the rate of the classifier, which is new, over that of the rest.
+# On pretrained weights, the rate of the classifier and the routers, which are new, over that of the rest.
 HEAD_SCALE = 10
 
 
@@ -34,7 +35,10 @@ def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         return create_optimizer_v2(list(model.parameters()), "nesterov", recipe.lr, recipe.weight_decay, momentum=0.9)
 
     if recipe.optimizer == "adamw":
-        head = {id(weight) for weight in cast(Any, model).get_classifier().parameters()}
+        if isinstance(model, Network):
+            head = set(map(id, model.parameters())) - set(map(id, model.learners.parameters()))
+        else:
+            head = set(map(id, cast(Any, model).get_classifier().parameters()))
         groups = [
             {
                 "params": [weight for weight in model.parameters() if (id(weight) in head) == new],
@@ -42,7 +46,7 @@ def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
             }
             for new, scale in ((False, 1), (True, HEAD_SCALE))
         ]
-        return create_optimizer_v2(groups, "adamw", recipe.lr, recipe.weight_decay)
+        return create_optimizer_v2(groups, "adamw", recipe.lr, recipe.weight_decay, fused=True)
 
     filters = [weight for weight in model.parameters() if _is_filter_bank(weight)]
     rest = [weight for weight in model.parameters() if not _is_filter_bank(weight)]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from torch import nn
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -14,6 +16,7 @@ class Recipe:
         mixture, expected, every_leaf, information: The weights of the loss's terms: see `routed_loss`.
         small_images: The share of the epochs, at the start, in which the images are made smaller.
         as_chain: The share of the epochs, at the start, in which a tree is trained as a single chain.
+        distill: The share of the loss that asks for the teacher's answer instead of the label.
     """
 
     optimizer: Literal["sgd", "muon", "adamw"]
@@ -32,6 +35,7 @@ class Recipe:
     small_images: float = 0.0
     as_chain: float = 0.0
     cutout: int = 0
+    distill: float = 0.0
 
 
 MANY_IMAGES = 10_000
@@ -41,6 +45,7 @@ BRANCH_EPOCHS = 8
 LONG_RUN = 30
 # The paper samples one input per learner. Without the noise, the supernet learns more in the same time.
 RECEIVER = {"paper": "gumbel_hard", "fast": "softmax"}
+DISTILL = 0.5
 
 
 def choose(
@@ -66,12 +71,34 @@ def choose(
     return replace(recipe, lr=lr or recipe.lr)
 
 
-def for_pretrained(recipe: Recipe, epochs: int | None, lr: float | None) -> Recipe:
+def for_pretrained(
+    recipe: Recipe, model: nn.Module, images: int, epochs: int | None, lr: float | None, search: bool = False
+) -> Recipe:
     """`fast` for a timm model's pretrained weights, which Muon's rescaling and its large steps would wipe out."""
     if recipe.optimizer != "muon":
         return recipe
-    recipe = replace(recipe, epochs=epochs or recipe.epochs // 3, small_images=0.0, as_chain=0.0)
-    return replace(recipe, optimizer="adamw", lr=lr or 5e-4, weight_decay=0.01)
+    usual = min(15, max(4, round(30_000 / images)))
+    return replace(
+        recipe,
+        optimizer="adamw",
+        epochs=epochs or (max(1, usual // 4) if search else usual),
+        lr=lr or (2e-3 if _has_only_batch_norm(model) else 2e-4),
+        weight_decay=0.01,
+        small_images=0.0,
+    )
+
+
+def for_copies(recipe: Recipe, learners: nn.Module, lr: float | None) -> Recipe:
+    """For new copied learners. Not every mother takes a smaller input than she was built for."""
+    if recipe.optimizer == "muon" and not _has_only_batch_norm(learners):
+        recipe = replace(recipe, optimizer="adamw", lr=lr or 1e-3, weight_decay=0.05)
+    return replace(recipe, small_images=0.0)
+
+
+def _has_only_batch_norm(model: nn.Module) -> bool:
+    """Under BatchNorm the filters' scale does not matter, so they bear rescaling and large steps."""
+    norms = [layer for layer in model.modules() if "Norm" in type(layer).__name__]
+    return bool(norms) and all(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) for layer in norms)
 
 
 def _paper(search: bool) -> Recipe:

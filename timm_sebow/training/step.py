@@ -17,7 +17,10 @@ from .recipes import Recipe, temperature
 class Stepper:
     """Moves `model` to the device, channels-last, and trains it in place over a schedule of `steps` steps."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, steps: int, accelerator: Accelerator) -> None:
+    def __init__(
+        self, model: nn.Module, recipe: Recipe, steps: int, accelerator: Accelerator, teacher: nn.Module | None = None
+    ) -> None:
+        self.teacher = None if teacher is None else teacher.to(accelerator.device)
         self.model, self.recipe, self.steps, self.accelerator = model, recipe, steps, accelerator
         model.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
@@ -38,11 +41,16 @@ class Stepper:
             total = partial(self.accelerator.reduce, reduction="sum")
             self.model.update_leaves(trace, labels, self.recipe.label_smoothing, total)
         else:
-            loss = routed_loss(trace, labels, self.recipe)
+            loss = routed_loss(trace, labels, self.recipe, self._taught(images))
         self.accelerator.backward(loss)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()
+
+    @torch.no_grad()
+    def _taught(self, images: Tensor) -> Tensor | None:
+        with self.accelerator.autocast():
+            return None if self.teacher is None else self.teacher(images)
 
 
 def _avoid_single_pixel(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:

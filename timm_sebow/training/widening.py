@@ -14,6 +14,8 @@ from ..models.labels import stated_names
 @torch.no_grad()
 def widen(tree: Tree, width: Sequence[int]) -> Tree:
     """The same function with more filters: the new ones are random, and the old ones do not read them yet."""
+    if tree.blueprint.copy:
+        raise InputError("--width widens plain learners, and this tree's are copied from its mother.")
     config: Any = tree.pretrained_cfg
     wide = timm.create_model(
         "sebow_tree",

@@ -1,0 +1,120 @@
+"""Which channels of a mother go together, so that they stay or go together. torch-pruning finds them."""
+
+import math
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .thinning import LAYERS, Kept, is_depthwise
+
+# After these, a channel's place has a meaning, such as its head or its half of a gate. Such channels all stay.
+_BY_PLACE = re.compile("Split|Unbind|Select|Bmm|ScaledDot|Softmax|Index")
+
+
+class Axis(NamedTuple):
+    """A bundle's channels lie along this axis of this parameter, from `start`. The axis has `length` entries."""
+
+    name: str
+    axis: int
+    start: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """
+    Args:
+        axes: The first is the rows of a layer that makes the channels.
+        readers: The axes along which convolutions and linear layers read them.
+        blocks: Grouped layers split the channels into this many blocks, and each block must keep the same places.
+        is_output: Whether the channels are among her features.
+    """
+
+    size: int
+    axes: tuple[Axis, ...]
+    readers: tuple[Axis, ...]
+    blocks: int
+    is_output: bool
+
+    def count(self, share: float) -> int:
+        """About this share of the channels, in a multiple of 8 if there are enough, as kernels like."""
+        step = math.lcm(self.blocks, 8) if self.size >= 32 else self.blocks
+        return min(self.size, max(step, 4, round(share * self.size / step) * step) // step * step)
+
+    def first(self, count: int, order: Tensor | None = None) -> Tensor:
+        """The indices of `count` channels: in each block, the places that come first in `order`."""
+        places = torch.arange(self.size, device="cpu").view(self.blocks, -1)
+        return (places if order is None else places[:, order])[:, : count // self.blocks].flatten().sort().values
+
+
+def keep(chosen: Mapping[Bundle, Tensor]) -> Kept:
+    """What is left of each parameter when each of these bundles keeps only the channels given."""
+    masks: dict[tuple[str, int], Tensor] = {}
+    for bundle, indices in chosen.items():
+        stays = torch.zeros(bundle.size, dtype=torch.bool, device="cpu").index_fill(0, indices, True)
+        for name, axis, start, length in bundle.axes if len(indices) < bundle.size else ():
+            mask = masks.setdefault((name, axis), torch.ones(length, dtype=torch.bool, device="cpu"))
+            mask[start : start + bundle.size] = stays[:length]  # A grouped layer's columns are one block's.
+    kept: dict[str, dict[int, Tensor]] = defaultdict(dict)
+    for (name, axis), mask in masks.items():
+        kept[name][axis] = mask.nonzero()[:, 0]
+    return dict(kept)
+
+
+def find_bundles(sketch: Any, input_size: Sequence[int]) -> list[Bundle]:
+    """Those that can be narrowed as far as her graph shows. Her code may still count on their size."""
+    import torch_pruning
+
+    graph = torch_pruning.DependencyGraph()
+    names = {id(parameter): name for name, parameter in sketch.named_parameters()}
+    with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+        image = torch.zeros(2, *input_size, device="meta")
+        graph.build_dependency(sketch, image, lambda model, x: 1 * model.forward_features(x), verbose=False)
+        for node in graph.module2node.values():
+            if _by_place(node):
+                node.dependencies.clear()
+        bundles = [_bundle(graph, group, names) for group in graph.get_all_groups()]
+    return sorted(filter(None, bundles), key=lambda bundle: list(names.values()).index(bundle.axes[0].name))
+
+
+def _by_place(node: Any) -> bool:
+    return not isinstance(node.module, LAYERS) and bool(_BY_PLACE.search(node.grad_fn.name()))
+
+
+def _bundle(graph: Any, group: Any, names: Mapping[int, str]) -> Bundle | None:
+    size, blocks, is_output = len(group[0].idxs), 1, False
+    axes: list[Axis] = []
+    readers: list[Axis] = []
+    for dependency, indices in group:
+        node, layer = dependency.target, dependency.target.module
+        is_output |= node.type.name == "OUTPUT"
+        if _by_place(node):
+            return None
+        if isinstance(layer, nn.Parameter):
+            weight, axis, mixes, groups = layer, node.pruning_dim, False, 1
+        elif isinstance(layer, LAYERS) and layer.weight is not None:
+            weight, mixes = layer.weight, layer.weight.ndim > 1 and not is_depthwise(layer)
+            axis = int(mixes and not graph.is_out_channel_pruning_fn(dependency.handler))
+            groups = getattr(layer, "groups" if mixes else "num_groups", 1)
+        else:
+            continue
+        start, length = min(indices), weight.shape[axis]
+        whole = length * (groups if axis else 1)
+        # Layers may read a bundle as one run of their input, after a concatenation. They must make it whole.
+        must_be_whole = groups > 1 or (mixes and not axis)
+        if (
+            sorted(indices) != list(range(start, start + size))
+            or start + size > whole
+            or (must_be_whole and whole != size)
+        ):
+            return None
+        axes.append(Axis(names[id(weight)], axis, start, length))
+        readers += axes[-1:] * (mixes and axis)
+        blocks = math.lcm(blocks, groups)
+    return Bundle(size, tuple(axes), tuple(readers), blocks, is_output) if size >= 8 else None

@@ -1,0 +1,185 @@
+"""Learners that are narrowed copies of any mother's own stages."""
+
+import copy
+import functools
+import logging
+import math
+import reprlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import timm
+import torch
+from timm.models import get_pretrained_cfg
+from torch import nn
+
+from ..errors import InputError, check_int, summary
+from ..topology import MAX_SECTIONS
+from .base import MAX_PARAMS, Section, check_cuts
+from .cutting import END, Anatomy, as_map
+from .narrowing import Narrower
+from .thinning import Kept, thin
+
+_logger = logging.getLogger(__name__)
+
+MAX_IMG_SIZE = 1024
+# By default a path costs just under half of her, which leaves room for its senders and its solver.
+WORK = 0.49
+
+Channels = tuple[tuple[str, tuple[int | None, ...]], ...]
+"""For each parameter that is narrowed, its sizes by axis. None leaves an axis as hers."""
+
+
+class CopiedSection(Section):
+    @torch.no_grad()
+    def learner(self) -> nn.Module:
+        """New weights are drawn at the scale of her own, so they keep to her way of starting."""
+        learner = copy.deepcopy(self.template)
+        for layer in learner.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear) and not layer.weight.is_meta:
+                layer.weight.normal_(std=layer.weight.square().mean().sqrt().item())
+        return learner.train()
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A mother at one input size, cut and narrowed."""
+
+    mother: str
+    img_size: int
+    cuts: tuple[str, ...]
+    channels: Channels
+
+    @classmethod
+    def resolve(cls, mother: str, img_size: int, sections: int | None, cuts: Any, channels: object) -> "Copy":
+        """With no `channels`, at her full width."""
+        check_int("With copied learners, img_size", img_size, 1, MAX_IMG_SIZE)
+        if sections is not None:
+            check_int("The number of sections", sections, 1, MAX_SECTIONS)
+        sizes = () if channels is None else _checked_channels(channels)
+        hers = anatomy(mother, img_size, 3, sizes)
+        if cuts is None:
+            with _explained(mother, img_size):
+                cuts = hers.default_cuts(sections)
+        check_cuts(cuts, hers.joints, sections)
+        return cls(mother, img_size, tuple(cuts), sizes)
+
+    def narrowed(self, width: tuple[int, ...] | None = None) -> "Copy":
+        """As near as she allows to this width, or else to half her MACs."""
+        return replace(self, channels=_narrowed(replace(self, channels=()), width))
+
+    def work(self) -> float:
+        """The share of her convolutions' and linear layers' MACs that a path needs."""
+        rule = narrower(self.mother, self.img_size, self.cuts)
+        return rule.macs(_first(rule.sketch, self.channels)) / rule.macs({})
+
+    def width(self) -> tuple[int, ...]:
+        """The channels that each section puts out."""
+        joints = anatomy(self.mother, self.img_size, 3, self.channels).joints
+        return tuple(joints[cut].channels for cut in self.cuts)
+
+    def sections(self, in_chans: int) -> list[Section]:
+        parts = anatomy(self.mother, self.img_size, in_chans, self.channels)
+        with _explained(self.mother, self.img_size):
+            mother = create(self.mother, self.img_size, in_chans)
+            thin(mother, _first(mother, self.channels))
+            templates = parts.cut(mother, list(dict.fromkeys([*self.cuts, END])))
+            if not next(mother.parameters()).is_meta:
+                _check_cut(mother, templates, parts.joints[END].layout, (in_chans, self.img_size, self.img_size))
+        joints = (parts.joints[cut] for cut in self.cuts)
+        return [
+            CopiedSection(template, joint.channels, max(1, round(self.img_size / math.isqrt(joint.pixels))))
+            for template, joint in zip(templates, joints, strict=False)
+        ]
+
+
+def create(name: str, img_size: int, in_chans: int = 3, **kwargs: Any) -> Any:
+    """The mother herself, with no classifier unless one is asked for."""
+    size = {"img_size": img_size} if getattr(get_pretrained_cfg(name), "fixed_input_size", False) else {}
+    return timm.create_model(name, **{"num_classes": 0, "in_chans": in_chans} | size | kwargs).eval()
+
+
+@functools.lru_cache(32)
+def anatomy(name: str, img_size: int, in_chans: int, channels: Channels) -> Anatomy:
+    with _explained(name, img_size), torch.device("meta"):
+        sketch = create(name, img_size, in_chans)
+        if (params := sum(parameter.numel() for parameter in sketch.parameters())) > MAX_PARAMS:
+            raise ValueError(f"she has {params:,} parameters, and the limit is {MAX_PARAMS:,}")
+        thin(sketch, _first(sketch, channels))
+        return Anatomy(sketch, (in_chans, img_size, img_size))
+
+
+@functools.lru_cache(4)
+def narrower(name: str, img_size: int, cuts: tuple[str, ...]) -> Narrower:
+    parts = anatomy(name, img_size, 3, ())
+    with _explained(name, img_size), torch.device("meta"):
+        sketch = create(name, img_size)
+        return Narrower(sketch, parts.cut(sketch, cuts), (3, img_size, img_size))
+
+
+@functools.lru_cache(32)
+def _narrowed(whole: Copy, width: tuple[int, ...] | None) -> Channels:
+    rule = narrower(whole.mother, whole.img_size, whole.cuts)
+    with torch.device("meta"):
+        if width:
+            kept = rule.by_section([new / old for new, old in zip(width, whole.width(), strict=True)])
+        else:
+            kept = rule.by_work(WORK)
+    asked = [new < old for new, old in zip(width, whole.width(), strict=True)] if width else [True] * len(whole.cuts)
+    narrowed = {name for name, axes in kept.items() if 0 in axes}
+    unchanged = [
+        rule.macs(kept, section) > 0.99 * rule.macs({}, section) or section not in map(rule.section_of.get, narrowed)
+        for section in range(len(whole.cuts))
+    ]
+    if full := [section for section, wanted in enumerate(asked) if wanted and unchanged[section]]:
+        _logger.warning(f"Sections {full} of {whole.mother} cannot be narrowed, so their learners have her full width.")
+    return tuple(
+        (name, tuple(len(axes[axis]) if axis in axes else None for axis in range(max(axes) + 1)))
+        for name, axes in sorted(kept.items())
+    )
+
+
+def _checked_channels(channels: object) -> Channels:
+    if not isinstance(channels, dict) or not all(
+        isinstance(name, str) and isinstance(sizes, list | tuple) and all(s is None or type(s) is int for s in sizes)
+        for name, sizes in channels.items()
+    ):
+        raise InputError(f"channels must map names of parameters to lists of sizes, not {reprlib.repr(channels)}.")
+    return tuple((name, tuple(sizes)) for name, sizes in sorted(channels.items()))
+
+
+def _first(mother: nn.Module, channels: Channels) -> Kept:
+    """Which channels stay makes no difference to weights that are new, or about to be loaded."""
+    return {
+        name: {
+            axis: torch.arange(
+                check_int(f"{name}'s size", size, 1, mother.get_parameter(name).shape[axis]), device="cpu"
+            )
+            for axis, size in enumerate(sizes)
+            if size is not None
+        }
+        for name, sizes in channels
+    }
+
+
+@torch.no_grad()
+def _check_cut(mother: Any, sections: Sequence[nn.Module], layout: str, input_size: Sequence[int]) -> None:
+    weight = next(mother.parameters())
+    x = image = torch.randn(1, *input_size, generator=torch.Generator().manual_seed(0), device="cpu").to(weight)
+    for section in sections:
+        given, before = x, x.clone()
+        x = section(given)
+        if not torch.equal(given, before):
+            raise ValueError("a section overwrites its input, which its siblings read too")
+    if not torch.allclose(x, as_map(mother.forward_features(image), layout), rtol=1e-3, atol=1e-5):
+        raise ValueError("her sections, chained, do not give her own features")
+
+
+@contextmanager
+def _explained(name: str, img_size: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Her own code runs here, on proxies and meta tensors, and may raise anything.
+        raise InputError(f"{name!r} cannot be a mother for {img_size}-pixel images: {summary(error)}.") from error
