@@ -1,6 +1,6 @@
 """Make a run's tree one of the package's pretrained models, with its card and its record.
 
-    python recipes/ship.py sebow_lean_vgg13.cifar10 runs/lean --data cifar10
+    python recipes/ship.py sebow_lean_vgg13.e16_cifar10 runs/lean --data cifar10
 
 The figures on the card are measured anew, from the fp16 weights that ship.
 """
@@ -40,7 +40,7 @@ class Settings:
     """Ship a trained tree inside the package."""
 
     name: tyro.conf.Positional[str]
-    """<architecture>.<tag>. The tag is the name of the data's preset."""
+    """<architecture>.<tag>. The tag ends with the name of the data's preset, after a _ if there is more to it."""
     runs: tyro.conf.Positional[tuple[Path, ...]]
     """The runs that led to the tree, in order. Each after the first started from the one before."""
     data: str
@@ -89,10 +89,11 @@ def recorded_outputs(tree: Any) -> dict[str, torch.Tensor]:
 
 
 def main(settings: Settings) -> None:
-    architecture, preset = settings.name.split(".")
+    architecture, tag = settings.name.split(".")
+    preset = tag.rpartition("_")[2]
     weights, cards = WEIGHTS / settings.name, CARDS / settings.name
     if weights.exists() or cards.exists():
-        raise SystemExit(f"{settings.name} is shipped already: remove its two folders to replace it with a better one.")
+        raise SystemExit(f"{settings.name} is shipped already, and a tag never changes: choose a new one.")
     stages = [stage(run, preset) for run in settings.runs]
     tree: Any = load_model(str(settings.runs[-1]))
     named = timm.create_model(architecture, device="meta")

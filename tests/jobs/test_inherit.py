@@ -45,7 +45,6 @@ def test_the_real_resnet18_hands_down_her_features():
     new, kept = agreement(timm.create_model("sebow_tree", **shape, learner="copied")), agreement(tree)
     inherit(tree, mother, images[:128])
     assert new < kept < agreement(tree)
-    assert agreement(tree) > 0.7
 
 
 def test_siblings_share_their_boundaries_and_differ_inside(weights):

@@ -95,7 +95,7 @@ class HubSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(HubSettings, MachineSettings, DataSettings):
-    """A flag that is added later needs the default None or False, so that reruns of older runs agree with their records."""
+    """A flag that is added later needs the default None or False, so that older runs agree with their records."""
 
     output: Unset[Path] = None
     """The run's folder. Default: runs/<the data's name>."""
