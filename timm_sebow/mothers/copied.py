@@ -27,6 +27,9 @@ _logger = logging.getLogger(__name__)
 MAX_IMG_SIZE = 1024
 # By default a path costs just under half of her, which leaves room for its senders and its solver.
 WORK = 0.49
+# On a map of no more pixels, a weight is used so few times that its time goes on memory, which MACs do not count. Such
+# sections keep half as many channels: it makes a step much faster, at about the same accuracy.
+TINY_MAP = 4
 
 Channels = tuple[tuple[str, tuple[int | None, ...]], ...]
 """For each parameter that is narrowed, its sizes by axis. None leaves an axis as hers."""
@@ -126,7 +129,8 @@ def _narrowed(whole: Copy, width: tuple[int, ...] | None) -> Channels:
         if width:
             kept = rule.by_section([new / old for new, old in zip(width, whole.width(), strict=True)])
         else:
-            kept = rule.by_work(WORK)
+            joints = anatomy(whole.mother, whole.img_size, 3, ()).joints
+            kept = rule.by_work(WORK, [0.5 if joints[cut].pixels <= TINY_MAP else 1 for cut in whole.cuts])
     asked = [new < old for new, old in zip(width, whole.width(), strict=True)] if width else [True] * len(whole.cuts)
     narrowed = {name for name, axes in kept.items() if 0 in axes}
     unchanged = [

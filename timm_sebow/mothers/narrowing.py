@@ -63,11 +63,15 @@ class Narrower:
         counts = {bundle: bundle.count(shares[min(self.sections(bundle))]) for kind in self.kinds for bundle in kind}
         return _kept({bundle: counts[bundle] for bundle in self._sound(counts.__getitem__)})
 
-    def by_work(self, share: float) -> Kept:
-        """The widest layers that need at most this share of her layers' MACs, or else a quarter of the channels."""
+    def by_work(self, share: float, scales: Sequence[float]) -> Kept:
+        """The widest layers that need at most this share of her layers' MACs, or else a quarter of the channels.
+
+        `scales` narrows each section further, against the others.
+        """
 
         def count(bundle: Bundle, step: int) -> int:
-            return bundle.count((step / _STEPS) ** (BOUNDARY_POWER if len(self.sections(bundle)) > 1 else 1))
+            sections = self.sections(bundle)
+            return bundle.count(scales[min(sections)] * (step / _STEPS) ** (BOUNDARY_POWER if len(sections) > 1 else 1))
 
         def kept(step: int) -> Kept:
             return _kept({bundle: count(bundle, step) for bundle in bundles})
