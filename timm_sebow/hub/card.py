@@ -13,7 +13,7 @@ from ..forest import DeepForest
 from ..models import Network, Tree
 from ..reports.overview import describe
 from ..reports.pages import printable
-from ..reports.results import results_table
+from ..reports.results import comparison, results_table
 
 PICTURE = "tree.svg"
 _BULKY = ("class_traffic", "channels")
@@ -56,7 +56,12 @@ def write_card(
         parts += [f"![{title}]({PICTURE})", *[_FOREST] * isinstance(model, DeepForest)]
     if metrics:
         add_results(metadata, title, metrics)
-        parts += ["## Results", results_table(metrics["final"]), _training(metrics)]
+        parts += [
+            "## Results",
+            results_table(metrics["final"]),
+            *filter(None, [comparison(metrics)]),
+            _training(metrics),
+        ]
         if metrics["settings"].get("inherit"):
             parts.append(_lineage(metadata, metrics["settings"]))
         parts += [_credit(credit)] if (credit := metrics["data"]["credit"]) else []

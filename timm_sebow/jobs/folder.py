@@ -23,11 +23,13 @@ class RunFolder:
         self.path = path
         self.tree = path / "tree"
         self.supernet = path / "supernet"
+        self.baseline = path / "baseline"
         self.report = path / "report.html"
         self.metrics = path / "metrics.json"
         self.checkpoints = path / "checkpoints"
         self.record = self.checkpoints / "run.json"
         self.selection = self.checkpoints / "selection.json"
+        self.baseline_args = self.checkpoints / "baseline.json"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -45,8 +47,8 @@ class RunFolder:
             record = read_json(self.record)
             check_format(self.path, record["format_version"], RUN_FORMAT_VERSION)
             return record
-        results = (self.tree, self.supernet, self.metrics, self.report)
-        for taken in (*results, self.selection, *self.checkpoints.glob("*.pt")):
+        results = (self.tree, self.supernet, self.baseline, self.metrics, self.report)
+        for taken in (*results, self.selection, self.baseline_args, *self.checkpoints.glob("*.pt")):
             if taken.exists():
                 raise InputError(f"{taken} exists, and is not from a run that can be resumed: choose another --output.")
         return None

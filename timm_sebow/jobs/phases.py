@@ -13,12 +13,14 @@ from ..hub.card import write_card
 from ..hub.loading import load_model
 from ..hub.saving import save_model
 from ..models import Tree
+from ..reports.costs import cost_figures
 from ..reports.report import write_report
 from ..reports.results import final_figures
 from ..search.extraction import carry_over
 from ..search.selection import Decision, select
 from ..training.growth import train_model
 from ..training.loop import Trainer, derive_seed
+from .baseline import train_baseline
 from .folder import RunFolder
 from .inheriting import start_from_mother, train_teacher
 from .plan import Plan, create_model
@@ -39,16 +41,23 @@ def complete(trainer: Trainer, plan: Plan, data: Data, folder: RunFolder, header
         start_from_mother(trainer, plan, model)
     curve = train_model(trainer, model, plan.recipe, trained=inherits)
 
-    result = surveyed = None
+    split = "test" if "test" in trainer.sets else "validation"
+    result = surveyed = baseline = None
     if isinstance(model, Tree):
         result, survey = trainer.survey(model, plan.recipe)
         model.class_traffic = survey.class_traffic(len(model.topology.solvers), model.num_classes)
         surveyed = ("validation", data.splits["validation"], survey)
-    split = "test" if "test" in trainer.sets else "validation"
+        if plan.settings.get("baseline") and model.topology.is_chain:
+            trainer.say("baseline: there is none to train, as the tree is a chain itself.")
+        elif plan.settings.get("baseline"):
+            macs = cost_figures(model, plan.config["input_size"], result.leaf_traffic)["macs_single_path"]
+            baseline = train_baseline(trainer, plan, folder, header, macs, split)
     if result is None or split == "test":
         result = trainer.evaluate(model, split, plan.recipe)
     final = final_figures(model, plan.config["input_size"], split, result)
     metrics = header | {"recipe": asdict(plan.recipe), "curves": curve, "final": final}
+    if baseline:
+        metrics["baseline"] = baseline
     if searched and plan.search_recipe:
         metrics |= {
             "search_recipe": asdict(plan.search_recipe),

@@ -23,6 +23,7 @@ from ..topology import Topology
 from ..training import recipes
 from ..training.recipes import Recipe
 from ..training.widening import widen
+from .budget import tree_width
 from .defaults import choose_recipe, default_img_size, network_recipe, tree_args
 from .settings import RunSettings, SearchSettings, TrainSettings
 
@@ -67,19 +68,25 @@ class Plan:
 
 def plan_search(settings: SearchSettings, data: Data) -> Plan:
     model = tree_args(settings, data)
-    budget = settings.param_budget()
+    budget, macs = settings.budget("max_params"), settings.budget("max_macs")
+    shape = {
+        "model_name": "sebow_supernet",
+        "learners": list(settings.learners) if settings.learners else None,
+        "sections": settings.sections,
+    }
+    if macs is not None:
+        if settings.recipe == "fast":
+            model["sender"] = "pooled"
+        space: Any = timm.create_model(**model | shape, device="meta")
+        model["width"] = tree_width(model, space.counts, macs, given=settings.width is not None)
     receiver = settings.receiver or recipes.RECEIVER[settings.recipe]
     img_size, width = model["img_size"], model["width"]
     search_width = list(settings.search_width) if settings.search_width else width
     if not settings.search_width and settings.recipe == "fast" and model["learner"] == "plain":
         search_width = [min(each, max(16, each // 24 * 8)) for each in width]
-    supernet = model | {
-        "model_name": "sebow_supernet",
-        "width": search_width,
-        "receiver": receiver,
-        "learners": list(settings.learners) if settings.learners else None,
-        "sections": len(width) if settings.sections is None and len(width or ()) > 1 else settings.sections,
-    }
+    supernet = model | shape | {"width": search_width, "receiver": receiver}
+    if settings.sections is None and len(width or ()) > 1:
+        supernet["sections"] = len(width)
     sketch = timm.create_model(**supernet, device="meta")
     supernet |= sketch.model_args()
     search = network_recipe(settings, data, sketch, img_size, settings.search_epochs, search=True)
@@ -94,6 +101,7 @@ def plan_search(settings: SearchSettings, data: Data) -> Plan:
         "learners": sketch.counts,
         "receiver": receiver,
         "max_params": budget,
+        "max_macs": macs,
     }
     chain = timm.create_model(**model, topology=Topology.chain(len(sketch.counts)), device="meta")
     smallest = count_params(chain)

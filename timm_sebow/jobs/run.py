@@ -14,7 +14,7 @@ from ..data.splits import Data
 from ..errors import InputError
 from ..files import read_json, write_json
 from ..hub.publishing import check_destination
-from ..reports.results import results_table
+from ..reports.results import comparison, results_table
 from ..training.loop import Trainer
 from ..training.runtime import create_accelerator, describe_hardware, say
 from .deploy import push
@@ -57,6 +57,8 @@ def run(settings: SearchSettings | TrainSettings) -> dict[str, Any]:
     else:
         metrics = _train(settings, accelerator, data, folder, earlier or record, resuming=earlier is not None)
     say(results_table(metrics["final"]))
+    if compared := comparison(metrics):
+        say(compared)
     say(f'Load it with timm.create_model("local-dir:{folder.tree}", pretrained=True), after `import timm_sebow`.')
     if folder.report.exists():
         say(f"Look inside it with {folder.report}.")

@@ -167,21 +167,23 @@ class SearchSettings(RunSettings):
     """How learners mix their inputs. Default: softmax under fast, gumbel_hard under paper."""
     max_params: Unset[str] = None
     """Drop the least reached leaves until the tree has no more parameters than this, such as 1400000 or 1.4M."""
+    max_macs: Unset[str] = None
+    """The most that one image's path may cost, such as 40M. The width is chosen to spend it, unless it is given."""
+    baseline: Switch = False
+    """Also train a chain of the tree's cost, to see whether the branches were worth it."""
 
     def check(self) -> None:
         super().check()
         if self.inherit and self.search_width:
             raise InputError("With --inherit the tree keeps the supernet's weights, so there is no --search-width.")
 
-    def param_budget(self) -> int | None:
-        if self.max_params is None:
+    def budget(self, name: Literal["max_params", "max_macs"]) -> int | None:
+        if (text := getattr(self, name)) is None:
             return None
         try:
-            return round(float(self.max_params.lower().replace("k", "e3").replace("m", "e6")))
+            return round(float(text.lower().replace("k", "e3").replace("m", "e6").replace("g", "e9")))
         except (ValueError, OverflowError) as error:
-            raise InputError(
-                f"--max-params must be a count such as 1400000 or 1.4M, not {self.max_params!r}."
-            ) from error
+            raise InputError(f"{flag(name)} must be a count such as 1400000 or 1.4M, not {text!r}.") from error
 
 
 @dataclass(frozen=True, kw_only=True)

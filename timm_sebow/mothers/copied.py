@@ -22,7 +22,7 @@ from .cutting import END, Anatomy, as_map
 from .narrowing import Narrower
 from .thinning import Kept, thin
 
-_logger = logging.getLogger(__name__)
+_warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 MAX_IMG_SIZE = 1024
 # By default a path costs just under half of her, which leaves room for its senders and its solver.
@@ -138,7 +138,7 @@ def _narrowed(whole: Copy, width: tuple[int, ...] | None) -> Channels:
         for section in range(len(whole.cuts))
     ]
     if full := [section for section, wanted in enumerate(asked) if wanted and unchanged[section]]:
-        _logger.warning(f"Sections {full} of {whole.mother} cannot be narrowed, so their learners have her full width.")
+        _warn_once(f"Sections {full} of {whole.mother} cannot be narrowed, so their learners have her full width.")
     return tuple(
         (name, tuple(len(axes[axis]) if axis in axes else None for axis in range(max(axes) + 1)))
         for name, axes in sorted(kept.items())

@@ -15,6 +15,7 @@ from .figures import training_curves, wiring_curves
 from .leaves import leaf_examples, leaf_figures
 from .overview import describe, draw
 from .pages import render
+from .results import comparison
 from .traffic import Traffic, node_name
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def write_report(
         "surveyed": surveyed and surveyed[0],
         "curves": training_curves(metrics["curves"]) if "curves" in metrics else None,
         "search": _search(metrics, names) if "selection" in metrics else None,
+        "comparison": comparison(metrics),
         "leaves": [],
         "mix": None,
         "weakest": _weakest(metrics["final"], names) if "final" in metrics else [],
