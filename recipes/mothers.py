@@ -6,6 +6,7 @@ Families that are in the output already are skipped, so the sweep can be stopped
 """
 
 import math
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -97,7 +98,8 @@ def main(settings: Settings) -> None:
     for family in timm.list_modules():
         if family not in results and family not in ("sebow", "dndf") and (mother := smallest(family)):
             torch.manual_seed(0)
-            results[family] = outcome(mother)
+            start = time.perf_counter()
+            results[family] = outcome(mother) | {"seconds": round(time.perf_counter() - start)}
             write_json(settings.output, results)
             print(family, results[family], flush=True)
 

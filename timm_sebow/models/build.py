@@ -73,7 +73,8 @@ def _construct(
     resolve = partial(Blueprint.resolve, mother, width, size, cuts=cuts, stem=stem, learner=learner, channels=channels)
     with torch.device(device or torch.get_default_device()):
         network = make(resolve, **kwargs)
-    if network.blueprint.copy and min(img_size) < size and getattr(get_pretrained_cfg(mother), "fixed_input_size", 0):
+    fixed = getattr(get_pretrained_cfg(mother), "fixed_input_size", False)
+    if network.blueprint.copy and fixed and min(img_size) < size:
         raise InputError(f"{mother!r} is built for one input size, which must be square.")
     if inherit:
         inheritance.inherit(network, inheritance.pretrained_mother(mother, size, network.in_chans))
@@ -156,11 +157,14 @@ def build(
     if params > MAX_PARAMS:
         raise InputError(f"This model would have {params:,} parameters, and the limit is {MAX_PARAMS:,}.")
 
+    convs = ((name, layer) for name, layer in sketch.named_modules() if isinstance(layer, nn.Conv2d))
+    first_conv, layer = next(convs, (None, None))
+    reads_pixels = layer is not None and layer.weight.shape[1] == sketch.in_chans
     cfg = replace(
         cfg,
         input_size=(cfg.input_size[0], *size),
         pool_size=tuple(math.ceil(side / sketch.feature_info[-1]["reduction"]) for side in size),
-        first_conv=next((name for name, layer in sketch.named_modules() if isinstance(layer, nn.Conv2d)), None),
+        first_conv=first_conv if reads_pixels else None,
         classifier=tuple(f"solvers.{key}" for key in sketch.solver_keys),
     )
     if sketch.num_classes != cfg.num_classes:

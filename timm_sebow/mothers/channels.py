@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -73,13 +74,23 @@ def find_bundles(sketch: Any, input_size: Sequence[int]) -> list[Bundle]:
 
     graph = torch_pruning.DependencyGraph()
     names = {id(parameter): name for name, parameter in sketch.named_parameters()}
+    widest = max(max(parameter.shape, default=1) for parameter in sketch.parameters())
+
+    def bounded(indices: list[Any]) -> list[Any]:
+        """torch-pruning takes some reshapes for flattening, and on a cycle would multiply the indices without end."""
+        return indices if len(indices) <= widest and all(each.idx < widest for each in indices[-1:]) else []
+
     with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
         image = torch.zeros(2, *input_size, device="meta")
         graph.build_dependency(sketch, image, lambda model, x: 1 * model.forward_features(x), verbose=False)
         for node in graph.module2node.values():
             if _by_place(node):
                 node.dependencies.clear()
-        bundles = [_bundle(graph, group, names) for group in graph.get_all_groups()]
+            for dependency in node.dependencies:
+                dependency.index_mapping.append(bounded)
+        # Building the graph has done this. Repeated for every group, it would take nine tenths of the time.
+        with patch("torch_pruning.dependency.index_mapping.update_index_mapping"):
+            bundles = [_bundle(graph, group, names) for group in graph.get_all_groups()]
     return sorted(filter(None, bundles), key=lambda bundle: list(names.values()).index(bundle.axes[0].name))
 
 
@@ -91,6 +102,7 @@ def _bundle(graph: Any, group: Any, names: Mapping[int, str]) -> Bundle | None:
     size, blocks, is_output = len(group[0].idxs), 1, False
     axes: list[Axis] = []
     readers: list[Axis] = []
+    weight: Tensor
     for dependency, indices in group:
         node, layer = dependency.target, dependency.target.module
         is_output |= node.type.name == "OUTPUT"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from timm.models._features_fx import get_notrace_functions
@@ -23,7 +23,7 @@ class _ShallowTracer(fx.Tracer):
 
     def create_args_for_root(self, root_fn: Any, is_module: bool, concrete_args: Any = None) -> Any:
         """The image is the only input: any further argument keeps its default."""
-        return type(self.root).forward_features, [self.root, self.create_proxy("placeholder", "x", (), {})]
+        return cast(Any, type(self.root)).forward_features, [self.root, self.create_proxy("placeholder", "x", (), {})]
 
 
 def _trace(mother: nn.Module) -> fx.Graph:
@@ -109,7 +109,7 @@ class Anatomy:
 
     def _between(self, nodes: list[fx.Node], start: Joint, stop: Joint) -> fx.Graph:
         graph = fx.Graph()
-        x = fx.Proxy(graph.placeholder("x", Tensor))
+        x: Any = fx.Proxy(graph.placeholder("x", Tensor))
         made = {start.node: _restore(x, start.layout).node}
 
         def number(value: Any) -> Any:
