@@ -9,16 +9,18 @@ from .topology import Topology
 
 if TYPE_CHECKING:
     from .forest.estimator import BackpropForestClassifier
+    from .hub.deployment import deploy
     from .hub.exporting import export
     from .hub.publishing import publish
     from .reports.explanation import explain
 
 __version__ = "0.1.0"
-__all__ = ["BackpropForestClassifier", "Topology", "__version__", "explain", "export", "publish"]
+__all__ = ["BackpropForestClassifier", "Topology", "__version__", "deploy", "explain", "export", "publish"]
 
 # These need more than torch and timm, so they load on first use.
 _LAZY = {
     "BackpropForestClassifier": ".forest.estimator",
+    "deploy": ".hub.deployment",
     "explain": ".reports.explanation",
     "export": ".hub.exporting",
     "publish": ".hub.publishing",

@@ -6,6 +6,7 @@ from ..errors import InputError
 from ..files import check_new, write_json
 from ..jobs.settings import BenchmarkSettings
 from ..training.runtime import create_accelerator, describe_hardware
+from .deployed import deployed_against_mother
 from .exported import onnxruntime_against_torch
 from .inference import single_path_against_chain
 from .training import default_against_plain, loop_against_step
@@ -15,6 +16,7 @@ _PARTS = {
     "loop": loop_against_step,
     "inference": single_path_against_chain,
     "onnx": onnxruntime_against_torch,
+    "deployed": deployed_against_mother,
 }
 
 

@@ -5,7 +5,7 @@ import json
 import math
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import tyro
 
@@ -30,6 +30,7 @@ T = TypeVar("T")
 # A flag that may be left out. Its help says what happens then, which "default: None" would not.
 Unset = Annotated[T | None, tyro.conf.arg(help_behavior_hint="")]
 Switch = Annotated[bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help_behavior_hint="")]
+BenchmarkPart = Literal["training", "loop", "inference", "onnx", "deployed"]
 
 
 def flag(name: str) -> str:
@@ -229,7 +230,7 @@ class TrainSettings(RunSettings):
 class BenchmarkSettings(MachineSettings):
     """Measure speed on this machine, as ratios within one run."""
 
-    only: tuple[Literal["training", "loop", "inference", "onnx"], ...] = ("training", "loop", "inference", "onnx")
+    only: tuple[BenchmarkPart, ...] = get_args(BenchmarkPart)
     """The parts to run."""
     width: int = 96
     """The models' width. 96 is SeBoW-A."""

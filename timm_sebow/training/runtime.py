@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import InputError, summary
-from ..machine import cores, cpu_has_bf16
+from ..machine import best_precision, cores
 
 
 def create_accelerator(
@@ -24,7 +24,7 @@ def create_accelerator(
     if precision == "auto":
         # `accelerate launch` says "no" when it was told nothing, so only another value is a choice.
         launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
-        precision = launched if launched != "no" else _best_precision(state.device)
+        precision = launched if launched != "no" else best_precision(state.device)
     if precision == "fp16" and state.device.type == "cpu":
         raise InputError("fp16 needs a GPU: use --precision bf16 or fp32.")
     if threads is None and state.num_processes == 1 and "ACCELERATE_MIXED_PRECISION" in os.environ:
@@ -87,9 +87,3 @@ class Normalizer:
         if list(images.shape[2:]) != self.size:
             images = F.interpolate(images, self.size, mode="bilinear", antialias=True)
         return images
-
-
-def _best_precision(device: torch.device) -> str:
-    if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if device.type == "cpu" and cpu_has_bf16() else "fp32"
