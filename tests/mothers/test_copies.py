@@ -54,6 +54,10 @@ def test_at_full_width_the_sections_give_her_features(mother):
     torch.testing.assert_close(tree.forward_features(images)[:, :-1], expected)
 
 
+def test_channels_that_are_sliced_and_joined_again_stay():
+    assert 0.4 < chain("rexnet_100").blueprint.copy.work() <= 0.5
+
+
 def test_a_path_costs_half_of_her_or_has_the_width_asked_for():
     hers = measure(create("resnet18", 64), (3, 64, 64))[0].macs
     assert 0.4 < measure(chain("resnet18"), (3, 64, 64))[0].macs / hers <= 0.5

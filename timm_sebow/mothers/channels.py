@@ -3,9 +3,10 @@
 import math
 import re
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -16,6 +17,8 @@ from .thinning import LAYERS, Kept, is_depthwise
 
 # After these, a channel's place has a meaning, such as its head or its half of a gate. Such channels all stay.
 _BY_PLACE = re.compile("Split|Unbind|Select|Bmm|ScaledDot|Softmax|Index")
+# Slices that are joined again put a channel at ever more places. Channels that pass one edge this often all stay.
+MAX_VISITS = 32
 
 
 class Axis(NamedTuple):
@@ -75,9 +78,14 @@ def find_bundles(sketch: Any, input_size: Sequence[int]) -> list[Bundle]:
     graph = torch_pruning.DependencyGraph()
     names = {id(parameter): name for name, parameter in sketch.named_parameters()}
     widest = max(max(parameter.shape, default=1) for parameter in sketch.parameters())
+    visits, bundles = Counter[int | None](), []
 
-    def bounded(indices: list[Any]) -> list[Any]:
+    def bounded(edge: int, indices: list[Any]) -> list[Any]:
         """torch-pruning takes some reshapes for flattening, and on a cycle would multiply the indices without end."""
+        visits[edge] += 1
+        visits[None] = max(visits[None], visits[edge])
+        if visits[None] > MAX_VISITS:
+            return []
         return indices if len(indices) <= widest and all(each.idx < widest for each in indices[-1:]) else []
 
     with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
@@ -87,10 +95,13 @@ def find_bundles(sketch: Any, input_size: Sequence[int]) -> list[Bundle]:
             if _by_place(node):
                 node.dependencies.clear()
             for dependency in node.dependencies:
-                dependency.index_mapping.append(bounded)
+                dependency.index_mapping.append(partial(bounded, id(dependency)))
         # Building the graph has done this. Repeated for every group, it would take nine tenths of the time.
         with patch("torch_pruning.dependency.index_mapping.update_index_mapping"):
-            bundles = [_bundle(graph, group, names) for group in graph.get_all_groups()]
+            for group in graph.get_all_groups():
+                if visits[None] <= MAX_VISITS:
+                    bundles.append(_bundle(graph, group, names))
+                visits.clear()
     return sorted(filter(None, bundles), key=lambda bundle: list(names.values()).index(bundle.axes[0].name))
 
 
