@@ -186,4 +186,5 @@ def _explained(name: str, img_size: int) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Her own code runs here, on proxies and meta tensors, and may raise anything.
-        raise InputError(f"{name!r} cannot be a mother for {img_size}-pixel images: {summary(error)}.") from error
+        reason = summary(error).partition(". ")[0]  # What follows is advice to her authors.
+        raise InputError(f"{name!r} cannot be a mother for {img_size}-pixel images: {reason}.") from error
