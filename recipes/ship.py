@@ -1,6 +1,6 @@
 """Make a run's tree one of the package's pretrained models, with its card and its record.
 
-    python recipes/ship.py sebow_lean_vgg13.e16_cifar10 runs/lean --data cifar10
+    python recipes/ship.py sebow_a_vgg13.cifar10 runs/a-narrow runs/a --data cifar10
 
 The figures on the card are measured anew, from the fp16 weights that ship.
 """
@@ -64,12 +64,12 @@ def history(stages: list[dict[str, Any]]) -> str:
     lines += ["| stage | width | epochs | minutes | accuracy, single-path |", "|---" * 5 + "|"]
     for number, each in enumerate(stages, start=1):
         settings, minutes = each["settings"], sum(record["seconds"] for record in each["curves"]) / 60
-        epochs = f"{settings['search_epochs']} to search, " * ("selection" in each) + str(settings["epochs"])
+        search = f"{settings['search_epochs']} to search, " if "selection" in each else ""
         lines.append(
-            f"| {number} | {show(settings['width'])} | {epochs} | {minutes:.0f} "
+            f"| {number} | {show(settings['width'])} | {search}{settings['epochs']} | {minutes:.0f} "
             f"| {each['final']['accuracy_single_path']:.2%} ({each['final']['split']}) |"
         )
-    note = "Early epochs see smaller images. The weights are stored in fp16, and the results above are theirs."
+    note = "The first stage's early epochs see smaller images. The weights are stored in fp16, and the results above are theirs."
     return "\n".join([*lines, "", "```", *(each["command"] for each in stages), "```", "", note, "", ""])
 
 
