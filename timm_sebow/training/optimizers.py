@@ -10,12 +10,15 @@ from timm.scheduler import MultiStepLRScheduler, PolyLRScheduler
 from timm.scheduler.scheduler import Scheduler
 from torch import nn
 
+from ..forest.layer import Forest
 from ..machine import cpu_has_bf16
 from ..models import Network
 from .recipes import Recipe
 
 # AdamW's rate over Muon's, for all that is not a convolution.
 ADAMW_SCALE = 0.2
+# The same for a forest's splits, which at the full rate harden before they have learned.
+SPLIT_SCALE = 0.02
 # On pretrained weights, the rate of the classifier and the routers, which are new, over that of the rest.
 HEAD_SCALE = 10
 
@@ -49,10 +52,14 @@ def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         return create_optimizer_v2(groups, "adamw", recipe.lr, recipe.weight_decay, fused=True)
 
     filters = [weight for weight in model.parameters() if _is_filter_bank(weight)]
-    rest = [weight for weight in model.parameters() if not _is_filter_bank(weight)]
+    splits = [weight for layer in model.modules() if isinstance(layer, Forest) for weight in layer.parameters()]
+    taken = set(map(id, filters + splits))
+    rest = [weight for weight in model.parameters() if id(weight) not in taken]
+    others = ((rest, ADAMW_SCALE), (splits, SPLIT_SCALE))
     emulated = next(model.parameters()).is_cpu and not cpu_has_bf16()
     optimizer = (Fp32Muon if emulated else Muon)(
-        [{"params": filters, "use_muon": True}, {"params": rest, "use_fallback": True, "lr": recipe.lr * ADAMW_SCALE}],
+        [{"params": filters, "use_muon": True}]
+        + [{"params": weights, "use_fallback": True, "lr": recipe.lr * scale} for weights, scale in others if weights],
         lr=recipe.lr,
         weight_decay=recipe.weight_decay,
         momentum=0.6,
