@@ -2,7 +2,7 @@
 
     python recipes/inheritance.py --data cifar10
 
-The baselines' epochs give each at least the tree's training time on a CPU without bf16. The table states the times, so
+The baselines' epochs give each at least the tree's training time on two CPU cores. The table states the times, so
 check them on other hardware. Finished runs are kept, so the script can be stopped and resumed.
 """
 
