@@ -9,7 +9,7 @@ from timm_sebow.models import Trace
 from timm_sebow.training import recipes
 from timm_sebow.training.growth import grow
 from timm_sebow.training.losses import mutual_information, routed_loss
-from timm_sebow.training.optimizers import create_optimizer, create_schedule
+from timm_sebow.training.optimizers import Fp32Muon, create_optimizer, create_schedule
 
 
 def rates(recipe, steps, at):
@@ -37,6 +37,19 @@ def test_the_papers_settings():
 
 def test_the_fast_rate_decays_linearly_to_zero():
     assert rates(recipes.choose("fast", 1000, 32, lr=1.0), 100, [0, 50, 99]) == pytest.approx([1, 0.5, 0.01])
+
+
+def test_a_dead_filters_momentum_reaches_zero():
+    weight = torch.nn.Parameter(torch.randn(4, 3, 3, 3))
+    optimizer = Fp32Muon([weight], momentum=0.6)
+    weight.grad = torch.randn_like(weight)
+    optimizer.step()
+    for _ in range(100):
+        weight.grad = torch.randn_like(weight)
+        weight.grad[0] = 0
+        optimizer.step()
+    momentum = optimizer.state[weight]["momentum_buffer"]
+    assert not momentum[0].any() and momentum[1:].all()
 
 
 def test_temperature_is_the_papers_and_stretches():

@@ -21,12 +21,17 @@ ADAMW_SCALE = 0.2
 SPLIT_SCALE = 0.02
 # On pretrained weights, the rate of the classifier and the routers, which are new, over that of the rest.
 HEAD_SCALE = 10
+NEGLIGIBLE_MOMENTUM = 1e-15
 
 
 class Fp32Muon(Muon):
     """timm's Muon orthogonalises in bf16, and has no argument to change that. Emulated, it outlasts the step."""
 
     def step(self, closure: Any = None) -> Any:
+        # A dead filter's momentum decays into denormals and stays there, where some CPUs multiply many times slower.
+        for state in self.state.values():
+            if (momentum := state.get("momentum_buffer")) is not None:
+                momentum.masked_fill_(momentum.abs() < NEGLIGIBLE_MOMENTUM, 0)
         in_fp32 = partial(muon.zeropower_via_newtonschulz, dtype=torch.float32)
         with patch.object(muon, "zeropower_via_newtonschulz", in_fp32):
             return super().step(closure)
