@@ -10,8 +10,8 @@ from timm_sebow.reports.costs import count_params
     ("name", "classes", "topology", "millions"),
     [
         ("sebow_a_vgg13", 10, [[0], [0], [0]], 0.6),
-        ("sebow_a_vgg13", 10, None, 1.0),
-        ("sebow_b_vgg13", 10, None, 2.7),
+        ("sebow_a_vgg13", 10, [[0], [0], [0, 0, 0]], 1.0),
+        ("sebow_b_vgg13", 10, [[0], [0, 0], [0, 0, 1]], 2.7),
         ("sebow_b_vgg13", 100, [[0], [0], [0, 0]], 1.9),
         ("sebow_c_vgg13", 10, [[0], [0], [0, 0]], 5.8),
         ("sebow_c_vgg13", 100, [[0], [0], [0]], 4.2),
@@ -92,4 +92,4 @@ def test_bad_learner_counts_are_refused(learners):
 
 def test_a_name_without_weights_says_so():
     with pytest.raises(RuntimeError, match="No pretrained weights"):
-        timm.create_model("sebow_a_vgg13", pretrained=True)
+        timm.create_model("sebow_a_vgg13_supernet", pretrained=True)

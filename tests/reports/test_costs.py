@@ -5,7 +5,8 @@ from timm_sebow.reports.costs import cost_figures, count_params, measure
 
 
 def test_sebow_a_costs_what_the_paper_says():
-    figures = cost_figures(timm.create_model("sebow_a_vgg13"), (3, 32, 32), [0.5, 0.3, 0.2])
+    tree = timm.create_model("sebow_a_vgg13", topology=[[0], [0], [0, 0, 0]])
+    figures = cost_figures(tree, (3, 32, 32), [0.5, 0.3, 0.2])
     assert [round(figures[f"macs_{path}_path"] / 1e6) for path in ("multi", "single")] == [150, 144]
     assert [figures["params"] / 1e6, figures["params_single_path"] / 1e6] == pytest.approx([1.0, 0.7], abs=0.07)
 

@@ -1,4 +1,4 @@
-"""The shipped lean tree in its deployment form, against itself as loaded and against its mother."""
+"""The lean tree in its deployment form, against itself as loaded and against its mother."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -61,7 +61,7 @@ def sebow_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
 @register_model
 def sebow_a_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """SeBoW-A."""
-    return _vgg_tree("sebow_a_vgg13", 96, [[0], [0], [0, 0, 0]], pretrained, kwargs)
+    return _vgg_tree("sebow_a_vgg13", 96, [[0], [0, 0], [0, 1]], pretrained, kwargs)
 
 
 @register_model
@@ -79,7 +79,8 @@ def sebow_c_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
 @register_model
 def sebow_lean_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """A tree whose width grows with depth, as its mother's does."""
-    return _vgg_tree("sebow_lean_vgg13", [24, 64, 96, 128], [[0], [0], [0, 0]], pretrained, kwargs)
+    kwargs = {"sender": "pooled"} | kwargs
+    return _vgg_tree("sebow_lean_vgg13", [32, 64, 96, 160], [[0, 0], [1, 0], [0, 1, 0]], pretrained, kwargs)
 
 
 @register_model
