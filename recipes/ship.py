@@ -69,7 +69,8 @@ def history(stages: list[dict[str, Any]]) -> str:
             f"| {number} | {show(settings['width'])} | {search}{settings['epochs']} | {minutes:.0f} "
             f"| {each['final']['accuracy_single_path']:.2%} ({each['final']['split']}) |"
         )
-    note = "The first stage's early epochs see smaller images. The weights are stored in fp16, and the results above are theirs."
+    note = "The first stage's early epochs see smaller images. "
+    note += "The weights are stored in fp16, and the results above are theirs."
     return "\n".join([*lines, "", "```", *(each["command"] for each in stages), "```", "", note, "", ""])
 
 
