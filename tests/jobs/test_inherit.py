@@ -78,7 +78,7 @@ def test_a_search_inherits_and_its_tree_loads_without_her(sebow, colours, weight
     tree = timm.create_model(f"local-dir:{run / 'tree'}", pretrained=True)
     ours = tree.learners[0][0].get_parameter("conv1.0.weight").flatten(1)
     assert (F.normalize(ours) @ F.normalize(hers).T).amax(1).min() > 0.9
-    assert tree.pretrained_cfg["mean"] == timm.models.get_pretrained_cfg(MOTHER).mean
+    assert tuple(tree.pretrained_cfg["mean"]) == timm.models.get_pretrained_cfg(MOTHER).mean
     assert json.loads((run / "metrics.json").read_text())["final"]["accuracy_single_path"] > 0.9
     assert f"base_model: timm/{MOTHER}" in (run / "tree" / "README.md").read_text()
     assert "accuracy" in sebow("train", "--data", colours, "--init", run, "--epochs", 1, "--output", tmp_path / "more")

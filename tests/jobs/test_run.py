@@ -174,7 +174,7 @@ def test_a_nan_loss_stops_the_run(refused, colours, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["search", "--mother", "vit_tiny_patch16_224"], "VGG and ResNet"),
+        (["search", "--mother", "vit_tiny_patch16_224", "--learner", "plain"], "no plain learners"),
         (["search", "--data", "./no/such/folder"], "not a folder"),
         (["search", "--epochs", 0], "--epochs"),
         (["search", "--lr", "nan"], "--lr"),
