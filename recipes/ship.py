@@ -94,12 +94,12 @@ def main(settings: Settings) -> None:
     preset = tag.rpartition("_")[2]
     weights, cards = WEIGHTS / settings.name, CARDS / settings.name
     if weights.exists() or cards.exists():
-        raise SystemExit(f"{settings.name} is shipped already, and a tag never changes: choose a new one.")
+        raise SystemExit(f"{settings.name} is shipped already. To replace it, delete {weights} and {cards}.")
     stages = [stage(run, preset) for run in settings.runs]
     tree: Any = load_model(str(settings.runs[-1]))
     named = timm.create_model(architecture, device="meta")
-    if (tree.blueprint, tree.sender_kind) != (named.blueprint, named.sender_kind):
-        raise SystemExit(f"The tree does not have the mother and the width of {architecture}.")
+    if (tree.blueprint, tree.sender_kind, tree.topology) != (named.blueprint, named.sender_kind, named.topology):
+        raise SystemExit(f"The tree does not have the mother, width, senders and topology of {architecture}.")
     tree.pretrained_cfg["architecture"] = architecture
 
     with TemporaryDirectory() as scratch:

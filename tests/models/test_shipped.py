@@ -44,6 +44,12 @@ def test_it_explains_itself_without_its_tag(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_its_weights_fit_the_name_built_without_them(name):
+    new = timm.create_model(name.partition(".")[0], checkpoint_path=WEIGHTS / name / "model.safetensors")
+    assert new.topology == timm.create_model(name, pretrained=True).topology
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_other_classes_and_channels_keep_the_learners(name):
     whole = timm.create_model(name, pretrained=True)
     tuned = timm.create_model(name, pretrained=True, num_classes=37, in_chans=1).eval()

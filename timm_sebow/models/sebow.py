@@ -67,13 +67,13 @@ def sebow_a_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
 @register_model
 def sebow_b_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """SeBoW-B."""
-    return _vgg_tree("sebow_b_vgg13", 144, [[0], [0, 0], [0, 0, 1]], pretrained, kwargs)
+    return _vgg_tree("sebow_b_vgg13", 144, [[0], [0, 0], [0, 1]], pretrained, kwargs)
 
 
 @register_model
 def sebow_c_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """SeBoW-C."""
-    return _vgg_tree("sebow_c_vgg13", 256, [[0], [0], [0, 0]], pretrained, kwargs)
+    return _vgg_tree("sebow_c_vgg13", 256, [[0], [0, 0], [0, 1]], pretrained, kwargs)
 
 
 @register_model

@@ -22,15 +22,13 @@ def shipped_cfgs() -> dict[str, dict[str, Any]]:
 
 
 def tag_args(variant: str, pretrained: bool, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The defaults that the requested tag sets: its topology, and with its weights all that they were saved with."""
+    """The arguments that the requested tag's weights were saved with, if those weights are to be loaded."""
     cfg = resolve_pretrained_cfg(variant, kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay"))
     name = f"{variant}.{cfg.tag}"
-    if name not in _CONFIGS:
+    if not pretrained or name not in _CONFIGS or cfg.file != _file(name):
         return {}
     saved = _CONFIGS[name]["model_args"]
-    if pretrained and cfg.file == _file(name):
-        return saved | {"pretrained_model_args": saved}
-    return {"topology": saved["topology"]}
+    return saved | {"pretrained_model_args": saved}
 
 
 def _file(name: str) -> str:
