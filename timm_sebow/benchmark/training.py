@@ -19,6 +19,7 @@ from ..training import recipes
 from ..training.loop import Trainer
 from ..training.recipes import Recipe
 from ..training.step import Stepper
+from .inference import TOPOLOGIES
 from .plain import plain_stepper
 from .timing import Ratio, seconds, take_turns
 
@@ -55,8 +56,12 @@ def default_against_plain(accelerator: Accelerator, width: int, rounds: int) -> 
 
 def loop_against_step(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
     """A short epoch of the loop against as many bare steps, for the two models of a default search."""
-    for name, its_width, recipe in (("sebow_a_vgg13", width, TRAIN), ("sebow_a_vgg13_supernet", width // 3, SEARCH)):
-        looped, bare = (timm.create_model(name, width=its_width) for _ in range(2))
+    models: list[tuple[str, int, dict[str, Any], Recipe]] = [
+        ("sebow_a_vgg13", width, {"topology": TOPOLOGIES[0]}, TRAIN),
+        ("sebow_a_vgg13_supernet", width // 3, {}, SEARCH),
+    ]
+    for name, its_width, shape, recipe in models:
+        looped, bare = (timm.create_model(name, width=its_width, **shape) for _ in range(2))
         sides = [_epochs(looped, recipe, accelerator), _bare_steps(bare, recipe, accelerator, LOOP_STEPS)]
         ours, theirs = take_turns(sides, rounds)
         yield Ratio(f"loop over bare step, {name} of width {its_width}", "images/s", ours, theirs, "0.9x or more")
