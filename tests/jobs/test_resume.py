@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from timm_sebow.data import batches
 from timm_sebow.training import loop
@@ -64,7 +65,8 @@ def test_a_run_killed_at_every_write_ends_with_the_same_weights(
 
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
 def test_a_process_killed_outright_resumes(sebow, colours, tmp_path):
-    command = [*SEARCH, "--search-epochs", 10, "--data", colours, "--output"]
+    # Sums round by the number of threads, and a new process would take more than a test worker has.
+    command = [*SEARCH, "--search-epochs", 10, "--threads", torch.get_num_threads(), "--data", colours, "--output"]
     process = subprocess.Popen([sys.executable, "-m", "timm_sebow", *map(str, command), tmp_path / "killed"])
     while process.poll() is None and not (tmp_path / "killed" / "checkpoints" / "search.pt").exists():
         time.sleep(0.01)
