@@ -10,7 +10,7 @@ import random
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from timm_sebow.files import read_json, write_json
 from timm_sebow.models import Supernet, Tree
 from timm_sebow.models.network import node_key
 from timm_sebow.reports.costs import count_params
+from timm_sebow.search.random_wiring import random_counts, random_tree
 from timm_sebow.search.selection import select
 from timm_sebow.training import recipes
 from timm_sebow.training.loop import Trainer, derive_seed
@@ -94,22 +95,6 @@ class FlowSupernet(Supernet):
 def remove_senders(model: Any) -> None:
     for key, sender in model.senders.items():
         model.senders[key] = EvenSender(sender.fc.out_features)
-
-
-def random_tree(counts: list[int], generator: random.Random) -> Topology:
-    """Uniform over the trees with these counts in which, as in a searched one, only the last section has leaves."""
-    parents = []
-    for above, below in pairwise(counts):
-        section: list[int] = []
-        while len(set(section)) < above:
-            section = generator.choices(range(above), k=below)
-        parents.append(section)
-    return Topology(parents)
-
-
-def random_counts(most: list[int], generator: random.Random) -> list[int]:
-    options = combinations_with_replacement(range(1, max(most) + 1), len(most))
-    return list(generator.choice([counts for counts in options if all(map(int.__le__, counts, most))]))
 
 
 def run_seed(settings: Settings, seed: int, accelerator: Any) -> Iterator[dict[str, Any]]:

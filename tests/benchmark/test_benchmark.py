@@ -1,7 +1,10 @@
 import json
 
+import pytest
+
 from timm_sebow.benchmark import inference, training
 from timm_sebow.benchmark.timing import Ratio, take_turns
+from timm_sebow.benchmark.tradeoff_report import Row, chain_cost_ratio
 
 
 def test_sides_take_turns_and_the_warm_up_is_left_out():
@@ -23,3 +26,24 @@ def test_the_command_reports_every_ratio(sebow, tmp_path, monkeypatch):
     ratios = json.loads((tmp_path / "speed.json").read_text())["ratios"]
     assert len(ratios) == 26
     assert all(ratio["ratio"] > 0 and ratio["name"] in printed for ratio in ratios)
+
+
+def test_the_tradeoff_trains_times_and_draws_every_model(sebow, colours, tmp_path):
+    flags = ["--data", colours, "--budgets", "2M", "--seeds", 0, "--epochs", 1, "--rounds", 1, "--precision", "fp32"]
+    printed = sebow("benchmark", "--only", "tradeoff", *flags, "--folder", tmp_path, "--output", tmp_path / "rows.json")
+    rows = json.loads((tmp_path / "rows.json").read_text())["tradeoff"]
+    kinds = ["searched tree", "chain", "randomly wired tree", "chain with exits", "chain", "VGG-13"]
+    assert [row["kind"] for row in rows] == kinds
+    assert all(row["macs"] <= row["budget"] and len(row["accuracies"]) == 1 for row in rows[:-1])
+    assert all(min(row["milliseconds"]) > 0 for row in rows)
+    assert (tmp_path / "tradeoff.md").read_text() in printed and (tmp_path / "tradeoff.png").exists()
+
+
+@pytest.mark.parametrize(("accuracy", "ratio"), [(0.85, 2.0), (0.9, 4.0), (0.95, None), (0.7, None)])
+def test_a_trees_saving_is_read_between_the_chains_around_it(accuracy, ratio):
+    chains = [Row("chain", None, [], macs, [each], []) for macs, each in ((10, 0.8), (40, 0.9))]
+    assert chain_cost_ratio(Row("searched tree", None, [], 10, [accuracy], []), chains) == pytest.approx(ratio)
+
+
+def test_the_tradeoff_needs_data(refused):
+    assert "go together" in refused("benchmark", "--only", "tradeoff")

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 from timm_sebow.jobs import phases
-from timm_sebow.jobs.budget import equal_chain, tree_width
+from timm_sebow.jobs.budget import dearest_tree, equal_chain, spend
 from timm_sebow.reports.costs import measure
 from timm_sebow.reports.results import comparison
 
@@ -32,8 +32,8 @@ def tree(mother, learner="plain", **more):
     ],
 )
 def test_the_dearest_path_spends_the_budget_and_no_more(model, budget):
-    width = tree_width(model, [1, 2, 4, 8], budget, given=False)
-    assert width[0] < width[2] and all(each % 8 == 0 for each in width)
+    width, exit_budget = spend(model, dearest_tree([1, 2, 4, 8]), budget, given=False, exits=False)
+    assert exit_budget is None and width[0] < width[2] and all(each % 8 == 0 for each in width)
     assert 0.9 * budget < max(paths(model | {"width": width, "topology": [[0, 0], [0] * 4, [0] * 8]})) <= budget
 
 

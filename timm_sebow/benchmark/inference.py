@@ -1,7 +1,7 @@
 """What splitting the batch costs: single-path inference against a chain of the same MACs."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import product
@@ -12,6 +12,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
+from ..models.exits import lead
 from ..reports.costs import measure
 from .timing import Ratio, seconds, take_turns
 
@@ -56,8 +57,11 @@ def sample_images(device: torch.device) -> Tensor:
 
 
 @torch.no_grad()
-def spread_traffic(tree: Any, images: Tensor) -> None:
-    """An untrained sender gives every image to one child, which is the easy case. Standardise its logits."""
+def spread_traffic(tree: Any, images: Tensor, exit_shares: Sequence[float] = ()) -> None:
+    """An untrained sender gives every image to one child, which is the easy case. Standardise its logits.
+
+    Exits with margins are set to take `exit_shares` of all the images, one share for each.
+    """
 
     def standardise(fc: Any, inputs: tuple[Tensor]) -> None:
         fc.weight /= (inputs[0] @ fc.weight.T).std(0)[:, None].clamp(min=1e-12)
@@ -67,6 +71,13 @@ def spread_traffic(tree: Any, images: Tensor) -> None:
     tree.trace(images)
     for hook in hooks:
         hook.remove()
+
+    exits = [(solver, node) for solver, node in enumerate(tree.solver_nodes) if tree.margins[node] >= 0]
+    for (solver, node), share in zip(exits, exit_shares, strict=True):
+        tree.margins[node] = 0.0
+        trace = tree.trace(images)
+        leads = lead(trace.solver_output[:, solver], tree.num_classes) * (trace.taken == solver)
+        tree.margins[node] = leads.quantile(1 - share).item()
 
 
 def milliseconds(model: Callable[[Tensor], object], batch_size: int, device: torch.device) -> float:

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import tyro
 
+from ..jobs.benchmark_settings import BenchmarkSettings
 from ..jobs.model_settings import EvaluateSettings, ExplainSettings, ExportSettings, PredictSettings, PublishSettings
-from ..jobs.settings import BenchmarkSettings, SearchSettings, TrainSettings
+from ..jobs.settings import SearchSettings, TrainSettings
 from ..jobs.table_settings import ForestSettings
 
 # Jobs are named and not imported, so that --help and mistyped flags are answered without loading their libraries.

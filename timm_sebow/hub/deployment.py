@@ -13,7 +13,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from ..errors import check_choice
 from ..machine import best_precision
-from ..models.tree import INFERENCES
+from ..models.tree import INFERENCES, follow_second_branch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -32,10 +32,13 @@ class Deployed(nn.Module):
 
 
 @torch.inference_mode(False)
-def deploy(model: nn.Module, inference: str = "single_path", precision: str = "auto") -> nn.Module:
+def deploy(
+    model: nn.Module, inference: str = "single_path", precision: str = "auto", second_branch: float | None = None
+) -> nn.Module:
     """A copy for classifying only, on the same device. It cannot be trained or saved, so keep the model itself too.
 
-    `precision` is `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the device has.
+    `precision` is `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the device has. `second_branch` is
+    as in a tree's `set_inference`.
     """
     check_choice("inference", inference, INFERENCES)
     if check_choice("precision", precision, ("auto", *DTYPES)) == "auto":
@@ -48,6 +51,8 @@ def deploy(model: nn.Module, inference: str = "single_path", precision: str = "a
         frozen.set_submodule(conv, fuse_conv_bn_eval(frozen.get_submodule(conv), layer))
         frozen.set_submodule(norm, layer.act if isinstance(layer, BatchNormAct2d) else nn.Identity())
     set_inference(inference)
+    if second_branch is not None:
+        follow_second_branch(frozen, inference, second_branch)
     return Deployed(frozen, DTYPES[precision]).requires_grad_(False).eval()
 
 

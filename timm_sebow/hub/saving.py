@@ -31,7 +31,8 @@ def save_model(
         config = json.loads((partial / "config.json").read_text(encoding="utf-8"))
         # transformers passes num_classes itself, and fails if it is here too. timm reads the top-level one.
         # timm also records arguments that say how the model began, and no longer hold.
-        for key in {"num_classes", "pretrained_backbone", "class_traffic"} - model_args.keys():
+        stale = {"num_classes", "pretrained_backbone", "class_traffic", "exit_margins", "second_branch"}
+        for key in stale - model_args.keys():
             config.get("model_args", {}).pop(key, None)
         # A fine-tuned model's own classes are at the top level; these would be those of the model it came from.
         config["pretrained_cfg"].pop("label_names", None)

@@ -3,13 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
 
 from ..errors import InputError
 from ..mothers.blueprint import MAX_WIDTH
 from ..reports.costs import measure
+from ..search.exits import with_exits
 from ..topology import Topology
 
 STEP = 8
@@ -17,50 +18,88 @@ STEP = 8
 MIN_WIDTH = 16
 # Plain learners double in width from section to section, as VGG's and ResNet's own stages do.
 GROWTH = (1, 2, 4, 8, 8)
+# Widths are chosen so that this share of the images can go on past the last exit.
+ONWARD = 0.35
 
 
-def tree_width(model: dict[str, Any], counts: Sequence[int], budget: int, given: bool) -> list[int]:
-    """With it no path passes the budget, whichever tree a supernet of `counts` gives. A `given` width is only checked.
+class Spending(NamedTuple):
+    """`exit_budget` is None if every path keeps the budget, so that the tree needs no exits."""
 
-    `model` is `timm.create_model`'s arguments for the tree.
-    """
-    # One path of this tree has a sender wherever a searched tree can have one.
-    cost = partial(_dearest_path, model | {"topology": [[0] * count for count in counts[1:]]})
-    least = model["width"] if given else [MIN_WIDTH] * len(counts)
-    if (macs := cost(least)) > budget:
+    width: list[int]
+    exit_budget: int | None
+
+
+class _Paths(NamedTuple):
+    """MACs, at worst: of an image that takes its last exit, and of one that takes none."""
+
+    short: int
+    long: int
+
+    @property
+    def mean(self) -> int:
+        return round(self.short + ONWARD * (self.long - self.short))
+
+
+def dearest_tree(counts: Sequence[int]) -> Topology:
+    """One path of it has a sender wherever a tree from a supernet of `counts` can have one."""
+    return Topology([[0] * count for count in counts[1:]])
+
+
+def spend(model: dict[str, Any], topology: Topology, budget: int, given: bool, exits: bool) -> Spending:
+    """`model` is `timm.create_model`'s arguments. A `given` width is only checked, and gets `exits` only if it must."""
+    plain = model | {"topology": topology}
+    cost = partial(_paths, plain | with_exits(topology) if exits else plain)
+    least = model["width"] if given else [MIN_WIDTH] * len(topology.counts)
+    if (macs := min(cost(least).short, _paths(plain, least).long)) > budget:
         advice = "lower --width or leave it out" if given else "raise it, or lower --img-size"
         raise InputError(f"A path of width {least} may need {macs:,} MACs, more than --max-macs {budget:,}: {advice}.")
-    if given:
-        return least
-    if model["learner"] == "plain":
-        return _widest(cost, least, GROWTH[: len(counts)], budget)
-    usual: Any = timm.create_model(**model, topology=Topology.chain(len(counts)), device="meta")
-    return _widest(cost, least, usual.blueprint.width, budget)
+    width = least
+    if not given:
+        usual: Any = timm.create_model(**plain, device="meta")
+        shape = GROWTH[: len(least)] if model["learner"] == "plain" else usual.blueprint.width
+        width = _widest(lambda each: cost(each).mean, least, shape, budget)
+    return Spending(width, budget if _paths(plain, width).long > budget else None)
+
+
+def usual_budget(model: dict[str, Any], topology: Topology) -> int:
+    """The mean that a tree of this width has when its exits take their usual share."""
+    return _paths(model | with_exits(topology), model["width"]).mean
 
 
 def equal_chain(model: dict[str, Any], macs: int) -> dict[str, Any]:
-    """The arguments of a chain that spends on its learners what this tree's mean path spends on its senders."""
-    chain = model | {"topology": Topology.chain(len(model["cuts"])).parents}
+    """The arguments of a chain in this tree's proportions that costs what its mean path does."""
+    chain = model | {"topology": Topology.chain(len(model["cuts"])).parents, "exits": [], "exit_margins": None}
     if model["learner"] == "copied":  # Their senders cost next to nothing.
         return chain
-    return chain | {"width": _widest(partial(_dearest_path, chain), model["width"], model["width"], macs)}
+    least = model["width"]
+    if _paths(chain, least).long > macs:  # The tree has exits.
+        least = [min(each, MIN_WIDTH) for each in least]
+    return chain | {"width": _widest(lambda each: _paths(chain, each).long, least, model["width"], macs)}
 
 
-def _dearest_path(model: dict[str, Any], width: list[int]) -> int:
-    sketch = timm.create_model(**model | {"width": width}, device="meta")
-    return max(path.macs for path in measure(sketch, (3, model["img_size"], model["img_size"]))[1])
+def _paths(model: dict[str, Any], width: list[int]) -> _Paths:
+    sketch: Any = timm.create_model(**model | {"width": width}, device="meta")
+    topology = sketch.topology
+    costs = measure(sketch, (3, model["img_size"], model["img_size"]))[1]
+    macs = {solver: cost.macs for solver, cost in zip(topology.solvers, costs, strict=True)}
+    exits = {node for node in macs if sketch.exit_margins() and topology.children(node)}
+    short = (cost for solver, cost in macs.items() if solver in exits or exits.isdisjoint(topology.path(solver)))
+    return _Paths(max(short), max(macs.values()))
 
 
 def _widest(cost: Callable[[list[int]], int], least: Sequence[int], shape: Sequence[int], budget: int) -> list[int]:
-    """In the proportions of `shape`. The last section, whose steps are the cheapest, takes up what is left."""
-
-    def last_fitting(widths: list[list[int]]) -> list[int]:
-        return widths[max(0, bisect_right(widths, budget, key=cost) - 1)]
-
-    *first, last = last_fitting(
-        [
-            [max(low, STEP * (steps * part // max(shape))) for low, part in zip(least, shape, strict=True)]
-            for steps in range(MAX_WIDTH // STEP + 1)
-        ]
-    )
-    return last_fitting([[*first, width] for width in range(last, MAX_WIDTH + 1, STEP)])
+    """In the proportions of `shape`. What is left goes, a step at a time, to the section furthest behind them."""
+    scaled = [
+        [max(low, STEP * (steps * part // max(shape))) for low, part in zip(least, shape, strict=True)]
+        for steps in range(MAX_WIDTH // STEP + 1)
+    ]
+    width = scaled[max(0, bisect_right(scaled, budget, key=cost) - 1)]
+    growing = set(range(len(width)))
+    while growing:
+        section = min(growing, key=lambda each: ((width[each] + STEP) / shape[each], each))
+        wider = [each + STEP * (index == section) for index, each in enumerate(width)]
+        if wider[section] <= MAX_WIDTH and cost(wider) <= budget:
+            width = wider
+        else:
+            growing.remove(section)
+    return width

@@ -12,6 +12,7 @@ from ..data.decoding import typical_size
 from ..data.splits import Data
 from ..errors import InputError
 from ..mothers import SMALL_IMAGE, check_pretrained, check_registered, default_learner
+from ..search.exits import MIN_IMAGES
 from ..training import recipes
 from ..training.recipes import Recipe
 from .settings import RunSettings
@@ -19,6 +20,8 @@ from .settings import RunSettings
 # A default batch is halved until what the backward pass keeps is no larger than this, in fp32.
 ACTIVATION_BYTES = 4 * 2**30
 MIN_BATCH = 4
+# The root's width in a search on many images, where later sections are wider.
+FIRST_WIDTH = 32
 
 
 def default_img_size(data: Data, recipe: str) -> int:
@@ -45,6 +48,10 @@ def tree_args(settings: RunSettings, data: Data) -> dict[str, Any]:
         # Copies keep her strides, so they need larger images than plain learners do.
         size = _own_size(mother) if settings.inherit else workable_size(mother, max(size, SMALL_IMAGE))
     return model | {"width": settings.width and list(settings.width), "img_size": size}
+
+
+def may_have_exits(settings: RunSettings, data: Data, model: dict[str, Any]) -> bool:
+    return settings.recipe == "fast" and model["learner"] == "plain" and len(data.splits["validation"]) >= MIN_IMAGES
 
 
 def choose_recipe(settings: RunSettings, data: Data, img_size: int, epochs: int | None, search: bool = False) -> Recipe:

@@ -16,8 +16,9 @@ from ..errors import InputError
 from ..files import check_new, write_json
 from ..hub.loading import load_model
 from ..models.labels import stated_names
+from ..models.tree import follow_second_branch
 from ..reports.results import final_figures, results_table
-from ..training.evaluation import evaluate
+from ..training.evaluation import evaluate, evaluate_hedged
 from ..training.runtime import Normalizer, create_accelerator, say
 from ..training.survey import Surveyor
 from .folder import RUN_FORMAT_VERSION
@@ -29,7 +30,9 @@ def run_evaluation(settings: EvaluateSettings) -> dict[str, Any]:
     check_new(settings.output)
     accelerator = create_accelerator(settings.precision, settings.threads)
     model = load_model(settings.model)
-    _, final = measure_model(model, settings, accelerator)
+    if settings.second_branch is not None:
+        follow_second_branch(model, "single_path", settings.second_branch)
+    _, final = measure_model(model, settings, accelerator, hedged=settings.second_branch is not None)
     say(results_table(final))
     if settings.output and accelerator.is_main_process:
         figures = {"format_version": RUN_FORMAT_VERSION, "class_names": stated_names(model), "final": final}
@@ -39,7 +42,11 @@ def run_evaluation(settings: EvaluateSettings) -> dict[str, Any]:
 
 
 def measure_model(
-    model: nn.Module, settings: MeasureSettings, accelerator: Accelerator, surveyor: Surveyor | None = None
+    model: nn.Module,
+    settings: MeasureSettings,
+    accelerator: Accelerator,
+    surveyor: Surveyor | None = None,
+    hedged: bool = False,
 ) -> tuple[Data, dict[str, Any]]:
     """The data, cut down to the split that was measured and numbered as the model's classes, and the figures."""
     data = read_data(settings, accelerator)
@@ -54,7 +61,12 @@ def measure_model(
     normalize = Normalizer(config, accelerator.device)
     with accelerator.autocast():
         result = evaluate(model, images, normalize, accelerator, settings.batch_size, surveyor)
-    return data, final_figures(model, config["input_size"], name, result)
+        more = (
+            {"second_branch": evaluate_hedged(model, images, normalize, accelerator, settings.batch_size)}
+            if hedged
+            else {}
+        )
+    return data, final_figures(model, config["input_size"], name, result) | more
 
 
 def _choose_split(data: Data, settings: MeasureSettings) -> tuple[str, Split]:

@@ -34,6 +34,8 @@ class MeasureSettings(MachineSettings, DataSettings, ModelSettings):
 class EvaluateSettings(MeasureSettings):
     """Measure a trained model's accuracy, cost and traffic."""
 
+    second_branch: Unset[float] = None
+    """Also measure a tree that follows each second choice with more than this probability, from 0 to 0.5."""
     output: Unset[Path] = None
     """A new JSON file for the figures."""
 
@@ -67,6 +69,8 @@ class PredictSettings(MachineSettings, TableFormat, ModelSettings):
     """Default: as the name of --output says, or a table."""
     inference: Literal["single_path", "multi_path"] = "single_path"
     """multi_path mixes all leaves."""
+    second_branch: Unset[float] = None
+    """A tree also follows each second choice with more than this probability, from 0 to 0.5. Default: none."""
     batch_size: int = 64
     """Images per pass."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "fp32"

@@ -18,9 +18,11 @@ from ..reports.report import write_report
 from ..reports.results import final_figures
 from ..search.extraction import carry_over
 from ..search.selection import Decision, select
+from ..topology import Topology
 from ..training.growth import train_model
 from ..training.loop import Trainer, derive_seed
 from .baseline import train_baseline
+from .exits import fit_exits
 from .folder import RunFolder
 from .inheriting import start_from_mother, train_teacher
 from .plan import Plan, create_model
@@ -33,13 +35,15 @@ def complete(trainer: Trainer, plan: Plan, data: Data, folder: RunFolder, header
         header = header | {"teacher": train_teacher(trainer, plan)}
     searched = _search(trainer, plan, data, folder, header) if plan.search_recipe else None
     torch.manual_seed(derive_seed(trainer.seed, "weights"))
-    model = create_model(plan, data.class_names, **{"topology": searched["topology"]} if searched else {})
+    model = create_model(plan, data.class_names, **plan.shape(Topology(searched["topology"])) if searched else {})
     if inherits and searched:
         trainer.accelerator.wait_for_everyone()
         carry_over(load_model(str(folder.supernet)), model, [Decision(**each) for each in searched["decisions"]])
     elif inherits:
         start_from_mother(trainer, plan, model)
     curve = train_model(trainer, model, plan.recipe, trained=inherits)
+    if isinstance(model, Tree) and plan.exit_budget:
+        model = fit_exits(trainer, plan, data.class_names, model)
 
     split = "test" if "test" in trainer.sets else "validation"
     result = surveyed = baseline = None
@@ -93,7 +97,7 @@ def _search(trainer: Trainer, plan: Plan, data: Data, folder: RunFolder, header:
         curve[-1]["wiring"],
         plan.excess,
     )
-    trainer.say(selection.describe())
+    trainer.say(selection.describe(exits=bool(plan.exit_budget)))
     result, survey = trainer.survey(supernet, plan.search_recipe)
     searched = {
         "topology": selection.topology.parents,

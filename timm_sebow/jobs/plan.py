@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -19,12 +19,13 @@ from ..models import Network, Tree
 from ..models.labels import stated_names
 from ..mothers import SMALL_IMAGE, check_registered
 from ..reports.costs import count_params
+from ..search.exits import with_exits
 from ..topology import Topology
 from ..training import recipes
 from ..training.recipes import Recipe
 from ..training.widening import widen
-from .budget import tree_width
-from .defaults import choose_recipe, default_img_size, network_recipe, tree_args
+from .budget import GROWTH, dearest_tree, spend, usual_budget
+from .defaults import FIRST_WIDTH, choose_recipe, default_img_size, may_have_exits, network_recipe, tree_args
 from .settings import RunSettings, SearchSettings, TrainSettings
 
 
@@ -37,6 +38,7 @@ class Plan:
         model: `timm.create_model`'s arguments for the model to train. A search adds the topology.
         supernet: The same for the supernet.
         learners: How far copied learners are narrowed, in words.
+        exit_budget: The mean MACs that the tree's exits are to keep, if it is to have any.
     """
 
     settings: dict[str, Any]
@@ -46,6 +48,7 @@ class Plan:
     supernet: dict[str, Any] | None = None
     search_recipe: Recipe | None = None
     learners: str | None = None
+    exit_budget: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
@@ -55,13 +58,17 @@ class Plan:
         parsed: dict[str, Any] = {name: Recipe(**value[name]) for name in ("recipe", "search_recipe") if value[name]}
         return cls(**value | parsed)
 
+    def shape(self, topology: Topology) -> dict[str, Any]:
+        """What a selected topology adds to `model`."""
+        return with_exits(topology) if self.exit_budget else {"topology": topology.parents}
+
     def excess(self, topology: Topology) -> str | None:
         """Why a search may not keep this tree, if it may not."""
         # The information term gives each leaf classes of its own, so further leaves would get no traffic.
         if self.recipe.information and len(topology.solvers) > self.model["num_classes"]:
             return "more leaves than classes"
         budget = self.settings["max_params"]
-        if budget and count_params(timm.create_model(**self.model, topology=topology, device="meta")) > budget:
+        if budget and count_params(timm.create_model(**self.model | self.shape(topology), device="meta")) > budget:
             return "more parameters than --max-params"
         return None
 
@@ -74,11 +81,22 @@ def plan_search(settings: SearchSettings, data: Data) -> Plan:
         "learners": list(settings.learners) if settings.learners else None,
         "sections": settings.sections,
     }
-    if macs is not None:
+    exits, exit_budget = may_have_exits(settings, data, model), None
+    many = len(data.splits["train"]) >= recipes.MANY_IMAGES
+    if macs is not None or (exits and many and not settings.width and budget is None):
         if settings.recipe == "fast":
             model["sender"] = "pooled"
         space: Any = timm.create_model(**model | shape, device="meta")
-        model["width"] = tree_width(model, space.counts, macs, given=settings.width is not None)
+        counts = space.counts
+        if (
+            exits and not settings.learners and len(counts) > 3
+        ):  # A later first split gives the exits more to learn from.
+            counts = shape["learners"] = [1, *counts[:-1]]
+        if macs is None:
+            model["width"] = [FIRST_WIDTH * part for part in GROWTH[: len(counts)]]
+        limit = usual_budget(model, dearest_tree(counts)) if macs is None else macs
+        given = macs is None or settings.width is not None
+        model["width"], exit_budget = spend(model, dearest_tree(counts), limit, given, exits)
     receiver = settings.receiver or recipes.RECEIVER[settings.recipe]
     img_size, width = model["img_size"], model["width"]
     search_width = list(settings.search_width) if settings.search_width else width
@@ -103,15 +121,16 @@ def plan_search(settings: SearchSettings, data: Data) -> Plan:
         "max_params": budget,
         "max_macs": macs,
     }
-    chain = timm.create_model(**model, topology=Topology.chain(len(sketch.counts)), device="meta")
-    smallest = count_params(chain)
+    line = Topology.chain(len(sketch.counts))
+    chain = timm.create_model(**model, topology=line, device="meta")
+    smallest = count_params(timm.create_model(**model | with_exits(line), device="meta") if exit_budget else chain)
     if budget is not None and smallest > budget:
         raise InputError(
             f"Even a chain of this width has {smallest:,} parameters, more than --max-params {budget:,}: lower --width."
         )
     model |= {name: value for name, value in chain.model_args().items() if name != "topology"}
     plan = _plan(settings, data, sketch, model, recipe, img_size, chosen)
-    return replace(plan, supernet=supernet, search_recipe=search, learners=_learners(chain))
+    return replace(plan, supernet=supernet, search_recipe=search, learners=_learners(chain), exit_budget=exit_budget)
 
 
 def plan_training(settings: TrainSettings, data: Data) -> Plan:
@@ -122,12 +141,19 @@ def plan_training(settings: TrainSettings, data: Data) -> Plan:
     shape = {name: _json(name, getattr(settings, name)) for name in ("topology", "exits")}
     model = tree_args(settings, data) | shape
     img_size = model["img_size"]
+    macs, exit_budget = settings.budget("max_macs"), None
+    if macs is not None:
+        model |= {"sender": "pooled"} if settings.recipe == "fast" else {}
+        topology = cast(Tree, timm.create_model(**model, device="meta")).topology
+        exits = may_have_exits(settings, data, model) and not topology.exits
+        model["width"], exit_budget = spend(model, topology, macs, settings.width is not None, exits)
+        model |= with_exits(topology) if exit_budget else {}
     sketch = timm.create_model(**model, device="meta")
     recipe = network_recipe(settings, data, sketch, img_size, settings.epochs)
-    chosen = {name: model[name] for name in ("mother", "width")}
-    chosen |= {"topology": sketch.topology.parents, "exits": sketch.topology.exits}
+    chosen = {name: model[name] for name in ("mother", "width")} | {"max_macs": macs}
+    chosen |= {"topology": sketch.topology.parents, "exits": None if exit_budget else sketch.topology.exits}
     plan = _plan(settings, data, sketch, model | sketch.model_args(), recipe, img_size, chosen)
-    return replace(plan, learners=_learners(sketch))
+    return replace(plan, learners=_learners(sketch), exit_budget=exit_budget)
 
 
 def _learners(sketch: Any) -> str | None:

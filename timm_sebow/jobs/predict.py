@@ -18,6 +18,7 @@ from ..forest import DeepForest
 from ..hub.loading import load_model
 from ..models import Tree
 from ..models.labels import class_names
+from ..models.tree import follow_second_branch
 from ..progress import progress_bar
 from ..reports.pages import printable
 from ..reports.rows import Row, write_rows
@@ -64,6 +65,8 @@ def _images(paths: Sequence[Path], settings: PredictSettings, failures: list[Exc
     model: Any = load_model(settings.model).to(accelerator.device).eval()
     if hasattr(model, "set_inference"):
         model.set_inference(settings.inference)
+    if settings.second_branch is not None:
+        follow_second_branch(model, settings.inference, settings.second_branch)
     preprocess, names = preprocessor(model), class_names(model)
 
     files: list[Path] = []
@@ -102,7 +105,8 @@ def _classify(model: Any, images: Tensor) -> tuple[Tensor, list[str]]:
     if isinstance(model, Tree):
         output, taken = model.route(images)
         routes = [route_name(model.topology, solver) for solver in model.topology.solvers]
-        return output if model.inference == "single_path" else model(images), [routes[each] for each in taken.tolist()]
+        one_path = model.inference == "single_path" and model.second_branch == 0.5
+        return output if one_path else model(images), [routes[each] for each in taken.tolist()]
     if isinstance(model, DeepForest):
         return model(images), ["leaves " + " ".join(map(str, row)) for row in model.routes(images)[0][..., -1].tolist()]
     return model(images), [""] * len(images)

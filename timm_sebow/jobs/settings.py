@@ -1,11 +1,11 @@
-"""What training and the benchmark can be told. The docstrings are the flags' help; None lets the run choose."""
+"""What training can be told. The docstrings are the flags' help; None lets the run choose."""
 
 import ast
 import json
 import math
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar
 
 import tyro
 
@@ -30,11 +30,17 @@ T = TypeVar("T")
 # A flag that may be left out. Its help says what happens then, which "default: None" would not.
 Unset = Annotated[T | None, tyro.conf.arg(help_behavior_hint="")]
 Switch = Annotated[bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help_behavior_hint="")]
-BenchmarkPart = Literal["training", "loop", "inference", "onnx", "deployed"]
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def read_count(name: str, text: str) -> int:
+    try:
+        return round(float(text.lower().replace("k", "e3").replace("m", "e6").replace("g", "e9")))
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be a count such as 1400000 or 1.4M, not {text!r}.") from error
 
 
 def show(value: Any) -> str:
@@ -111,6 +117,8 @@ class RunSettings(HubSettings, MachineSettings, DataSettings):
     width: Unset[tuple[int, ...]] = None
     """Filters per learner: one number, or one per section. 96, 144 and 256 are the paper's A, B and C.
     Default for copied learners: as many as make a path cost half of the mother."""
+    max_macs: Unset[str] = None
+    """The most that an image may cost on average, such as 40M. The width is chosen to spend it, unless it is given."""
     recipe: Literal["fast", "paper"] = "fast"
     """paper is the paper's settings, 100 epochs a phase."""
     epochs: Unset[int] = None
@@ -145,6 +153,9 @@ class RunSettings(HubSettings, MachineSettings, DataSettings):
         if self.inherit and (self.learner == "plain" or self.recipe == "paper"):
             raise InputError("--inherit needs copied learners and the fast recipe: the paper's start from scratch.")
 
+    def budget(self, name: Literal["max_params", "max_macs"]) -> int | None:
+        return None if (text := getattr(self, name)) is None else read_count(flag(name), text)
+
     def requested(self) -> dict[str, Any]:
         """The flags that a rerun must repeat, as JSON holds them."""
         values = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in _UNCOMPARED}
@@ -163,13 +174,11 @@ class SearchSettings(RunSettings):
     sections: Unset[int] = None
     """How many sections the mother is cut into. Default: 4, or 5 for plain learners on images over 64 pixels."""
     learners: Unset[tuple[int, ...]] = None
-    """The supernet's learners per section. Default: 1 2 4 8 8, or 1 1 2 4 if they are copied."""
+    """The supernet's learners per section. Default: 1 2 4 8 8, or 1 1 2 4 8 if they are copied or have a budget."""
     receiver: Unset[Literal["softmax", "gumbel_soft", "gumbel_hard"]] = None
     """How learners mix their inputs. Default: softmax under fast, gumbel_hard under paper."""
     max_params: Unset[str] = None
     """Drop the least reached leaves until the tree has no more parameters than this, such as 1400000 or 1.4M."""
-    max_macs: Unset[str] = None
-    """The most that one image's path may cost, such as 40M. The width is chosen to spend it, unless it is given."""
     baseline: Switch = False
     """Also train a chain of the tree's cost, to see whether the branches were worth it."""
 
@@ -177,14 +186,6 @@ class SearchSettings(RunSettings):
         super().check()
         if self.inherit and self.search_width:
             raise InputError("With --inherit the tree keeps the supernet's weights, so there is no --search-width.")
-
-    def budget(self, name: Literal["max_params", "max_macs"]) -> int | None:
-        if (text := getattr(self, name)) is None:
-            return None
-        try:
-            return round(float(text.lower().replace("k", "e3").replace("m", "e6").replace("g", "e9")))
-        except (ValueError, OverflowError) as error:
-            raise InputError(f"{flag(name)} must be a count such as 1400000 or 1.4M, not {text!r}.") from error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,7 +205,7 @@ class TrainSettings(RunSettings):
 
     def check(self) -> None:
         super().check()
-        shape = ("topology", "exits", "mother", "learner", "inherit")
+        shape = ("topology", "exits", "mother", "learner", "inherit", "max_macs")
         for whole, others in {"model": ("init", "width", *shape), "init": shape}.items():
             for other in others:
                 if getattr(self, whole) is not None and getattr(self, other) not in (None, False):
@@ -224,21 +225,3 @@ class TrainSettings(RunSettings):
             except (ValueError, SyntaxError):
                 arguments[name] = text
         return arguments
-
-
-@dataclass(frozen=True, kw_only=True)
-class BenchmarkSettings(MachineSettings):
-    """Measure speed on this machine, as ratios within one run."""
-
-    only: tuple[BenchmarkPart, ...] = get_args(BenchmarkPart)
-    """The parts to run."""
-    width: int = 96
-    """The models' width. 96 is SeBoW-A."""
-    rounds: int = 7
-    """How many times the two sides of each ratio take turns. The median is reported."""
-    output: Unset[Path] = None
-    """A new JSON file for the figures."""
-
-    def check(self) -> None:
-        super().check()
-        check_int("--width", self.width, 3, 2048)

@@ -14,16 +14,15 @@ def single_path_graph(tree: Any, x: Tensor) -> Tensor:
     any. So the graph holds every branch, whatever the example input does, and runs only those that are taken.
     """
     learners = [learner for section in tree.learners for learner in section]
-    senders = dict(zip(tree.sender_nodes, tree.senders.values(), strict=True))
     solvers = list(tree.solvers.values())
 
     def run(target: int, maps: Tensor) -> Tensor:
         if target >= len(learners):
             return solvers[target - len(learners)](tree.global_pool(maps)).float()
         maps = learners[target](maps)
-        if target not in senders:
+        if len(tree.targets[target]) == 1:
             return run(tree.targets[target][0], maps)
-        picked = senders[target](maps).argmax(1)
+        picked = tree.choose(target, maps).argmax(1)
         logits = maps.new_zeros(maps.shape[0], tree.num_classes, dtype=torch.float32)
         for option, child in enumerate(tree.targets[target]):
             wanted = picked == option

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..errors import InputError, check_choice, check_int
 from ..mothers import Blueprint
 from ..topology import Node
+from .hedging import followed
 from .routers import SENDERS, PooledSender, Sender
 
 FORMAT_VERSION = 2
@@ -70,6 +71,7 @@ class Network(nn.Module):
         self.drop = nn.Dropout(drop_rate)
         self.grad_checkpointing = False
         self.inference = "multi_path"
+        self.second_branch = 0.5
 
         sections = blueprint.sections(in_chans)
         self.counts = list(counts)
@@ -150,10 +152,7 @@ class Network(nn.Module):
             choices.append(sender(maps[self.sender_nodes[index]]))
         return choices
 
-    def _log_reach(self, x: Tensor, choices: list[Tensor], greedy: bool) -> Tensor:
-        """With `greedy`, each sender gives all to its first choice, so one solver has 0 and the rest -inf."""
-        if greedy:
-            choices = [torch.zeros_like(c).scatter(1, c.argmax(1, keepdim=True), 1.0).log() for c in choices]
+    def _log_reach(self, x: Tensor, choices: list[Tensor]) -> Tensor:
         return self._reach(torch.zeros_like(x[:, 0, 0, 0], dtype=torch.float32), choices)
 
     def _solve(self, pooled: list[Tensor]) -> Tensor:
@@ -168,8 +167,8 @@ class Network(nn.Module):
         maps = self._maps(x)
         choices = self._choices(maps)
         nodes = len(maps)
-        reach = self._log_reach(x, choices, False)
-        taken = self._log_reach(x, [choice.detach() for choice in choices], True)[:, nodes:].argmax(1)
+        reach = self._log_reach(x, choices)
+        taken = self._log_reach(x, [followed(choice.detach(), 0.5) for choice in choices])[:, nodes:].argmax(1)
         output = self._solve([self.global_pool(maps[node]) for node in self.solver_nodes])
         return Trace(reach[:, :nodes], reach[:, nodes:], output, taken)
 
@@ -183,7 +182,10 @@ class Network(nn.Module):
         for node in self.solver_nodes:
             in_last_section = node >= self.starts[-2]
             parts.append(maps[node] if in_last_section else F.adaptive_avg_pool2d(maps[node], (height, width)))
-        reach = self._log_reach(x, self._choices(maps), self._is_single_path())[:, len(maps) :].exp().to(last.dtype)
+        choices = self._choices(maps)
+        if self._is_single_path():
+            choices = [followed(choice, self.second_branch) for choice in choices]
+        reach = self._log_reach(x, choices)[:, len(maps) :].exp().to(last.dtype)
         parts.append(reach[:, :, None, None].expand(-1, -1, height, width))
         return torch.cat(parts, 1)
 
@@ -222,7 +224,7 @@ class Network(nn.Module):
             return self.forward_head(self.forward_features(x))
         # Not through `forward_features`, whose channels would round the reach to bf16 under autocast.
         maps = self._maps(x)
-        reach = self._log_reach(x, self._choices(maps), False)[:, len(maps) :]
+        reach = self._log_reach(x, self._choices(maps))[:, len(maps) :]
         return mix(reach, self._solve([self.global_pool(maps[node]) for node in self.solver_nodes])).to(x.dtype)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The neural tree: every node reads one parent, so an image can be classified along a single path."""
 
+import reprlib
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,8 +9,10 @@ from torch import Tensor
 
 from ..errors import InputError, check_choice
 from ..mothers import Blueprint
-from ..topology import Topology
+from ..topology import Node, Topology
+from .exits import check_margins, lead, with_even_exit, with_sure_exit
 from .graph import single_path_graph
+from .hedging import hedged_paths
 from .network import Network
 
 INFERENCES = ("multi_path", "single_path")
@@ -23,6 +27,8 @@ def _check_traffic(rows: object) -> None:
 class Tree(Network):
     """
     Args:
+        exit_margins: For each exit, the lead of its solver's best class over the next at which an image leaves. Without
+            them, an exit is one more choice of its node's sender.
         class_traffic: For each solver, how many held-out images of each class it got. It explains the routes, and has
             no part in computing them.
     """
@@ -32,6 +38,8 @@ class Tree(Network):
         blueprint: Blueprint,
         topology: Topology,
         inference: str = "multi_path",
+        second_branch: float | None = None,
+        exit_margins: Sequence[float] | None = None,
         class_traffic: list[list[int]] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -41,11 +49,17 @@ class Tree(Network):
         targets = [[number[child] for child in topology.children(node)] for node in nodes]
         for index, node in enumerate(solvers):
             targets[number[node]].append(len(nodes) + index)
-        choices = {node: len(options) for node, options in zip(nodes, targets, strict=True) if len(options) > 1}
+        margins: dict[Node, float] = {}
+        if exit_margins is not None:
+            exits = [node for node in solvers if topology.children(node)]
+            margins = dict(zip(exits, check_margins(exit_margins, len(exits)), strict=True))
+        learned = {node: len(options) - (node in margins) for node, options in zip(nodes, targets, strict=True)}
+        choices = {node: count for node, count in learned.items() if count > 1}
         super().__init__(blueprint, topology.counts, choices, solvers, **kwargs)
         self.topology = topology
         self.targets = targets
-        self.set_inference(inference)
+        self.margins = [margins.get(node, -1.0) for node in nodes]  # Negative where a node has none.
+        self.set_inference(inference, second_branch)
         if class_traffic is not None:
             _check_traffic(class_traffic)
             # Loaded with another `num_classes`, the tree has new solvers, of which the counts say nothing.
@@ -57,13 +71,53 @@ class Tree(Network):
         self.class_traffic = None
 
     @torch.jit.ignore
+    def exit_margins(self) -> list[float]:
+        return [margin for margin in self.margins if margin >= 0]
+
+    @torch.jit.ignore
     def model_args(self) -> dict[str, Any]:
-        shape = {"topology": self.topology.parents, "exits": self.topology.exits}
+        shape: dict[str, Any] = {"topology": self.topology.parents, "exits": self.topology.exits}
+        shape |= {"exit_margins": self.exit_margins()} if self.exit_margins() else {}
         return super().model_args() | shape | ({"class_traffic": self.class_traffic} if self.class_traffic else {})
 
-    def set_inference(self, inference: str) -> None:
-        """In eval mode, mix all leaves (`"multi_path"`) or follow each sender's first choice (`"single_path"`)."""
-        self.inference = check_choice("inference", inference, INFERENCES)
+    def set_inference(self, inference: str, second_branch: float | None = None) -> None:
+        """In eval mode, mix all leaves (`"multi_path"`) or follow each sender's first choice (`"single_path"`).
+
+        With `second_branch`, a single path also follows each second choice that has more than this probability.
+        """
+        check_choice("inference", inference, INFERENCES)
+        if second_branch is not None:
+            if not isinstance(second_branch, int | float) or not 0 <= second_branch <= 0.5:
+                raise InputError(f"second_branch must be from 0 to 0.5, not {reprlib.repr(second_branch)}.")
+            if inference != "single_path":
+                raise InputError("second_branch needs single_path inference, as multi_path follows every branch.")
+        self.inference = inference
+        self.second_branch = 0.5 if second_branch is None else float(second_branch)
+
+    def choose(self, node: int, x: Tensor) -> Tensor:
+        """A node's maps [B, C, H, W] -> log-probabilities over its targets."""
+        choice: Tensor | None = None
+        for index, sender in enumerate(self.senders.values()):
+            if self.sender_nodes[index] == node:
+                choice = sender(x)
+        if choice is None:
+            choice = torch.zeros_like(x[:, :1, 0, 0], dtype=torch.float32)
+        if self.margins[node] < 0:
+            return choice
+        if self.training or self.num_classes == 0:
+            return with_even_exit(choice)
+        for index, solver in enumerate(self.solvers.values()):
+            if self.solver_nodes[index] == node:
+                surplus = lead(solver(self.global_pool(x)), self.num_classes) - self.margins[node]
+                choice = with_sure_exit(choice, surplus)
+        return choice
+
+    def _choices(self, maps: list[Tensor]) -> list[Tensor]:
+        choices: list[Tensor] = []
+        for node, targets in enumerate(self.targets):
+            if len(targets) > 1:
+                choices.append(self.choose(node, maps[node]))
+        return choices
 
     def _maps(self, x: Tensor) -> list[Tensor]:
         inputs = {0: x}
@@ -96,19 +150,17 @@ class Tree(Network):
     ) -> None:
         """Hand a node's maps, and their rows in the batch, to the targets that its sender picks."""
         targets = self.targets[node]
-        for index, sender in enumerate(self.senders.values()):
-            if self.sender_nodes[index] == node:
-                picked = sender(x).argmax(1)
-                # Group sizes are the one thing that the host must read back from the device.
-                sizes: list[int] = torch.bincount(picked, minlength=len(targets)).tolist()
-                if max(sizes) == x.shape[0]:
-                    waiting[targets[sizes.index(x.shape[0])]] = (x, rows)
-                else:
-                    order = picked.argsort(stable=True)
-                    maps, groups = x[order].split(sizes), (order if rows is None else rows[order]).split(sizes)
-                    for option, target in enumerate(targets):
-                        if sizes[option] > 0:
-                            waiting[target] = (maps[option], groups[option])
+        picked = self.choose(node, x).argmax(1)
+        # Group sizes are the one thing that the host must read back from the device.
+        sizes: list[int] = torch.bincount(picked, minlength=len(targets)).tolist()
+        if max(sizes) == x.shape[0]:
+            waiting[targets[sizes.index(x.shape[0])]] = (x, rows)
+        else:
+            order = picked.argsort(stable=True)
+            maps, groups = x[order].split(sizes), (order if rows is None else rows[order]).split(sizes)
+            for option, target in enumerate(targets):
+                if sizes[option] > 0:
+                    waiting[target] = (maps[option], groups[option])
 
     def _arrivals(self, x: Tensor) -> dict[int, tuple[Tensor, Tensor | None]]:
         """Split the batch at each sender, and run only the nodes that some image reaches.
@@ -154,7 +206,18 @@ class Tree(Network):
         """Images [B, C, H, W] -> log-probabilities [B, K]. Training always runs every path."""
         if not self._is_single_path() or self.num_classes == 0:
             return self._multi_path(x)
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a block only under this test alone)
+        if self.second_branch < 0.5:
+            if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a block only under this test alone)
+                if not torch.compiler.is_exporting():
+                    return hedged_paths(self, x)
+            return self.forward_head(self.forward_features(x))  # The same answer from every node.
+        if not torch.jit.is_scripting():  # noqa: SIM102
             if torch.compiler.is_exporting():
                 return single_path_graph(self, x)
         return self._single_path(x, self._arrivals(x))
+
+
+def follow_second_branch(model: object, inference: str, second_branch: float) -> None:
+    if not isinstance(model, Tree):
+        raise InputError(f"Only trees have a second branch to follow, and this is a {type(model).__name__}.")
+    model.set_inference(inference, second_branch)

@@ -51,6 +51,8 @@ def measure(model: nn.Module, input_size: Sequence[int]) -> tuple[Cost, list[Cos
             nodes[node] = _total([nodes[node], _run(model.senders[key], maps[node])[1]])
         if key in model.solvers:
             _, solvers[node] = _run(model.solvers[key], model.global_pool(maps[node]))
+            if model.exit_margins() and topology.children(node):  # It sees the images that go on, too.
+                nodes[node], solvers[node] = _total([nodes[node], solvers[node]]), Cost(0, 0)
     paths = [_total([solver, *(nodes[step] for step in topology.path(node))]) for node, solver in solvers.items()]
     return _total([*nodes.values(), *solvers.values()]), paths
 

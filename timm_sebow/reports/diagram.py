@@ -67,11 +67,13 @@ def draw_tree(
     """With `route_to`, the way to that solver is marked. Unless `whole`, the tree goes on below its last nodes."""
     route = topology.path(route_to) if route_to else []
 
-    def box(title: str, column: int, counts: np.ndarray | None, solver: bool, marked: bool) -> Box:
+    def box(title: str, node: Node, counts: np.ndarray | None, solver: bool, marked: bool) -> Box:
+        column = node[0] + bool(solver and topology.children(node))
         if traffic is None or counts is None:
             return Box(title, column, solver=solver, marked=marked)
         share = traffic.share(counts)
-        usual = [(names[label], part) for label, part in traffic.usual(counts)] if share < 1 else []
+        takes_all = counts.sum() == traffic.remaining[node[0]].sum()
+        usual = [] if takes_all else [(names[label], part) for label, part in traffic.usual(counts, node[0])]
         shown = usual if len(usual) <= MOST_CLASSES + 1 else usual[:MOST_CLASSES]
         return Box(title, column, share, shown, len(usual) - len(shown), solver, marked)
 
@@ -79,11 +81,11 @@ def draw_tree(
         children = [subtree(child) for child in topology.children(node)]
         if whole and node in topology.solvers:
             counts = traffic.solvers[node] if traffic else None
-            solver = box(solver_name(topology, node), node[0] + bool(children), counts, True, node == route_to)
+            solver = box(solver_name(topology, node), node, counts, True, node == route_to)
             if not children:
                 return solver
             children.append(solver)
-        inner = box(node_name(node), node[0], traffic.nodes[node] if traffic else None, False, node in route)
+        inner = box(node_name(node), node, traffic.nodes[node] if traffic else None, False, node in route)
         inner.children = children
         return inner
 

@@ -20,7 +20,7 @@ from ..models.labels import class_names
 from ..models.network import node_key
 from ..topology import Node
 from .diagram import draw_tree
-from .heat import overlay, sender_heat
+from .heat import layer_heat, overlay, sender_heat
 from .pages import picture_uri, printable, render
 from .traffic import Traffic, node_name
 
@@ -130,7 +130,7 @@ def _follow(
     tree: Tree, x: Tensor, names: list[str], predictions: list[tuple[str, float]], picture: Image.Image
 ) -> Explanation:
     topology = tree.topology
-    traffic = Traffic(topology, tree.class_traffic) if tree.class_traffic else None
+    traffic = Traffic.of(tree)
     route, heat_maps = [], {}
     node: Node = (0, 0)
     while True:
@@ -138,14 +138,18 @@ def _follow(
         targets = [*topology.children(node), *[node] * (node in topology.solvers)]
         choices, taken = {}, 0
         if len(targets) > 1:
-            sender = tree.senders[node_key(node)]
-            probabilities = sender(x)[0].exp()
+            probabilities = tree.choose(topology.nodes.index(node), x)[0].exp()
             taken = int(probabilities.argmax())
             titles = ["exit" if target == node else node_name(target) for target in targets]
             choices = dict(zip(titles, probabilities.tolist(), strict=True))
-            heat_maps[node_name(node)] = overlay(picture, sender_heat(sender, x, taken))
+            if targets[taken] == node and tree.exit_margins():
+                solver: Any = tree.solvers[node_key(node)]
+                heat = layer_heat(solver.weight, x, int(solver(tree.global_pool(x)).argmax()))
+                heat_maps[node_name(node)] = overlay(picture, heat)
+            elif node_key(node) in tree.senders:
+                heat_maps[node_name(node)] = overlay(picture, sender_heat(tree.senders[node_key(node)], x, taken))
         share = traffic.share(traffic.nodes[node]) if traffic else None
-        classes = [names[label] for label, _ in traffic.usual(traffic.nodes[node])] if traffic else None
+        classes = [names[label] for label, _ in traffic.usual(traffic.nodes[node], node[0])] if traffic else None
         route.append(Step(node_name(node), share, classes, choices, max(choices.values(), default=1.0)))
         if targets[taken] == node:
             return Explanation(predictions, route, picture, heat_maps, draw_tree(topology, traffic, names, node))
@@ -176,10 +180,11 @@ def _as_picture(model: nn.Module, x: Tensor) -> Image.Image:
 @contextmanager
 def _single_path(model: Any) -> Iterator[None]:
     inference, modes = model.inference, [(module, module.training) for module in model.modules()]
+    hedging = [model.second_branch] if getattr(model, "second_branch", 0.5) < 0.5 else []
     model.eval().set_inference("single_path")
     try:
         yield
     finally:
-        model.set_inference(inference)
+        model.set_inference(inference, *hedging)
         for module, training in modes:
             module.training = training

@@ -17,8 +17,12 @@ def sender_heat(sender: Any, maps: Tensor, choice: int) -> Tensor:
     A sender pools and then applies a linear layer, so the map is exact: its mean is the logit of `choice` less the
     mean logit, apart from the biases.
     """
-    weight = sender.fc.weight
-    heat = (sender.features(maps)[0].permute(1, 2, 0) @ (weight[choice] - weight.mean(0))).float().cpu()
+    return layer_heat(sender.fc.weight, sender.features(maps), choice)
+
+
+def layer_heat(weight: Tensor, maps: Tensor, choice: int) -> Tensor:
+    """The same for any linear layer on pooled maps, such as a solver."""
+    heat = (maps[0].permute(1, 2, 0) @ (weight[choice] - weight.mean(0))).float().cpu()
     side = math.isqrt(len(heat))
     # Tokens come as one column: any class tokens, and then the patches, row by row.
     return heat[-(side**2) :].view(side, side) if heat.shape[1] == 1 else heat

@@ -30,16 +30,21 @@ def leaf_figures(tree: Tree, input_size: Sequence[int], traffic: Traffic | None,
             "route": route_name(tree.topology, solver),
             "cost": cost,
             "share": traffic.share(traffic.solvers[solver]) if traffic else None,
-            "classes": [names[label] for label, _ in traffic.usual(traffic.solvers[solver])] if traffic else [],
+            "classes": [names[k] for k, _ in traffic.usual(traffic.solvers[solver], solver[0])] if traffic else [],
         }
         for solver, cost in zip(tree.topology.solvers, measure(tree, input_size)[1], strict=True)
     ]
 
 
-def leaf_examples(survey: "Survey", split: "Split", solvers: int, names: Sequence[str]) -> list[dict]:
-    """An image is misrouted if it goes to a leaf that gets less than a third of its class, and not the most of it."""
-    counts = torch.tensor(survey.class_traffic(solvers, len(names)))
-    usual = (3 * counts >= counts.sum(0)) | (counts == counts.max(0).values)
+def leaf_examples(survey: "Survey", split: "Split", tree: Tree, names: Sequence[str]) -> list[dict]:
+    """An image is misrouted if it goes to a leaf that gets less than a third of its class, and not the most of it.
+
+    Exits with margins have no part in that.
+    """
+    solvers = len(tree.topology.solvers)
+    sure = torch.tensor([tree.margins[node] >= 0 for node in tree.solver_nodes])[:, None]
+    counts = torch.tensor(survey.class_traffic(solvers, len(names))) * ~sure
+    usual = sure | (3 * counts >= counts.sum(0)) | (counts == counts.max(0).values)
     misrouted = ~usual[survey.taken, survey.labels]
     right = survey.predicted == survey.labels
 

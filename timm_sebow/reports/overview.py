@@ -6,23 +6,29 @@ from torch import nn
 
 from ..forest import DeepForest
 from ..models import Supernet, Tree
+from ..topology import Topology
 from .diagram import draw_forest, draw_supernet, draw_tree
 from .traffic import Traffic
 
 
 def describe(model: nn.Module) -> str:
     if isinstance(model, Tree):
-        return "A chain" if model.topology.is_chain else f"A neural tree with {len(model.topology.solvers)} leaves"
+        return "A chain" if model.topology.is_chain else f"A neural tree with {_ends(model.topology)}"
     if isinstance(model, DeepForest):
         return f"A deep neural decision forest on {model.backbone_name}"
     return "A supernet for neural trees" if isinstance(model, Supernet) else "An image classifier"
 
 
+def _ends(topology: Topology) -> str:
+    exits = len(topology.exits)
+    leaves = len(topology.solvers) - exits
+    return f"{leaves} {'leaf' if leaves == 1 else 'leaves'}" + f" and {exits} exit{'s' * (exits > 1)}" * bool(exits)
+
+
 def draw(model: nn.Module, names: Sequence[str]) -> str | None:
     """SVG, for the models that have a shape to show."""
     if isinstance(model, Tree):
-        traffic = Traffic(model.topology, model.class_traffic) if model.class_traffic else None
-        return draw_tree(model.topology, traffic, names)
+        return draw_tree(model.topology, Traffic.of(model), names)
     if isinstance(model, DeepForest) and model.num_classes:
         return draw_forest(model.forests[-1].counts[0].float().cpu().numpy(), names)
     return draw_supernet(model.wiring()) if isinstance(model, Supernet) else None

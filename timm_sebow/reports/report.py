@@ -55,7 +55,7 @@ def write_report(
     }
     if isinstance(model, Tree):
         topology = model.topology
-        traffic = Traffic(topology, model.class_traffic) if model.class_traffic else None
+        traffic = Traffic.of(model)
         page["leaves"] = leaf_figures(model, input_size, traffic, names)
         if traffic:
             nodes = {node_name(node): counts for node, counts in traffic.nodes.items()}
@@ -65,7 +65,7 @@ def write_report(
             }
             page["mix"] = _mix({name: traffic.class_shares(counts) for name, counts in nodes.items()}, names)
         if surveyed:
-            examples = leaf_examples(surveyed[2], surveyed[1], len(topology.solvers), names)
+            examples = leaf_examples(surveyed[2], surveyed[1], model, names)
             page["leaves"] = [figures | more for figures, more in zip(page["leaves"], examples, strict=True)]
     with atomic(path) as partial:
         partial.write_text(render("report.html", **page), encoding="utf-8")

@@ -49,4 +49,8 @@ def results_table(final: dict[str, Any]) -> str:
     lines.insert(1, f"|{'-' * 16}|{'-' * 15}:|{'-' * 15}:|")
     traffic = ", ".join(f"{share:.1%}" for share in final["leaf_traffic"])
     heading = f"Results on {final['images']:,} images ({final['split']}):"
-    return "\n".join([heading, "", *lines, *(["", f"Traffic per leaf: {traffic}."] if traffic else [])])
+    if traffic:
+        lines += ["", f"Traffic per leaf: {traffic}."]
+    if hedged := final.get("second_branch"):
+        lines.append("With second branches over {probability:g}: {accuracy:.2%} at {macs:,} MACs.".format(**hedged))
+    return "\n".join([heading, "", *lines])

@@ -1,6 +1,7 @@
 """Which classes pass through which nodes, from the counts that a tree carries."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,15 +22,26 @@ def route_name(topology: Topology, solver: Node) -> str:
 
 
 class Traffic:
-    """Images by class under single-path inference. `nodes` and `solvers` map a node to its counts [K]."""
+    """Images by class under single-path inference. `nodes` and `solvers` map a node to its counts [K].
 
-    def __init__(self, topology: Topology, class_traffic: Sequence[Sequence[int]]) -> None:
+    `sure_exits` take the easy images of any class. Below them, a class's usual way is that of its remaining images.
+    """
+
+    def __init__(self, topology: Topology, class_traffic: Sequence[Sequence[int]], sure_exits: bool = False) -> None:
         self.solvers = dict(zip(topology.solvers, np.array(class_traffic, dtype=np.int64), strict=True))
         self.nodes = {
             node: np.sum([counts for solver, counts in self.solvers.items() if node in topology.path(solver)], 0)
             for node in topology.nodes
         }
         self.total = self.nodes[0, 0]
+        self.remaining = [
+            self.total - sum(self.solvers[s, j] for s, j in topology.exits if sure_exits and s < section)
+            for section in range(len(topology.counts))
+        ]
+
+    @classmethod
+    def of(cls, tree: Any) -> "Traffic | None":
+        return cls(tree.topology, tree.class_traffic, bool(tree.exit_margins())) if tree.class_traffic else None
 
     def share(self, counts: np.ndarray) -> float:
         """Of all images."""
@@ -39,9 +51,9 @@ class Traffic:
         """Of each class's images."""
         return counts / self.total.clip(min=1)
 
-    def usual(self, counts: np.ndarray) -> list[tuple[int, float]]:
+    def usual(self, counts: np.ndarray, section: int) -> list[tuple[int, float]]:
         """The classes of which a third or more pass here, each with that share, the largest first."""
-        shares = self.class_shares(counts)
+        shares = counts / self.remaining[section].clip(min=1)
         return [
             (int(label), float(shares[label])) for label in np.argsort(-shares, kind="stable") if shares[label] >= 1 / 3
         ]

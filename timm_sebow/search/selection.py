@@ -23,14 +23,17 @@ class Selection:
     topology: Topology
     decisions: list[Decision]
 
-    def describe(self) -> str:
+    def describe(self, exits: bool = False) -> str:
+        """With `exits`, the tree is yet to get some."""
         lines = [
             f"  section {d.section} learner {d.learner}: {'kept   ' if d.kept else 'dropped'} "
             f"reach {d.reach:6.1%}, {d.reason}"
             for d in self.decisions
         ]
         counts = ",".join(map(str, self.topology.counts))
-        if self.topology.is_chain:
+        if exits:
+            verdict = f"The result has {len(self.topology.solvers)} leaf or leaves, and gets exits"
+        elif self.topology.is_chain:
             verdict = "The result is a chain: it has no branches, and every image takes the same path"
         else:
             verdict = f"The result is a tree with {len(self.topology.solvers)} leaves"

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from ..data.batches import ImageSet, Request
 from ..forest import DeepForest
@@ -86,6 +87,22 @@ def evaluate(
         per_class_accuracy=[hits / total if total else None for hits, total in zip(right, seen, strict=True)],
         **{name: (total / count).tolist() for name, total in totals.items()},
     )
+
+
+@torch.no_grad()
+def evaluate_hedged(
+    tree: Any, images: ImageSet, normalize: Normalizer, accelerator: Accelerator, batch_size: int
+) -> dict[str, float]:
+    """For a tree that follows second branches: its accuracy, and the mean MACs of what it really runs."""
+    tree.eval()
+    rows = torch.arange(len(images))[accelerator.process_index :: accelerator.num_processes]
+    right = 0
+    with FlopCounterMode(display=False) as counter:
+        for pixels, labels in images.batches([Request(part) for part in rows.split(batch_size) if len(part)]):
+            right += int((tree(normalize(pixels)).argmax(1).cpu() == labels).sum())
+    sums = torch.tensor([right, counter.get_total_flops() // 2], device=accelerator.device)
+    right, macs = accelerator.reduce(sums, "sum").tolist()
+    return {"probability": tree.second_branch, "accuracy": right / len(images), "macs": round(macs / len(images))}
 
 
 def _forest_outputs(model: DeepForest, images: Tensor) -> dict[str, Tensor]:

@@ -15,12 +15,12 @@ def train_model(trainer: Trainer, model: nn.Module, recipe: Recipe, trained: boo
 
     If the tree is `trained` already, the chain starts as one of its paths.
     """
-    branches = isinstance(model, Tree) and not model.topology.is_chain
+    branches = isinstance(model, Tree) and len(model.topology.solvers) - len(model.exit_margins()) > 1
     start = int(recipe.as_chain * recipe.epochs) if branches else 0
     curve = []
     if isinstance(model, Tree) and start:
         torch.manual_seed(derive_seed(trainer.seed, "chain weights"))
-        chain = Tree(model.blueprint, Topology.chain(len(model.counts)), num_classes=model.num_classes)
+        chain = _chain(model)
         if trained:
             _copy_path(model, chain)
         curve = trainer.fit("chain", chain, recipe, range(start))
@@ -28,6 +28,13 @@ def train_model(trainer: Trainer, model: nn.Module, recipe: Recipe, trained: boo
     return curve + trainer.fit(
         "tree" if isinstance(model, Tree) else "model", model, recipe, range(start, recipe.epochs)
     )
+
+
+def _chain(tree: Tree) -> Tree:
+    """It has an exit in each section where the tree has one with a margin."""
+    margins = {node[0]: margin for node, margin in zip(tree.topology.nodes, tree.margins, strict=True) if margin >= 0}
+    topology = Topology(Topology.chain(len(tree.counts)).parents, [[section, 0] for section in margins])
+    return Tree(tree.blueprint, topology, exit_margins=list(margins.values()), num_classes=tree.num_classes)
 
 
 def _copy_path(tree: Tree, chain: Tree) -> None:
@@ -39,11 +46,10 @@ def _copy_path(tree: Tree, chain: Tree) -> None:
 
 @torch.no_grad()
 def grow(chain: Tree, tree: Tree) -> None:
-    """Give every learner of `tree` the chain's weights for its section, and every last-section solver the chain's."""
+    """Give every learner of `tree` the chain's weights for its section, and every solver too where it has one."""
     for section, index in tree.topology.nodes:
         source = chain.get_submodule(f"learners.{section}.0")
         tree.get_submodule(f"learners.{section}.{index}").load_state_dict(source.state_dict())
-    (solver,) = chain.solvers.values()
     for (section, _), target in zip(tree.topology.solvers, tree.solvers.values(), strict=True):
-        if section == len(tree.counts) - 1:
-            target.load_state_dict(solver.state_dict())
+        if (key := node_key((section, 0))) in chain.solvers:
+            target.load_state_dict(chain.solvers[key].state_dict())

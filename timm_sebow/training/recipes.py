@@ -40,7 +40,7 @@ class Recipe:
 
 MANY_IMAGES = 10_000
 # With many images, branches that start as copies of a chain need no more epochs than this to part ways.
-BRANCH_EPOCHS = 8
+BRANCH_EPOCHS = 5
 # A run this long learns even many images by heart, so it shifts them as far as it would few.
 LONG_RUN = 30
 # The paper samples one input per learner. Without the noise, the supernet learns more in the same time.

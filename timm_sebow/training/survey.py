@@ -8,6 +8,7 @@ from accelerate.utils import gather_object
 from torch import Tensor
 
 from ..models import Trace
+from ..models.exits import lead
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Survey:
     predicted: Tensor  # [n]
     sureness: Tensor  # [n]: the reach of that solver, times its probability for the true class
     node_reach: Tensor  # [n, nodes]
+    leads: Tensor  # [n, solvers]: of each one's best class over its next
+    losses: Tensor  # [n, solvers]
 
     def class_traffic(self, solvers: int, classes: int) -> list[list[int]]:
         """For each solver, the number of images of each class that it got."""
@@ -40,7 +43,8 @@ class Surveyor:
         rows = torch.arange(len(labels), device=labels.device)
         output = trace.solver_output[rows, trace.taken]
         sureness = (trace.solver_reach[rows, trace.taken] + output[rows, labels]).exp()
-        columns = (labels, trace.taken, output.argmax(1), sureness, trace.node_reach.exp())
+        each = lead(trace.solver_output, output.shape[1]), -trace.solver_output[rows, :, labels]
+        columns = (labels, trace.taken, output.argmax(1), sureness, trace.node_reach.exp(), *each)
         self.batches.append([column.cpu() for column in columns])
 
     def finish(self, images: int, accelerator: Accelerator) -> Survey:

@@ -1,0 +1,84 @@
+"""The models of the trade-off, each trained by `search` or `train` into a run folder of its own."""
+
+import json
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..files import read_json
+from ..jobs.benchmark_settings import BenchmarkSettings
+from ..jobs.budget import equal_chain
+from ..jobs.folder import RunFolder
+from ..jobs.run import run
+from ..jobs.settings import SearchSettings, TrainSettings
+from ..search.random_wiring import random_counts, random_tree
+from ..topology import Topology
+
+TREE, CHAIN, MOTHER = "searched tree", "chain", "VGG-13"
+RANDOM, EXITS = "randomly wired tree", "chain with exits"
+VGG13 = (64, 128, 256, 512, 512)
+# One more chain, this much dearer than the last budget, shows what a chain needs to match the last tree.
+BEYOND = 1.5
+BATCH_SIZE = 256
+CLEAR_GAP = 0.005
+
+
+class Contestant(NamedTuple):
+    kind: str
+    budget: int | None
+    folder: Path
+    final: dict[str, Any]
+
+
+def train_contestants(settings: BenchmarkSettings) -> Iterator[Contestant]:
+    """Finished runs are only read."""
+    budgets = settings.counted_budgets()
+    for budget in budgets:
+        for seed in settings.seeds:
+            tree, chain, plan = _search(settings, budget, seed)
+            yield from (tree, chain)
+            if budget == budgets[0]:
+                yield from _controls(settings, budget, seed, plan)
+            elif seed == settings.seeds[0]:
+                gap = tree.final["accuracy_single_path"] - chain.final["accuracy_single_path"]
+                if abs(gap) >= CLEAR_GAP:
+                    break
+    dearer = round(BEYOND * budgets[-1])
+    width = equal_chain(plan["model"], dearer)["width"]
+    yield _train(settings, CHAIN, dearer, settings.seeds[0], Topology.chain(len(width)), width)
+    if settings.train_mother:
+        yield _train(settings, MOTHER, None, settings.seeds[0], Topology.chain(len(VGG13)), VGG13)
+
+
+def _search(settings: BenchmarkSettings, budget: int, seed: int) -> tuple[Contestant, Contestant, dict[str, Any]]:
+    folder = RunFolder(settings.folder / f"tree-{budget}-seed{seed}")
+    search: dict[str, Any] = {"search_epochs": max(1, settings.epochs // 3), "max_macs": str(budget), "baseline": True}
+    metrics = run(SearchSettings(**_shared(settings, folder, seed) | search))
+    tree = Contestant(TREE, budget, folder.tree, metrics["final"])
+    chain = tree._replace(kind=CHAIN)  # A tree that is a chain itself has no baseline.
+    if "baseline" in metrics:
+        chain = chain._replace(folder=folder.baseline, final=metrics["baseline"]["final"])
+    return tree, chain, read_json(folder.record)["plan"]
+
+
+def _controls(settings: BenchmarkSettings, budget: int, seed: int, plan: dict[str, Any]) -> Iterator[Contestant]:
+    """The searched tree's width and budget, with a topology that no search chose."""
+    counts, generator = plan["settings"]["learners"], random.Random(seed)
+    drawn = random_tree(random_counts(counts, generator), generator)
+    for kind, topology in ((RANDOM, drawn), (EXITS, Topology.chain(len(counts)))):
+        yield _train(settings, kind, budget, seed, topology, plan["model"]["width"], max_macs=str(budget))
+
+
+def _train(
+    settings: BenchmarkSettings, kind: str, budget: int | None, seed: int, topology: Topology, width: Any, **more: Any
+) -> Contestant:
+    folder = RunFolder(settings.folder / f"{kind.replace(' ', '-')}-{budget or 'whole'}-seed{seed}")
+    shape: dict[str, Any] = {"topology": json.dumps(topology.parents), "width": tuple(width)}
+    metrics = run(TrainSettings(**_shared(settings, folder, seed) | shape | more))
+    return Contestant(kind, budget, folder.tree, metrics["final"])
+
+
+def _shared(settings: BenchmarkSettings, folder: RunFolder, seed: int) -> dict[str, Any]:
+    given = {name: getattr(settings, name) for name in ("data", "epochs", "precision", "threads")}
+    return given | {"output": folder.path, "seed": seed, "batch_size": BATCH_SIZE}

@@ -1,0 +1,37 @@
+"""Exits that an image takes when the exit's own solver is sure of it. No sender has to learn which images are easy."""
+
+import math
+import reprlib
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+
+MAX_MARGIN = 1000.0
+
+
+def check_margins(margins: object, exits: int) -> list[float]:
+    listed = isinstance(margins, list | tuple) and len(margins) == exits
+    if not listed or not all(type(each) in (int, float) and 0 <= each <= MAX_MARGIN for each in margins):  # type: ignore[attr-defined]
+        raise InputError(
+            f"exit_margins must hold a number from 0 to {MAX_MARGIN:.0f} for each of the {exits} exit(s), "
+            f"not {reprlib.repr(margins)}."
+        )
+    return [float(each) for each in margins]  # type: ignore[attr-defined]
+
+
+def lead(logits: Tensor, classes: int) -> Tensor:
+    """How far the best class is ahead of the next: [..., K] -> [...]."""
+    best = logits.float().topk(min(2, classes), dim=-1).values
+    return best[..., 0] - best[..., -1]
+
+
+def with_sure_exit(children: Tensor, surplus: Tensor) -> Tensor:
+    """Log-probabilities [B, N] -> [B, N + 1], where the exit comes first just if its `surplus` [B] is over 0."""
+    return torch.cat([children - children.amax(1, keepdim=True), surplus.unsqueeze(1)], 1).log_softmax(1)
+
+
+def with_even_exit(children: Tensor, share: float = 0.2) -> Tensor:
+    """The same for training: the exit gets a fixed share of every image, so that all solvers learn from all images."""
+    return torch.cat([children + math.log(1 - share), torch.full_like(children[:, :1], math.log(share))], 1)
