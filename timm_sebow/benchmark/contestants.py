@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..files import read_json
 from ..jobs.benchmark_settings import BenchmarkSettings
-from ..jobs.budget import equal_chain
+from ..jobs.budget import best_chain
 from ..jobs.folder import RunFolder
 from ..jobs.run import run
 from ..jobs.settings import SearchSettings, TrainSettings
@@ -45,7 +45,7 @@ def train_contestants(settings: BenchmarkSettings) -> Iterator[Contestant]:
                 if abs(gap) >= CLEAR_GAP:
                     break
     dearer = round(BEYOND * budgets[-1])
-    width = equal_chain(plan["model"], dearer)["width"]
+    width = best_chain(plan["model"], dearer)["width"]
     yield _train(settings, CHAIN, dearer, settings.seeds[0], Topology.chain(len(width)), width)
     if settings.train_mother:
         yield _train(settings, MOTHER, None, settings.seeds[0], Topology.chain(len(VGG13)), VGG13)

@@ -18,6 +18,8 @@ STEP = 8
 MIN_WIDTH = 16
 # Plain learners double in width from section to section, as VGG's and ResNet's own stages do.
 GROWTH = (1, 2, 4, 8, 8)
+# A chain runs its last section for every image. These proportions lie amid the best that were found for one.
+CHAIN_GROWTH = (3, 5, 10, 16, 16)
 # Widths are chosen so that this share of the images can go on past the last exit.
 ONWARD = 0.35
 
@@ -67,14 +69,22 @@ def usual_budget(model: dict[str, Any], topology: Topology) -> int:
 
 
 def equal_chain(model: dict[str, Any], macs: int) -> dict[str, Any]:
-    """The arguments of a chain in this tree's proportions that costs what its mean path does."""
-    chain = model | {"topology": Topology.chain(len(model["cuts"])).parents, "exits": [], "exit_margins": None}
+    """The arguments of a chain that costs what this tree's mean path does. It spends the senders' MACs on learners."""
+    chain, width = _as_chain(model), model["width"]
     if model["learner"] == "copied":  # Their senders cost next to nothing.
         return chain
-    least = model["width"]
-    if _paths(chain, least).long > macs:  # The tree has exits.
-        least = [min(each, MIN_WIDTH) for each in least]
-    return chain | {"width": _widest(lambda each: _paths(chain, each).long, least, model["width"], macs)}
+    if _paths(chain, width).long > macs:  # The tree has exits, and its proportions are made for them.
+        return best_chain(model, macs)
+    return chain | {"width": _widest(lambda each: _paths(chain, each).long, width, width, macs)}
+
+
+def best_chain(model: dict[str, Any], macs: int) -> dict[str, Any]:
+    chain, least = _as_chain(model), [min(each, MIN_WIDTH) for each in model["width"]]
+    return chain | {"width": _widest(lambda each: _paths(chain, each).long, least, CHAIN_GROWTH[: len(least)], macs)}
+
+
+def _as_chain(model: dict[str, Any]) -> dict[str, Any]:
+    return model | {"topology": Topology.chain(len(model["cuts"])).parents}
 
 
 def _paths(model: dict[str, Any], width: list[int]) -> _Paths:
