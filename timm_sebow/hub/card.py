@@ -38,6 +38,10 @@ _TREE = (
 )
 _FOREST = "The picture shows the first levels of one of the trees, with the classes that its leaves have counted."
 _LEGEND = "Boxes give their share of the validation images, and the classes of which a third or more pass through."
+_EXITS = (
+    "An image leaves at an exit if that solver is sure enough of it. Past an exit, a class's share is of its images "
+    "that remain."
+)
 
 
 def write_card(
@@ -52,6 +56,7 @@ def write_card(
     parts = [f"# {title}"]
     if isinstance(model, Tree) and not model.topology.is_chain:
         parts += [_TREE, f"![{title}]({PICTURE})", *[_LEGEND] * bool(model.class_traffic)]
+        parts += [_EXITS] * bool(model.exit_margins())
     elif isinstance(model, Network | DeepForest):
         parts += [f"![{title}]({PICTURE})", *[_FOREST] * isinstance(model, DeepForest)]
     if metrics:

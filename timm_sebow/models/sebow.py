@@ -38,10 +38,18 @@ default_cfgs = generate_default_cfgs(
 
 
 def _vgg_tree(
-    variant: str, width: int | list[int], topology: list[list[int]], pretrained: bool, kwargs: dict[str, Any]
+    variant: str,
+    width: int | list[int],
+    topology: list[list[int]],
+    pretrained: bool,
+    kwargs: dict[str, Any],
+    **more: Any,
 ) -> nn.Module:
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": width, "topology": topology}
-    return build(make_tree, variant, pretrained, **model_args | tag_args(variant, pretrained, kwargs) | kwargs)
+    model_args: dict[str, Any] = {"mother": "vgg13", "width": width, "topology": topology} | more
+    model_args |= tag_args(variant, pretrained, kwargs)
+    if kwargs.keys() & {"topology", "exits"}:  # The name's exits belong to its own topology.
+        model_args |= {"exits": None, "exit_margins": None}
+    return build(make_tree, variant, pretrained, **model_args | kwargs)
 
 
 @register_model

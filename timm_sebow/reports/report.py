@@ -56,6 +56,7 @@ def write_report(
     if isinstance(model, Tree):
         topology = model.topology
         traffic = Traffic.of(model)
+        page["sure_exits"] = bool(model.exit_margins())
         page["leaves"] = leaf_figures(model, input_size, traffic, names)
         if traffic:
             nodes = {node_name(node): counts for node, counts in traffic.nodes.items()}

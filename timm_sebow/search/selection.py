@@ -32,7 +32,7 @@ class Selection:
         ]
         counts = ",".join(map(str, self.topology.counts))
         if exits:
-            verdict = f"The result has {len(self.topology.solvers)} leaf or leaves, and gets exits"
+            verdict = f"The result has {len(self.topology.solvers)} path(s) to the last section, and gets exits on them"
         elif self.topology.is_chain:
             verdict = "The result is a chain: it has no branches, and every image takes the same path"
         else:
