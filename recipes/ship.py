@@ -81,7 +81,8 @@ def recorded_outputs(tree: Any) -> dict[str, torch.Tensor]:
     noise = torch.randn(128, channels, 4, 4, generator=torch.Generator().manual_seed(0))
     images = F.interpolate(noise, size, mode="bicubic").half()
     trace = tree.eval().trace(images.float())
-    images = images[trace.solver_reach.topk(IMAGES_PER_LEAF, dim=0).indices.flatten()]
+    typical = trace.solver_reach.exp() + F.one_hot(trace.taken, len(tree.solvers))
+    images = images[typical.topk(IMAGES_PER_LEAF, dim=0).indices.flatten()]
     outputs = {"images": images}
     for inference in INFERENCES:
         tree.set_inference(inference)

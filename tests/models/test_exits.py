@@ -50,6 +50,15 @@ def test_the_stated_macs_are_those_that_run(gated, varied_images):
     assert counter.get_total_flops() / 2 == pytest.approx(stated.sum().item(), rel=1e-3)
 
 
+@torch.no_grad()
+def test_multi_path_and_the_widest_second_branch_mix_the_leaves_alone(gated, varied_images):
+    plain = make(exits=[], exit_margins=None)
+    plain.load_state_dict(gated.state_dict(), strict=False)
+    for setting in (["multi_path"], ["single_path", 0.0]):
+        gated.set_inference(*setting)
+        torch.testing.assert_close(gated(varied_images), plain(varied_images), atol=1e-4, rtol=1e-4)
+
+
 def test_in_training_every_solver_learns_from_every_image(gated, varied_images):
     reach = gated.train().trace(varied_images).solver_reach.exp()
     torch.testing.assert_close(reach[:, :2], torch.tensor([0.2, 0.16]).expand(64, 2))

@@ -35,3 +35,14 @@ def with_sure_exit(children: Tensor, surplus: Tensor) -> Tensor:
 def with_even_exit(children: Tensor, share: float = 0.2) -> Tensor:
     """The same for training: the exit gets a fixed share of every image, so that all solvers learn from all images."""
     return torch.cat([children + math.log(1 - share), torch.full_like(children[:, :1], math.log(share))], 1)
+
+
+def with_whole_exit(children: Tensor, leaves: Tensor) -> Tensor:
+    """The same for an answer: the exit has all of an image where `leaves` [B, 1] is 1, and none where it is 0."""
+    return torch.cat([children + (1 - leaves).log(), leaves.log()], 1)
+
+
+def leaving(choice: Tensor, second_branch: float) -> Tensor:
+    """[B, N + 1] -> [B, 1]: 1 where, between the exit and the best child, the child has under this probability."""
+    onward = (choice[:, :-1].amax(1, keepdim=True) - choice[:, -1:]).sigmoid()
+    return (onward < second_branch).to(choice.dtype)

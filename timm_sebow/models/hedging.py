@@ -31,7 +31,7 @@ def hedged_paths(tree: Any, x: Tensor) -> Tensor:
         if len(tree.targets[target]) == 1:
             run(tree.targets[target][0], maps, rows, reach)
             return
-        weights = followed(tree.choose(target, maps), tree.second_branch)
+        weights = tree.weigh(target, tree.choose(target, maps), True)
         for child, weight in zip(tree.targets[target], weights.T, strict=True):
             if len(wanted := (weight != -torch.inf).nonzero()[:, 0]):
                 run(child, maps[wanted], rows[wanted], (reach + weight)[wanted])

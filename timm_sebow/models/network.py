@@ -71,7 +71,6 @@ class Network(nn.Module):
         self.drop = nn.Dropout(drop_rate)
         self.grad_checkpointing = False
         self.inference = "multi_path"
-        self.second_branch = 0.5
 
         sections = blueprint.sections(in_chans)
         self.counts = list(counts)
@@ -152,6 +151,10 @@ class Network(nn.Module):
             choices.append(sender(maps[self.sender_nodes[index]]))
         return choices
 
+    def _weights(self, choices: list[Tensor], single_path: bool) -> list[Tensor]:
+        """What each choice counts for in the output, as logarithms."""
+        return choices
+
     def _log_reach(self, x: Tensor, choices: list[Tensor]) -> Tensor:
         return self._reach(torch.zeros_like(x[:, 0, 0, 0], dtype=torch.float32), choices)
 
@@ -167,7 +170,7 @@ class Network(nn.Module):
         maps = self._maps(x)
         choices = self._choices(maps)
         nodes = len(maps)
-        reach = self._log_reach(x, choices)
+        reach = self._log_reach(x, self._weights(choices, False))
         taken = self._log_reach(x, [followed(choice.detach(), 0.5) for choice in choices])[:, nodes:].argmax(1)
         output = self._solve([self.global_pool(maps[node]) for node in self.solver_nodes])
         return Trace(reach[:, :nodes], reach[:, nodes:], output, taken)
@@ -182,10 +185,8 @@ class Network(nn.Module):
         for node in self.solver_nodes:
             in_last_section = node >= self.starts[-2]
             parts.append(maps[node] if in_last_section else F.adaptive_avg_pool2d(maps[node], (height, width)))
-        choices = self._choices(maps)
-        if self._is_single_path():
-            choices = [followed(choice, self.second_branch) for choice in choices]
-        reach = self._log_reach(x, choices)[:, len(maps) :].exp().to(last.dtype)
+        weights = self._weights(self._choices(maps), self._is_single_path())
+        reach = self._log_reach(x, weights)[:, len(maps) :].exp().to(last.dtype)
         parts.append(reach[:, :, None, None].expand(-1, -1, height, width))
         return torch.cat(parts, 1)
 
@@ -224,7 +225,7 @@ class Network(nn.Module):
             return self.forward_head(self.forward_features(x))
         # Not through `forward_features`, whose channels would round the reach to bf16 under autocast.
         maps = self._maps(x)
-        reach = self._log_reach(x, self._choices(maps))[:, len(maps) :]
+        reach = self._log_reach(x, self._weights(self._choices(maps), False))[:, len(maps) :]
         return mix(reach, self._solve([self.global_pool(maps[node]) for node in self.solver_nodes])).to(x.dtype)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -10,9 +10,9 @@ from torch import Tensor
 from ..errors import InputError, check_choice
 from ..mothers import Blueprint
 from ..topology import Node, Topology
-from .exits import check_margins, lead, with_even_exit, with_sure_exit
+from .exits import check_margins, lead, leaving, with_even_exit, with_sure_exit, with_whole_exit
 from .graph import single_path_graph
-from .hedging import hedged_paths
+from .hedging import followed, hedged_paths
 from .network import Network
 
 INFERENCES = ("multi_path", "single_path")
@@ -118,6 +118,22 @@ class Tree(Network):
             if len(targets) > 1:
                 choices.append(self.choose(node, maps[node]))
         return choices
+
+    def weigh(self, node: int, choice: Tensor, single_path: bool) -> Tensor:
+        """A node's choice -> the log-weights of its targets in the output. An exit with a margin gets all or none."""
+        if self.margins[node] < 0 or self.training or self.num_classes == 0:
+            return followed(choice, self.second_branch) if single_path else choice
+        children = choice[:, :-1].log_softmax(1)
+        if not single_path:
+            return with_whole_exit(children, torch.zeros_like(choice[:, -1:]))
+        return with_whole_exit(followed(children, self.second_branch), leaving(choice, self.second_branch))
+
+    def _weights(self, choices: list[Tensor], single_path: bool) -> list[Tensor]:
+        weights: list[Tensor] = []
+        for node, targets in enumerate(self.targets):
+            if len(targets) > 1:
+                weights.append(self.weigh(node, choices[len(weights)], single_path))
+        return weights
 
     def _maps(self, x: Tensor) -> list[Tensor]:
         inputs = {0: x}

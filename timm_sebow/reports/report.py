@@ -51,12 +51,12 @@ def write_report(
         "comparison": comparison(metrics),
         "leaves": [],
         "mix": None,
+        "sure_exits": isinstance(model, Tree) and bool(model.exit_margins()),
         "weakest": _weakest(metrics["final"], names) if "final" in metrics else [],
     }
     if isinstance(model, Tree):
         topology = model.topology
         traffic = Traffic.of(model)
-        page["sure_exits"] = bool(model.exit_margins())
         page["leaves"] = leaf_figures(model, input_size, traffic, names)
         if traffic:
             nodes = {node_name(node): counts for node, counts in traffic.nodes.items()}

@@ -42,7 +42,8 @@ class Surveyor:
     def __call__(self, trace: Trace, labels: Tensor) -> None:
         rows = torch.arange(len(labels), device=labels.device)
         output = trace.solver_output[rows, trace.taken]
-        sureness = (trace.solver_reach[rows, trace.taken] + output[rows, labels]).exp()
+        reach = trace.solver_reach[rows, trace.taken].nan_to_num(neginf=0)  # An exit with a margin has none.
+        sureness = (reach + output[rows, labels]).exp()
         each = lead(trace.solver_output, output.shape[1]), -trace.solver_output[rows, :, labels]
         columns = (labels, trace.taken, output.argmax(1), sureness, trace.node_reach.exp(), *each)
         self.batches.append([column.cpu() for column in columns])
