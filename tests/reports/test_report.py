@@ -13,18 +13,29 @@ from timm_sebow.training.survey import Survey
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
 
+def survey_of(labels, taken, predicted):
+    unused = torch.ones(len(labels), 1)
+    return Survey(labels, taken, predicted, torch.linspace(1, 0, len(labels)), unused, unused, unused)
+
+
 def test_typical_images_take_turns_by_class_and_misrouted_ones_are_the_strays(colours):
     labels = torch.tensor([0, 0, 0, 1, 1, 2, 2, 2, 2])
     taken = torch.tensor([0, 0, 0, 0, 0, 0, 1, 1, 1])
     predicted = torch.tensor([0, 0, 0, 1, 1, 1, 2, 2, 0])
-    survey = Survey(labels, taken, predicted, torch.linspace(1, 0, 9), torch.ones(9, 1))
+    survey = survey_of(labels, taken, predicted)
     split = Split.of([str(colours / "red" / f"{row}.png") for row in range(9)], labels)
-    first, second, empty = leaf_examples(survey, split, 3, ["a", "b", "c"])
+    tree = timm.create_model("sebow_tree", width=4, topology=[[0, 0, 0]], num_classes=3)
+    first, second, empty = leaf_examples(survey, split, tree, ["a", "b", "c"])
     assert [example["file"][0] for example in first["typical_examples"]] == list("03142")
     assert [(each["file"], each["label"], each["mistake"]) for each in first["misrouted_examples"]] == [
         ("5.png", "c", "b")
     ]
     assert (second["accuracy"], second["misrouted"], empty["accuracy"]) == (pytest.approx(2 / 3), 0, None)
+
+    # An exit with a margin takes the easy images of any class, so none strays there.
+    exits = {"topology": [[0], [0, 0]], "exits": [[1, 0]], "exit_margins": [2.0]}
+    tree = timm.create_model("sebow_tree", width=4, num_classes=3, **exits)
+    assert [leaf["misrouted"] for leaf in leaf_examples(survey, split, tree, ["a", "b", "c"])] == [0, 0, 0]
 
 
 def test_the_command_reports_with_and_without_data_and_explains_one_image(
@@ -54,7 +65,7 @@ def test_in_a_browser_a_thousand_classes_fit_names_stay_text_and_nothing_is_fetc
     Image.new("RGB", (20, 30), "red").save(file)
     labels = torch.arange(1000).repeat(4)
     taken = torch.cat([labels[:3000] % 4, torch.randint(4, (1000,))])
-    survey = Survey(labels, taken, labels, torch.linspace(1, 0, 4000), torch.ones(4000, 1))
+    survey = survey_of(labels, taken, labels)
     shape = {"topology": [[0], [0, 0], [0, 0, 1]], "exits": [[1, 0]], "class_traffic": survey.class_traffic(4, 1000)}
     tree = timm.create_model("sebow_tree", width=8, img_size=16, **shape)
     surveyed = ("validation", Split.of([str(file)] * 4000, labels), survey)
