@@ -88,11 +88,11 @@ def test_routing_statistics_are_saved_and_go_with_the_solvers(tmp_path):
     assert load(tmp_path / "renewed").class_traffic is None
 
 
-@pytest.mark.parametrize("name", ["vgg", "resnet"])
+@pytest.mark.parametrize("name", ["format1/vgg", "format1/resnet", "format2/exits", "format2/copied"])
 @pytest.mark.parametrize("inference", ["multi_path", "single_path"])
-def test_trees_in_format_1_give_their_recorded_outputs(name, inference):
-    recorded = load_file(FIXTURES / "format1" / f"{name}-outputs.safetensors")
-    tree = load(FIXTURES / "format1" / name, inference=inference)
+def test_trees_in_released_formats_give_their_recorded_outputs(name, inference):
+    recorded = load_file(FIXTURES / f"{name}-outputs.safetensors")
+    tree = load(FIXTURES / name, inference=inference)
     torch.testing.assert_close(tree(recorded["images"]), recorded[inference], atol=1e-4, rtol=1e-4)
 
 
