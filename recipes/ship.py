@@ -45,6 +45,8 @@ class Settings:
     """The runs that led to the tree, in order. Each after the first started from the one before."""
     data: str
     """Where the data is."""
+    note: str = ""
+    """For the card: what the runs do not record, such as which search found a given topology."""
 
 
 def stage(run: Path, preset: str) -> dict[str, Any]:
@@ -59,7 +61,7 @@ def stage(run: Path, preset: str) -> dict[str, Any]:
     return {"command": command} | metrics | {"settings": metrics["settings"] | {"data": preset}, "data": data}
 
 
-def history(stages: list[dict[str, Any]]) -> str:
+def history(stages: list[dict[str, Any]], note: str) -> str:
     lines = ["## Stages", "", "Each stage starts from the one before, widened where its `--width` is larger.", ""]
     lines += ["| stage | width | epochs | minutes | accuracy, single-path |", "|---" * 5 + "|"]
     for number, each in enumerate(stages, start=1):
@@ -69,9 +71,9 @@ def history(stages: list[dict[str, Any]]) -> str:
             f"| {number} | {show(settings['width'])} | {search}{settings['epochs']} | {minutes:.0f} "
             f"| {each['final']['accuracy_single_path']:.2%} ({each['final']['split']}) |"
         )
-    note = "The first stage's early epochs see smaller images. "
-    note += "The weights are stored in fp16, and the results above are theirs."
-    return "\n".join([*lines, "", "```", *(each["command"] for each in stages), "```", "", note, "", ""])
+    remarks = "The first stage's early epochs see smaller images. "
+    remarks += f"The weights are stored in fp16, and the results above are theirs. {note}"
+    return "\n".join([*lines, "", "```", *(each["command"] for each in stages), "```", "", remarks.strip(), "", ""])
 
 
 @torch.no_grad()
@@ -112,7 +114,7 @@ def main(settings: Settings) -> None:
         final = run_evaluation(EvaluateSettings(model=str(folder), data=settings.data, split="test"))
 
         card = write_card(tree, class_names(tree), stages[-1] | {"final": final}, source=settings.name)
-        card = card.replace("## Use\n", history(stages) + "## Use\n", 1)
+        card = card.replace("## Use\n", history(stages, settings.note) + "## Use\n", 1)
         write_json(cards / "record.json", {"format_version": 1, "final": final, "stages": stages})
         save_file(recorded_outputs(load_model(str(folder))), cards / "outputs.safetensors")
         shutil.move(folder / PICTURE, cards)
