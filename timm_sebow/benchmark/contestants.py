@@ -21,7 +21,6 @@ VGG13 = (64, 128, 256, 512, 512)
 # One more chain, this much dearer than the last budget, shows what a chain needs to match the last tree.
 BEYOND = 1.5
 BATCH_SIZE = 256
-CLEAR_GAP = 0.005
 
 
 class Contestant(NamedTuple):
@@ -32,7 +31,7 @@ class Contestant(NamedTuple):
 
 
 def train_contestants(settings: BenchmarkSettings) -> Iterator[Contestant]:
-    """Finished runs are only read."""
+    """Finished runs are only read. Trees and chains get every seed, as one seed can move a short run by a point."""
     budgets = settings.counted_budgets()
     for budget in budgets:
         for seed in settings.seeds:
@@ -40,13 +39,10 @@ def train_contestants(settings: BenchmarkSettings) -> Iterator[Contestant]:
             yield from (tree, chain)
             if budget == budgets[0]:
                 yield from _controls(settings, budget, seed, plan)
-            elif seed == settings.seeds[0]:
-                gap = tree.final["accuracy_single_path"] - chain.final["accuracy_single_path"]
-                if abs(gap) >= CLEAR_GAP:
-                    break
     dearer = round(BEYOND * budgets[-1])
     width = best_chain(plan["model"], dearer)["width"]
-    yield _train(settings, CHAIN, dearer, settings.seeds[0], Topology.chain(len(width)), width)
+    for seed in settings.seeds:
+        yield _train(settings, CHAIN, dearer, seed, Topology.chain(len(width)), width)
     if settings.train_mother:
         yield _train(settings, MOTHER, None, settings.seeds[0], Topology.chain(len(VGG13)), VGG13)
 

@@ -29,7 +29,7 @@ class BenchmarkSettings(MachineSettings):
     epochs: int = 6
     """For tradeoff: every model's epochs of training."""
     seeds: tuple[int, ...] = (0, 1, 2)
-    """For tradeoff: all at the lowest budget. Elsewhere the first, or all if tree and chain are close."""
+    """For tradeoff: each tree and chain is trained once with each of them."""
     train_mother: Switch = False
     """For tradeoff: train VGG-13 too, which takes long. Without this, she is only timed."""
     folder: Path = Path("runs/tradeoff")
