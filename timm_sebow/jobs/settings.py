@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import shlex
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -48,8 +49,8 @@ def show(value: Any) -> str:
     if isinstance(value, list) and value and not isinstance(value[0], list):
         return " ".join(map(str, value))
     if isinstance(value, list):
-        return f"'{json.dumps(value, separators=(',', ':'))}'"
-    return "unset" if value is None else str(value)
+        value = json.dumps(value, separators=(",", ":"))
+    return "unset" if value is None else shlex.quote(str(value))
 
 
 def command_line(settings: dict[str, Any]) -> str:
