@@ -61,14 +61,18 @@ def stage(run: Path, preset: str) -> dict[str, Any]:
     return {"command": command} | metrics | {"settings": metrics["settings"] | {"data": preset}, "data": data}
 
 
+def minutes(record: dict[str, Any]) -> float:
+    return float(sum(epoch["seconds"] for epoch in record["curves"])) / 60
+
+
 def history(stages: list[dict[str, Any]], note: str) -> str:
     lines = ["## Stages", "", "Each stage starts from the one before, widened where its `--width` is larger.", ""]
     lines += ["| stage | width | epochs | minutes | accuracy, single-path |", "|---" * 5 + "|"]
     for number, each in enumerate(stages, start=1):
-        settings, minutes = each["settings"], sum(record["seconds"] for record in each["curves"]) / 60
+        settings = each["settings"]
         search = f"{settings['search_epochs']} to search, " if "selection" in each else ""
         lines.append(
-            f"| {number} | {show(settings['width'])} | {search}{settings['epochs']} | {minutes:.0f} "
+            f"| {number} | {show(settings['width'])} | {search}{settings['epochs']} | {minutes(each):.0f} "
             f"| {each['final']['accuracy_single_path']:.2%} ({each['final']['split']}) |"
         )
     remarks = "The first stage's early epochs see smaller images. "
@@ -113,7 +117,8 @@ def main(settings: Settings) -> None:
         save_file(halved, folder / "model.safetensors")
         final = run_evaluation(EvaluateSettings(model=str(folder), data=settings.data, split="test"))
 
-        card = write_card(tree, class_names(tree), stages[-1] | {"final": final}, source=settings.name)
+        longest = max(stages, key=minutes)
+        card = write_card(tree, class_names(tree), longest | {"final": final}, source=settings.name)
         card = card.replace("## Use\n", history(stages, settings.note) + "## Use\n", 1)
         write_json(cards / "record.json", {"format_version": 1, "final": final, "stages": stages})
         save_file(recorded_outputs(load_model(str(folder))), cards / "outputs.safetensors")
