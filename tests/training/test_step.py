@@ -1,7 +1,12 @@
+from dataclasses import replace
+
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from timm_sebow.training import recipes
+from timm_sebow.training.losses import routed_loss
+from timm_sebow.training.recipes import choose
 from timm_sebow.training.runtime import create_accelerator
 from timm_sebow.training.step import Stepper
 
@@ -16,3 +21,11 @@ def test_a_strided_convolution_on_one_pixel_trains_only_the_tap_that_sees_it():
         stepper(step, torch.randn(16, 32, 1, 1), torch.arange(16))
     used = torch.stack(gradients).abs().sum((0, 1, 2)) != 0
     assert used.tolist() == [[False] * 3, [False, True, False], [False] * 3]
+
+
+def test_soft_labels_that_are_sure_give_the_loss_of_hard_ones(tree, varied_images):
+    trace, labels = tree.trace(varied_images), torch.arange(64) % 3
+    recipe = replace(choose("fast", 1000, 16), mixture=1.0)
+    hard, soft = (routed_loss(trace, each, recipe) for each in (labels, F.one_hot(labels).float()))
+    torch.testing.assert_close(soft, hard)
+    assert routed_loss(trace, F.one_hot(labels) * 0.7 + 0.1, recipe) != hard

@@ -57,7 +57,10 @@ def may_have_exits(settings: RunSettings, data: Data, model: dict[str, Any]) -> 
 def choose_recipe(settings: RunSettings, data: Data, img_size: int, epochs: int | None, search: bool = False) -> Recipe:
     count = len(data.splits["train"])
     recipe = recipes.choose(settings.recipe, count, img_size, search, epochs, settings.batch_size, settings.lr)
-    return recipe if search else replace(recipe, cutout=settings.cutout or 0)
+    distill = recipes.DISTILL * bool(settings.teacher)
+    return (
+        recipe if search else replace(recipe, cutout=settings.cutout or 0, mixup=settings.mixup or 0, distill=distill)
+    )
 
 
 def network_recipe(

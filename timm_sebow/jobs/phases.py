@@ -10,6 +10,7 @@ import torch
 from ..data.splits import Data
 from ..files import read_json, write_json
 from ..hub.card import write_card
+from ..hub.deployment import deploy
 from ..hub.loading import load_model
 from ..hub.saving import save_model
 from ..models import Tree
@@ -31,7 +32,9 @@ from .plan import Plan, create_model
 def complete(trainer: Trainer, plan: Plan, data: Data, folder: RunFolder, header: dict[str, Any]) -> dict[str, Any]:
     """Returns `header` with the curves and the final figures, as written to `metrics.json`."""
     inherits = bool(plan.settings.get("inherit"))
-    if plan.recipe.distill:
+    if teacher := plan.settings.get("teacher"):
+        trainer.teacher = deploy(load_model(teacher), precision="fp32")
+    elif plan.recipe.distill:
         header = header | {"teacher": train_teacher(trainer, plan)}
     searched = _search(trainer, plan, data, folder, header) if plan.search_recipe else None
     torch.manual_seed(derive_seed(trainer.seed, "weights"))

@@ -136,6 +136,10 @@ class RunSettings(HubSettings, MachineSettings, DataSettings):
     """Train on only this share of the training images, for a quicker run. Default: all."""
     cutout: Unset[int] = None
     """Paint a square of this side, in pixels, grey in each training image. It helps long runs. Default: none."""
+    mixup: Unset[float] = None
+    """Blend pairs of training images and their labels, with this α, such as 0.2. Default: none."""
+    teacher: Unset[str] = None
+    """A trained model of the same classes, whose answers are learned beside the labels: a name, folder or Hub id."""
     log_with: Annotated[tuple[str, ...], tyro.conf.arg(help_behavior_hint="")] = ()
     """Accelerate's trackers, such as tensorboard or wandb."""
     checkpoint_seconds: float = 60.0

@@ -22,15 +22,16 @@ def trace_of(model: nn.Module, images: Tensor) -> Trace:
 
 
 def mutual_information(solver_reach: Tensor, labels: Tensor) -> Tensor:
-    """Between class and leaf within a batch, in nats: log-reach [B, L] and labels [B] -> scalar."""
+    """Between class and leaf within a batch, in nats: log-reach [B, L] and labels [B] or [B, K] -> scalar."""
     reach = solver_reach.exp()
-    same = (labels[:, None] == labels).to(reach.dtype)
-    given_class = same @ reach / same.sum(1, keepdim=True)
-    return (reach * (given_class.clamp(min=1e-12).log() - reach.mean(0).clamp(min=1e-12).log())).sum(1).mean()
+    shares = labels if labels.ndim == 2 else (labels[:, None] == labels.unique()).to(reach.dtype)
+    joint = shares.T @ reach / len(reach)
+    independent = shares.mean(0)[:, None] * reach.mean(0)
+    return (joint * (joint.clamp(min=1e-12).log() - independent.clamp(min=1e-12).log())).sum()
 
 
 def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe, taught: Tensor | None = None) -> Tensor:
-    """A weighted sum of four terms. `taught` is a teacher's logits [B, K].
+    """A weighted sum of four terms. `labels` are classes [B] or soft [B, K], and `taught` a teacher's logits [B, K].
 
     mixture: the paper's loss, minus the log of Eq. 3.
     expected: each leaf's own loss, weighted by its reach. It asks that the one leaf taken be right.
@@ -49,7 +50,7 @@ def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe, taught: Tensor | N
 
 def _errors(output: Tensor, labels: Tensor, recipe: Recipe, taught: Tensor | None) -> Tensor:
     """Log-probabilities [B, L, K] -> the loss of each [B, L]."""
-    targets = labels[:, None].expand(-1, output.shape[1])
+    targets = labels[..., None].expand(*labels.shape, output.shape[1])
     errors = F.cross_entropy(output.transpose(1, 2), targets, label_smoothing=recipe.label_smoothing, reduction="none")
     if taught is None:
         return errors

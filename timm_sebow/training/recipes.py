@@ -17,6 +17,7 @@ class Recipe:
         small_images: The share of the epochs, at the start, in which the images are made smaller.
         as_chain: The share of the epochs, at the start, in which a tree is trained as a single chain.
         distill: The share of the loss that asks for the teacher's answer instead of the label.
+        mixup: The α of Mixup (Zhang et al., 2018), or 0 for none.
     """
 
     optimizer: Literal["sgd", "muon", "adamw"]
@@ -36,6 +37,7 @@ class Recipe:
     as_chain: float = 0.0
     cutout: int = 0
     distill: float = 0.0
+    mixup: float = 0.0
 
 
 MANY_IMAGES = 10_000

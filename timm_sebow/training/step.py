@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor, nn
+from torchvision.transforms.v2 import MixUp
 
 from ..forest import DeepForest
 from ..models import Supernet
@@ -20,7 +21,7 @@ class Stepper:
     def __init__(
         self, model: nn.Module, recipe: Recipe, steps: int, accelerator: Accelerator, teacher: nn.Module | None = None
     ) -> None:
-        self.teacher = None if teacher is None else teacher.to(accelerator.device)
+        self.teacher = None if teacher is None else teacher.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.model, self.recipe, self.steps, self.accelerator = model, recipe, steps, accelerator
         model.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
@@ -35,6 +36,8 @@ class Stepper:
         self.schedule.step_update(step)
         if isinstance(self.model, Supernet):
             self.model.set_temperature(temperature(step, self.steps))
+        if self.recipe.mixup:
+            images, labels = self._mixed(images, labels)
         trace = self.traced(images)
         if isinstance(self.model, DeepForest):
             loss = trace.loss(labels, self.recipe.label_smoothing)
@@ -46,6 +49,9 @@ class Stepper:
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()
+
+    def _mixed(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return MixUp(alpha=self.recipe.mixup, num_classes=self.model.num_classes)(images, labels)
 
     @torch.no_grad()
     def _taught(self, images: Tensor) -> Tensor | None:
