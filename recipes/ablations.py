@@ -6,6 +6,7 @@ As in the paper, every tree trains from scratch on the mixture loss. The optimis
 the command to resume.
 """
 
+import logging
 import random
 import statistics
 from collections.abc import Iterator
@@ -22,17 +23,18 @@ from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
 from timm_sebow import Topology
+from timm_sebow.config.shared import MachineConfig
 from timm_sebow.data.batches import open_sets
 from timm_sebow.data.sources import load_data
 from timm_sebow.files import read_json, write_json
 from timm_sebow.models import Supernet, Tree
+from timm_sebow.models.costs import count_params
 from timm_sebow.models.network import node_key
-from timm_sebow.reports.costs import count_params
-from timm_sebow.search.random_wiring import random_counts, random_tree
-from timm_sebow.search.selection import select
 from timm_sebow.training import recipes
 from timm_sebow.training.loop import Trainer, derive_seed
-from timm_sebow.training.runtime import create_accelerator, say
+from timm_sebow.training.runtime import runtime
+from timm_sebow.wiring.random_wiring import random_counts, random_tree
+from timm_sebow.wiring.selection import select
 
 VARIANTS = ("searched", "random, same counts", "random counts", "chain", "no receivers", "no senders")
 
@@ -103,7 +105,7 @@ def run_seed(settings: Settings, seed: int, accelerator: Any) -> Iterator[dict[s
     sketch = timm.create_model("sebow_supernet", width=settings.width, img_size=settings.img_size, num_classes=classes)
     config = resolve_model_data_config(sketch) | {"crop_pct": 1.0}
     sets = open_sets(data, config, None, progress=False)
-    trainer = Trainer(accelerator, sets, config, data.flip, seed, settings.output / f"seed{seed}", 60, say)
+    trainer = Trainer(accelerator, sets, config, data.flip, seed, settings.output / f"seed{seed}", 60)
     # The search's recipe has the mixture loss and no chain phase, so the trees take it too.
     search, retrain = (
         recipes.choose("fast", images, settings.img_size, True, epochs, settings.batch_size)
@@ -175,12 +177,13 @@ def main(settings: Settings) -> None:
     if record.exists() and read_json(record) != stated:
         raise SystemExit(f"{settings.output} holds ablations with other settings: choose another --output.")
     write_json(record, stated)
-    accelerator = create_accelerator()
-    results = [row for seed in settings.seeds for row in run_seed(settings, seed, accelerator)]
+    with runtime(MachineConfig()) as accelerator:
+        results = [row for seed in settings.seeds for row in run_seed(settings, seed, accelerator)]
     write_json(settings.output / "results.json", results)
     plot(results, settings.output / "curves.png")
     print(table(results))
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
     main(tyro.cli(Settings))

@@ -16,7 +16,9 @@ from matplotlib.figure import Figure
 from timm.data import resolve_model_data_config
 
 from timm_sebow.benchmark.timing import Ratio, seconds, take_turns
-from timm_sebow.data.batches import Request, open_sets
+from timm_sebow.config.shared import MachineConfig
+from timm_sebow.data.augmentation import Request
+from timm_sebow.data.batches import open_sets
 from timm_sebow.data.sources import load_data
 from timm_sebow.errors import InputError
 from timm_sebow.files import check_new, write_json
@@ -24,7 +26,7 @@ from timm_sebow.forest import DeepForest
 from timm_sebow.training import recipes
 from timm_sebow.training.loop import Trainer
 from timm_sebow.training.recipes import Recipe
-from timm_sebow.training.runtime import Normalizer, create_accelerator
+from timm_sebow.training.runtime import Normalizer, runtime
 from timm_sebow.training.step import Stepper
 
 IMG_SIZE = 32
@@ -132,7 +134,13 @@ def main(
         threads: CPU threads.
     """
     check_new(output if epochs else None)
-    accelerator = create_accelerator(threads=threads)
+    with runtime(MachineConfig(threads=threads)) as accelerator:
+        compare(data, backbone, epochs, seeds, output, accelerator)
+
+
+def compare(
+    data: Any, backbone: str, epochs: int, seeds: tuple[int, ...], output: Path, accelerator: Accelerator
+) -> None:
     images = load_data(data, None, None).for_training(0, None)
     classes = len(images.class_names)
     recipe = replace(recipes.choose("fast", len(images.splits["train"]), IMG_SIZE, epochs=epochs), small_images=0.0)
@@ -150,7 +158,7 @@ def main(
         for seed in seeds[:1] if head == LEVELS else seeds:
             torch.manual_seed(seed)
             with tempfile.TemporaryDirectory() as folder:
-                trainer = Trainer(accelerator, sets, config, images.flip, seed, Path(folder), 600.0, lambda text: None)
+                trainer = Trainer(accelerator, sets, config, images.flip, seed, Path(folder), 600.0)
                 results.append(train(create(head, backbone, classes), trainer, recipe, head == LEVELS))
         soft, hard = ([result[routing] for result in results] for routing in ("soft", "hard"))
         each = ", ".join(f"{accuracy:.2f}" for accuracy in soft)

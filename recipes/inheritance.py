@@ -20,11 +20,13 @@ import torch
 import tyro
 
 from timm_sebow.benchmark.timing import seconds, take_turns
-from timm_sebow.data.batches import Request, open_sets
+from timm_sebow.data.augmentation import Request
+from timm_sebow.data.batches import open_sets
 from timm_sebow.data.sources import load_data
 from timm_sebow.files import read_json
 from timm_sebow.hub.loading import load_model
-from timm_sebow.training.runtime import Normalizer, keep_freed_memory
+from timm_sebow.machine import keep_freed_memory
+from timm_sebow.training.runtime import Normalizer
 
 MOTHER = "resnet18.a1_in1k"
 IMAGES = ["--validation-share", "0.02", "--train-share", "0.10204", "--img-size", "64"]
@@ -33,7 +35,7 @@ BATCH_SIZES = (1, 64)
 
 @dataclass(frozen=True)
 class Settings:
-    """Compare an inherited tree with its mother, her narrowed chain, and itself from scratch."""
+    """Compare an inherited tree with its mother, its narrowed chain, and itself from scratch."""
 
     data: str = "cifar10"
     output: Path = Path("runs/inheritance")
@@ -71,7 +73,7 @@ def main(settings: Settings) -> None:
     keep_freed_memory()
     tree = train(settings, "inherited", "search", "--mother", MOTHER, "--inherit")
     copies = ["train", "--mother", MOTHER, "--learner", "copied", "--topology"]
-    hers = ["train", "--model", MOTHER, "--model-kwargs", "pretrained=True"]
+    whole = ["train", "--model", MOTHER, "--model-kwargs", "pretrained=True"]
     topology = json.dumps(tree[0].topology.parents)
     runs = {
         f"inherited tree `{topology}`": tree,
@@ -81,10 +83,10 @@ def main(settings: Settings) -> None:
         "the mother, narrowed": train(
             settings, "chain", *copies, "[[0],[0],[0]]", "--inherit", "--epochs", settings.chain_epochs
         ),
-        "the mother": train(settings, "mother", *hers, "--epochs", settings.mother_epochs),
+        "the mother": train(settings, "mother", *whole, "--epochs", settings.mother_epochs),
     }
     times = speeds([model for model, _ in runs.values()], settings.data)
-    print("| model | epochs | training time | accuracy, single-path | MACs | speed over hers, batch 1 | batch 64 |")
+    print("| model | epochs | training time | accuracy, single-path | MACs | speed-up, batch 1 | batch 64 |")
     print("|---" * 7 + "|")
     for index, (name, (_, metrics)) in enumerate(runs.items()):
         curves, final = metrics["curves"], metrics["final"]

@@ -23,11 +23,11 @@ from timm_sebow.errors import InputError
 from timm_sebow.files import read_json, write_json
 from timm_sebow.hub.loading import load_model
 from timm_sebow.hub.saving import save_model
-from timm_sebow.jobs.defaults import workable_size
-from timm_sebow.search.extraction import carry_over
-from timm_sebow.search.selection import select
+from timm_sebow.runs.defaults import workable_size
 from timm_sebow.training.losses import routed_loss
 from timm_sebow.training.recipes import choose
+from timm_sebow.wiring.selection import select
+from timm_sebow.wiring.transfer import in_supernet, transfer
 
 CLASSES = ["a", "b", "c", "d"]
 
@@ -75,7 +75,7 @@ def round_trip(mother: str, img_size: int) -> Any:
     reach = trace.node_reach.exp().mean(0).tolist()
     selection = select([reach[start:stop] for start, stop in pairwise(supernet.starts[1:])], supernet.wiring())
     tree = timm.create_model("sebow_tree", **shared, topology=selection.topology, inference="single_path").eval()
-    carry_over(supernet, tree, selection.decisions)
+    transfer(supernet, tree, in_supernet(selection.decisions))
     with TemporaryDirectory() as folder, torch.no_grad():
         save_model(tree, Path(folder, "tree"), CLASSES, {}, "")
         loaded = load_model(folder, inference="single_path").eval()
@@ -96,7 +96,7 @@ def outcome(mother: str) -> dict[str, Any]:
 def main(settings: Settings) -> None:
     results = read_json(settings.output) if settings.output.exists() else {}
     for family in timm.list_modules():
-        if family not in results and family not in ("sebow", "dndf") and (mother := smallest(family)):
+        if family not in results and family not in ("sebow", "dndf", "look_entry") and (mother := smallest(family)):
             torch.manual_seed(0)
             start = time.perf_counter()
             results[family] = outcome(mother) | {"seconds": round(time.perf_counter() - start)}
@@ -105,7 +105,7 @@ def main(settings: Settings) -> None:
 
     works = {each["mother"]: each["work"] for each in results.values() if "work" in each}
     print(
-        f"\n{len(works)} of {len(results)} families work ({len(works) / len(results):.0%}). A path's share of her MACs:"
+        f"\n{len(works)} of {len(results)} families work ({len(works) / len(results):.0%}). A path's share of its MACs:"
     )
     for title, low, high in (("half or less", 0, 0.5), ("more than half", 0.5, 0.999), ("all", 0.999, 1)):
         names = [name for name, work in works.items() if low < work <= high]

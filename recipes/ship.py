@@ -18,18 +18,19 @@ import tyro
 from safetensors.torch import load_file, save_file
 from timm.data import resolve_model_data_config
 
+from timm_sebow.config.base import command_line, show
+from timm_sebow.config.models import EvaluateConfig
+from timm_sebow.config.runs import TrainingConfig
 from timm_sebow.data.sources import CREDITS, PRESETS
 from timm_sebow.files import read_json, write_json
 from timm_sebow.hub.card import PICTURE, write_card
 from timm_sebow.hub.loading import load_model
 from timm_sebow.hub.saving import save_model
-from timm_sebow.jobs.evaluate import run_evaluation
-from timm_sebow.jobs.folder import RunFolder
-from timm_sebow.jobs.model_settings import EvaluateSettings
-from timm_sebow.jobs.settings import RunSettings, command_line, show
 from timm_sebow.models.labels import class_names
 from timm_sebow.models.shipped import WEIGHTS
 from timm_sebow.models.tree import INFERENCES
+from timm_sebow.runs.evaluate import run_evaluation
+from timm_sebow.runs.folder import RunFolder
 
 CARDS = Path(__file__).parents[1] / "hub_cards"
 IMAGES_PER_LEAF = 2
@@ -53,7 +54,7 @@ def stage(run: Path, preset: str) -> dict[str, Any]:
     """A run's record, with the preset's name in place of a path to its data."""
     folder = RunFolder(run)
     metrics, requested = read_json(folder.metrics), read_json(folder.record)["requested"]
-    defaults = {field.name: field.default for field in fields(RunSettings)}
+    defaults = {field.name: field.default for field in fields(TrainingConfig)}
     typed = {name: value for name, value in requested.items() if value != defaults.get(name) or name == "seed"}
     flags = {"data": preset} | typed | {"output": f"runs/{run.name}"}
     command = f"sebow {metrics['job']} {command_line(flags)}"
@@ -115,7 +116,7 @@ def main(settings: Settings) -> None:
         state = load_file(folder / "model.safetensors")
         halved = {name: value.half() if value.is_floating_point() else value.clone() for name, value in state.items()}
         save_file(halved, folder / "model.safetensors")
-        final = run_evaluation(EvaluateSettings(model=str(folder), data=settings.data, split="test"))
+        final = run_evaluation(EvaluateConfig(model=str(folder), data=settings.data, split="test"))
 
         longest = max(stages, key=minutes)
         card = write_card(tree, class_names(tree), longest | {"final": final}, source=settings.name)

@@ -1,13 +1,15 @@
+import functools
 import os
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import timm
 import torch
-from accelerate.state import AcceleratorState
 from hypothesis import settings
 from PIL import Image
 
+import timm_sebow
 from timm_sebow.benchmark.inference import spread_traffic
 from timm_sebow.cli import main
 from timm_sebow.hub.card import write_card
@@ -24,11 +26,8 @@ COLOURS = [(220, 40, 40), (40, 200, 40), (40, 40, 220), (220, 220, 40)]
 
 @pytest.fixture(autouse=True)
 def fresh_state(tmp_path, monkeypatch):
-    """Accelerate keeps one state per process, and each test may want another precision."""
     torch.manual_seed(0)
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "datasets-cache")
-    yield
-    AcceleratorState._reset_state(reset_partial_state=True)
 
 
 @pytest.fixture(scope="session")
@@ -81,7 +80,6 @@ def sebow(capsys):
     """Run a command in this process, and return what it printed."""
 
     def run(*args):
-        AcceleratorState._reset_state(reset_partial_state=True)
         main([str(arg) for arg in args])
         return capsys.readouterr().out
 
@@ -103,3 +101,56 @@ def refused(sebow, capsys):
         return line
 
     return run
+
+
+@pytest.fixture(scope="session")
+def random_mothers():
+    """Within this context, timm's toy models have seeded random weights in place of those on the Hub."""
+
+    @functools.cache
+    def weights(name):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return timm.create_model(name.removeprefix("timm/")).state_dict()
+
+    @contextmanager
+    def context():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda name, **_: dict(weights(name)))
+            yield
+
+    return context
+
+
+@pytest.fixture
+def mothers(random_mothers):
+    with random_mothers():
+        yield
+
+
+@pytest.fixture(scope="session")
+def shades(tmp_path_factory):
+    """Six classes in three like pairs, noisy enough that some images are in doubt."""
+    root, generator = tmp_path_factory.mktemp("data") / "shades", np.random.default_rng(0)
+    for split, count in (("train", 20), ("test", 6)):
+        for colour, name in zip(COLOURS, ("red", "green", "blue"), strict=False):
+            for shade, title in ((1.0, "light"), (0.8, "dark")):
+                (folder := root / split / f"{title} {name}").mkdir(parents=True)
+                for index in range(count):
+                    mean = np.array(colour) * (shade + generator.normal(0, 0.06))
+                    pixels = np.clip(mean + generator.normal(0, 25, (40, 48, 3)), 0, 255).astype(np.uint8)
+                    Image.fromarray(pixels).save(folder / f"{index}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def fitted(shades, random_mothers, tmp_path_factory):
+    """A run of `fit`, whose tree is made to have both of its looks."""
+    looks = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@96"]
+
+    def both(tried, _):
+        return next(each for each in tried if len(each.wiring) == 2 and each.threshold == 0.9)
+
+    with random_mothers(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("timm_sebow.runs.fitting.choose", both)
+        return timm_sebow.fit(shades, looks=looks, output=tmp_path_factory.mktemp("fitted") / "run")

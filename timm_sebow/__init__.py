@@ -1,33 +1,57 @@
 """Neural trees for timm. Importing this package registers its models with `timm.create_model`."""
 
+import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import forest as _forest  # noqa: F401
-from . import models as _models  # noqa: F401
+try:
+    from . import forest as _forest  # noqa: F401
+    from . import models as _models  # noqa: F401
+except KeyboardInterrupt:
+    # The command imports this before any code of its own runs, and torch takes seconds to load.
+    if Path(sys.argv[0]).stem == "sebow" or sys.orig_argv[1:3] == ["-m", __name__]:
+        sys.exit(130)
+    raise
 from .topology import Topology
 
 if TYPE_CHECKING:
-    from .forest.estimator import BackpropForestClassifier
-    from .hub.deployment import deploy
-    from .hub.exporting import export
+    from .api import evaluate, export, fit, predict, search, train
+    from .deployment.folding import deploy
+    from .explaining.explanation import explain
     from .hub.publishing import publish
-    from .reports.explanation import explain
+    from .tabular.estimator import BackpropForestClassifier
 
-__version__ = "0.1.0"
-__all__ = ["BackpropForestClassifier", "Topology", "__version__", "deploy", "explain", "export", "publish"]
+__version__ = "0.2.0"
+__all__ = [
+    "BackpropForestClassifier",
+    "Topology",
+    "__version__",
+    "deploy",
+    "evaluate",
+    "explain",
+    "export",
+    "fit",
+    "predict",
+    "publish",
+    "search",
+    "train",
+]
 
 # These need more than torch and timm, so they load on first use.
 _LAZY = {
-    "BackpropForestClassifier": ".forest.estimator",
-    "deploy": ".hub.deployment",
-    "explain": ".reports.explanation",
-    "export": ".hub.exporting",
+    "BackpropForestClassifier": ".tabular.estimator",
+    "deploy": ".deployment.folding",
+    "explain": ".explaining.explanation",
     "publish": ".hub.publishing",
-}
+} | dict.fromkeys(["evaluate", "export", "fit", "predict", "search", "train"], ".api")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_LAZY[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,5 +1,6 @@
 """The failures that a user can act on. The command line prints each as one sentence."""
 
+import re
 import reprlib
 from collections.abc import Collection
 
@@ -35,3 +36,11 @@ def summary(error: BaseException) -> str:
     """The first line of another library's error, to quote inside one of our sentences."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
+
+
+def hub_summary(error: BaseException) -> str:
+    """The same for a download. The Hub answers alike for a repository that is private and for one that is not there."""
+    cause = error.__cause__ or error
+    if re.search(r"\b401\b|Repository Not Found|Gated|doesn't exist on the Hub", f"{error!r} {cause!r}"):
+        return "the Hub has no such repository, or it is private: check the name, or log in with `hf auth login`"
+    return summary(cause)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,10 +19,14 @@ def check_new(path: Path | None) -> None:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a place to write a file or a folder, then move it to `path`. A folder with files is never replaced."""
+def atomic(path: Path, new: bool = False) -> Iterator[Path]:
+    """Yield a place to write a file or a folder, then move it to `path`. A folder with files is never replaced.
+
+    Nor is anything, if the file is to be `new`: should another take its name meanwhile, both are kept.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    token = f"-{secrets.token_hex(4)}" * new
+    partial = path.with_name(f".{path.name}{token}.partial")
     if partial.is_dir():
         shutil.rmtree(partial)
     try:
@@ -30,19 +35,27 @@ def atomic(path: Path) -> Iterator[Path]:
         if partial.is_file():
             partial.unlink()
         raise
-    for file in partial.iterdir() if partial.is_dir() else [partial]:
+    for file in filter(Path.is_file, partial.iterdir()) if partial.is_dir() else [partial]:
         with file.open("rb+") as handle:
             os.fsync(handle.fileno())
+    if new:
+        try:
+            path.touch(exist_ok=False)
+        except FileExistsError as error:
+            kept = partial.replace(path.with_stem(path.stem + token))
+            raise InputError(f"{path} appeared meanwhile, and is left as it is. The result is in {kept}.") from error
+    elif partial.is_dir() and path.is_dir():
+        path.rmdir()  # Windows replaces no folder, however empty.
     partial.replace(path)
 
 
-def write_json(path: Path, value: Any) -> None:
-    with atomic(path) as partial:
+def write_json(path: Path, value: Any, new: bool = False) -> None:
+    with atomic(path, new) as partial:
         partial.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
+        return json.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is damaged: {summary(error)}.") from error

@@ -1,6 +1,8 @@
 """What this process may use."""
 
+import ctypes
 import os
+import platform
 
 import psutil
 import torch
@@ -22,3 +24,20 @@ def best_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if device.type == "cpu" and cpu_has_bf16() else "fp32"
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster, but on MPS its BatchNorm and pooling gradients are wrong (pytorch 175189, 175190)."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def keep_freed_memory() -> None:
+    """glibc returns every large block to the system, so each step would fault its activations in again.
+
+    This cannot be undone, so it is for a process that we own.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(m_mmap_max, 0)
+        mallopt(m_trim_threshold, 2**31 - 1)

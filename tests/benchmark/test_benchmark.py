@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from timm_sebow.benchmark import inference, training
+from timm_sebow.benchmark import fitting, inference, training
 from timm_sebow.benchmark.timing import Ratio, take_turns
 from timm_sebow.benchmark.tradeoff_report import Row, chain_cost_ratio
 
@@ -47,3 +47,11 @@ def test_a_trees_saving_is_read_between_the_chains_around_it(accuracy, ratio):
 
 def test_the_tradeoff_needs_data(refused):
     assert "go together" in refused("benchmark", "--only", "tradeoff")
+
+
+def test_a_look_tree_is_compared_with_its_probes_and_its_exports(sebow, shades, fitted, mothers, monkeypatch):
+    monkeypatch.setattr(fitting, "_command", lambda arguments: (sebow(*arguments), (60.0, 10**9))[1])
+    printed = sebow("benchmark", "--only", "fit", "--data", shades, "--rounds", 1, "--looks", fitted.model.looks[0])
+    assert all(each in printed for each in ("the best probe: 1.00x", "time at batch 64", "bare loop", "peak memory"))
+    printed = sebow("benchmark", "--only", "export", "--data", shades, "--rounds", 1, "--model", fitted.folder)
+    assert "a plain probe over int8" in printed

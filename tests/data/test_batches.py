@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image, ImageOps
 
 from timm_sebow.data import batches
-from timm_sebow.data.batches import Augmentation, MemorySet, Request, StreamedSet, open_sets
+from timm_sebow.data.augmentation import Augmentation, Request, cut_out
+from timm_sebow.data.batches import MemorySet, StreamedSet, open_sets
+from timm_sebow.data.decoding import Reader
 from timm_sebow.data.pictures import decode
 from timm_sebow.data.sources import load_data
 from timm_sebow.errors import InputError
@@ -15,6 +18,10 @@ GREY = np.arange(96, dtype=np.uint8).reshape(8, 12) * 2
 
 def read(path):
     return np.asarray(decode({"bytes": None, "path": str(path)}))
+
+
+def in_memory(split, crops=False):
+    return MemorySet(split, CONFIG, crops).load("train", split, Reader(16), progress=False)
 
 
 def only(images, request):
@@ -55,7 +62,7 @@ def test_memory_and_streamed_sets_evaluate_the_same_pixels(tmp_path, make_classe
     make_classes(tmp_path, {"wide": 2}, size=(20, 50))
     make_classes(tmp_path, {"small": 2}, size=(9, 5))
     split, request = load_data(str(tmp_path)).splits["train"], Request(torch.arange(4))
-    pixels = only(MemorySet("train", split, CONFIG, False), request)
+    pixels = only(in_memory(split), request)
     assert (pixels.shape, pixels.dtype) == ((4, 3, 16, 16), torch.uint8)
     assert torch.equal(pixels, only(StreamedSet(split, CONFIG, workers=0), request))
 
@@ -69,14 +76,14 @@ def test_a_streamed_batch_depends_on_its_seed_and_not_on_the_workers(colours):
 
 
 def test_flips_alternate_between_epochs_unless_they_are_off(colours):
-    images, rows = MemorySet("train", load_data(str(colours)).splits["train"], CONFIG, False), torch.arange(6)
+    images, rows = in_memory(load_data(str(colours)).splits["train"]), torch.arange(6)
     first, second = (only(images, Request(rows, Augmentation(True, 0, 1, True), epoch)) for epoch in (0, 1))
     assert torch.equal(first, second.flip(3))
     assert torch.equal(only(images, Request(rows, Augmentation(False, 0, 1, True), 1)), only(images, Request(rows)))
 
 
 def test_each_image_gets_a_shift_of_its_own_within_the_limit(colours):
-    images, rows = MemorySet("train", load_data(str(colours)).splits["train"], CONFIG, False), torch.zeros(200).long()
+    images, rows = in_memory(load_data(str(colours)).splits["train"]), torch.zeros(200).long()
     padded = torch.nn.functional.pad(only(images, Request(rows[:1]))[0], (1, 1, 1, 1))
     shifts = {padded[:, top : top + 16, left : left + 16].numpy().tobytes() for top in range(3) for left in range(3)}
     assert {
@@ -87,14 +94,14 @@ def test_each_image_gets_a_shift_of_its_own_within_the_limit(colours):
 def test_a_large_jpeg_decoded_at_reduced_scale_gives_nearly_the_same_input(tmp_path):
     (tmp_path / "a").mkdir()
     Image.effect_mandelbrot((1600, 1200), (-2, -1, 1, 1), 50).convert("RGB").save(tmp_path / "a" / "photo.jpg")
-    images = MemorySet("train", load_data(str(tmp_path)).splits["train"], CONFIG, False)
-    full = images.center(Image.open(tmp_path / "a" / "photo.jpg"))
+    images = in_memory(load_data(str(tmp_path)).splits["train"])
+    full = timm.data.create_transform(**CONFIG, use_prefetcher=True)(Image.open(tmp_path / "a" / "photo.jpg"))
     assert (only(images, Request(torch.tensor([0])))[0].int() - full).abs().max() <= 2
 
 
 def test_cutout_paints_one_square_in_each_image():
     images = torch.zeros(200, 3, 16, 16, dtype=torch.uint8)
-    painted = batches._cut_out(images, 6, torch.Generator().manual_seed(0)) == 128
+    painted = cut_out(images, 6, torch.Generator().manual_seed(0)) == 128
     rows, columns = painted[:, 0].any(2).sum(1), painted[:, 0].any(1).sum(1)
     assert torch.equal(painted.sum((1, 2, 3)), 3 * rows * columns)
     assert (rows.min(), rows.max(), columns.min(), columns.max()) == (3, 6, 3, 6)

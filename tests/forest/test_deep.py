@@ -18,7 +18,7 @@ from timm.models import group_parameters
 from timm.models._hub import save_for_hf
 
 import timm_sebow
-from timm_sebow.reports.costs import cost_figures
+from timm_sebow.models.costs import cost_figures
 from timm_sebow.training.recipes import Recipe
 from timm_sebow.training.step import Stepper
 
@@ -217,7 +217,7 @@ def train(accelerator):
     torch.manual_seed(0)
     model = timm.create_model("dndf", backbone="test_resnet", num_trees=3, depth=3, num_classes=4)
     stepper = Stepper(model, Recipe("sgd", 1, 8, 0.05, label_smoothing=0.1), 3, accelerator)
-    stepper.traced.eval()
+    stepper.prepared.eval()
     rows = slice(accelerator.process_index, None, accelerator.num_processes)
     for step in range(3):
         stepper(step, 20 * torch.randn(8, 3, 32, 32)[rows], torch.randint(4, (8,))[rows])

@@ -2,10 +2,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from timm_sebow.forest.growth import grow, plan_rounds
 from timm_sebow.forest.layer import Forest
 from timm_sebow.forest.subsets import random_columns, random_patches
-from timm_sebow.forest.sweep import Sweep
+from timm_sebow.tabular.growth import grow, plan_rounds
+from timm_sebow.tabular.sweep import Sweep
 
 CLASSES = 4
 

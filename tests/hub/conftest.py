@@ -53,7 +53,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, route = self.server, self.path.split("?")[0].strip("/").split("/")
-        if route[:2] == ["api", "models"] and (repo := "/".join(route[2:])) in hub.private:
+        if route[:2] == ["api", "models"] and hub.fault == "busy":
+            self.reply(503, {"error": "Try later"})
+        elif hub.fault == "hidden":
+            self.reply(401, {"error": "Invalid username or password."}, X_Error_Code="RepoNotFound")
+        elif route[:2] == ["api", "models"] and (repo := "/".join(route[2:])) in hub.private:
             self.reply(200, {"id": repo, "private": hub.private[repo]})
         elif route[2:3] == ["resolve"] and (file := hub.files.get("/".join(route[:2]), {}).get(route[-1])):
             self.reply(200, file, ETag=hashlib.sha1(file).hexdigest(), X_Repo_Commit=COMMIT)

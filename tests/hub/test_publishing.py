@@ -151,3 +151,21 @@ def test_a_deep_forest_publishes_through_the_same_code(hub, varied_images):
     assert hub.commits == [FILES]
     downloaded = timm.create_model("hf-hub:user/forest", pretrained=True).eval()
     assert torch.equal(downloaded(varied_images), forest(varied_images))
+
+
+def test_a_private_publish_is_refused_while_the_visibility_is_unknown(refused, hub, branching):
+    hub.private["user/tree"], hub.fault = False, "busy"
+    assert "503" in refused("publish", branching, "user/tree")
+    assert not hub.commits
+
+
+def test_a_private_or_mistyped_id_comes_with_advice(refused, hub, colours):
+    hub.fault = "hidden"
+    assert "hf auth login" in refused("predict", "user/secret", colours)
+
+
+def test_a_look_tree_publishes_whole_and_without_a_photo(hub, fitted, shades):
+    timm_sebow.publish(fitted.folder, "user/looks")
+    assert hub.commits == [FILES] and len(card_of(hub, "user/looks").data.base_model) == 2
+    image = shades / "test" / "dark red" / "0.png"
+    assert timm_sebow.predict("user/looks", image) == timm_sebow.predict(fitted.model, image)

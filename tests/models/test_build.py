@@ -2,8 +2,8 @@ import pytest
 import timm
 import torch
 
+from timm_sebow.models.costs import count_params
 from timm_sebow.models.network import FORMAT_VERSION
-from timm_sebow.reports.costs import count_params
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -8,8 +10,10 @@ from torch.utils.flop_counter import FlopCounterMode
 import timm_sebow
 from timm_sebow.benchmark.inference import spread_traffic
 from timm_sebow.hub.saving import save_model
-from timm_sebow.models.exits import lead
-from timm_sebow.reports.costs import measure
+from timm_sebow.models.costs import measure
+from timm_sebow.models.solver import lead
+from timm_sebow.training.losses import routed_loss
+from timm_sebow.training.recipes import choose
 
 SHAPE = {"topology": [[0], [0, 0]], "exits": [[0, 0], [1, 0]], "width": 8, "num_classes": 3, "img_size": 16}
 
@@ -62,6 +66,12 @@ def test_multi_path_and_the_widest_second_branch_mix_the_leaves_alone(gated, var
 def test_in_training_every_solver_learns_from_every_image(gated, varied_images):
     reach = gated.train().trace(varied_images).solver_reach.exp()
     torch.testing.assert_close(reach[:, :2], torch.tensor([0.2, 0.16]).expand(64, 2))
+
+    # With only the term that is weighted by reach, on an image that would leave at the first exit.
+    sure = varied_images[gated.eval().route(varied_images)[1] == 0][:2]
+    recipe = replace(choose("fast", 100, 16), every_leaf=0.0, information=0.0)
+    routed_loss(gated.train().trace(sure), torch.tensor([0, 1]), recipe).backward()
+    assert all(solver.weight.grad.abs().sum() > 0 for solver in gated.solvers.values())
 
 
 @torch.no_grad()

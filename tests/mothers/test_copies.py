@@ -8,9 +8,9 @@ from timm.models import register_model
 from torch import nn
 
 import timm_sebow
+from timm_sebow.models.costs import measure
 from timm_sebow.mothers import inherit
 from timm_sebow.mothers.copied import create
-from timm_sebow.reports.costs import measure
 
 spec = importlib.util.spec_from_file_location("sweep", Path(__file__).parents[2] / "recipes" / "mothers.py")
 sweep = importlib.util.module_from_spec(spec)

@@ -8,14 +8,14 @@ from PIL import Image
 from timm_sebow.data.splits import Split
 from timm_sebow.reports.leaves import leaf_examples
 from timm_sebow.reports.report import write_report
-from timm_sebow.training.survey import Survey
+from timm_sebow.training.evaluation import Survey
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
 
-def survey_of(labels, taken, predicted):
-    unused = torch.ones(len(labels), 1)
-    return Survey(labels, taken, predicted, torch.linspace(1, 0, len(labels)), unused, unused, unused)
+def survey_of(labels, taken, predicted, solvers=3):
+    columns = {"labels": labels, "taken": taken, "predicted": predicted, "sureness": torch.linspace(1, 0, len(labels))}
+    return Survey(columns, int(labels.max()) + 1, solvers)
 
 
 def test_typical_images_take_turns_by_class_and_misrouted_ones_are_the_strays(colours):
@@ -53,7 +53,7 @@ def test_the_command_reports_with_and_without_data_and_explains_one_image(
     assert "counted on the given images" in page
 
     assert "node 0.0" in sebow("explain", branching, "--image", colours / "red" / "0.png", "--output", "one.html")
-    assert "where the sender of 0.0 looked" in (tmp_path / "one.html").read_text()
+    assert "What spoke for each turn" in (tmp_path / "one.html").read_text()
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Needs Chromium on the PATH.")
@@ -65,8 +65,8 @@ def test_in_a_browser_a_thousand_classes_fit_names_stay_text_and_nothing_is_fetc
     Image.new("RGB", (20, 30), "red").save(file)
     labels = torch.arange(1000).repeat(4)
     taken = torch.cat([labels[:3000] % 4, torch.randint(4, (1000,))])
-    survey = survey_of(labels, taken, labels)
-    shape = {"topology": [[0], [0, 0], [0, 0, 1]], "exits": [[1, 0]], "class_traffic": survey.class_traffic(4, 1000)}
+    survey = survey_of(labels, taken, labels, solvers=4)
+    shape = {"topology": [[0], [0, 0], [0, 0, 1]], "exits": [[1, 0]], "class_traffic": survey.class_traffic()}
     tree = timm.create_model("sebow_tree", width=8, img_size=16, **shape)
     surveyed = ("validation", Split.of([str(file)] * 4000, labels), survey)
     write_report(tmp_path / "report.html", tree, (3, 16, 16), names, {}, surveyed)

@@ -7,9 +7,9 @@ import torch
 
 from timm_sebow.models import Trace
 from timm_sebow.training import recipes
-from timm_sebow.training.growth import grow
 from timm_sebow.training.losses import mutual_information, routed_loss
 from timm_sebow.training.optimizers import Fp32Muon, create_optimizer, create_schedule
+from timm_sebow.wiring.transfer import in_chain, transfer
 
 
 def rates(recipe, steps, at):
@@ -41,7 +41,7 @@ def test_the_fast_rate_decays_linearly_to_zero():
 
 def test_a_dead_filters_momentum_reaches_zero():
     weight = torch.nn.Parameter(torch.randn(4, 3, 3, 3))
-    optimizer = Fp32Muon([weight], momentum=0.6)
+    optimizer = Fp32Muon([{"params": [weight], "use_muon": True}], momentum=0.6)
     weight.grad = torch.randn_like(weight)
     optimizer.step()
     for _ in range(100):
@@ -93,7 +93,7 @@ def test_a_tree_grown_from_a_chain_starts_with_the_chains_outputs():
         timm.create_model("sebow_tree", width=8, num_classes=4, topology=topology).eval()
         for topology in ([[0], [0]], [[0, 0], [0, 1, 1]])
     )
-    grow(chain, tree)
+    transfer(chain, tree, in_chain)
     images = torch.randn(3, 3, 16, 16)
     torch.testing.assert_close(tree(images), chain(images))
 

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from ..config.benchmark import BenchmarkConfig
 from ..errors import InputError
 from ..files import check_new, write_json
-from ..jobs.benchmark_settings import BenchmarkSettings
-from ..training.runtime import create_accelerator, describe_hardware
+from ..progress import say
+from ..training.runtime import describe_hardware, runtime
 from .deployed import deployed_against_mother
 from .exported import onnxruntime_against_torch
+from .exports import exports_on_data
+from .fitting import tree_against_probes
 from .inference import single_path_against_chain
 from .tradeoff import measure_tradeoff
 from .training import default_against_plain, loop_against_step
@@ -19,25 +22,28 @@ _PARTS = {
     "onnx": onnxruntime_against_torch,
     "deployed": deployed_against_mother,
 }
+_ON_DATA = {"fit": tree_against_probes, "export": exports_on_data}
 
 
-def run_benchmark(settings: BenchmarkSettings) -> dict[str, Any]:
-    check_new(settings.output)
-    accelerator = create_accelerator(settings.precision, settings.threads)
-    if accelerator.num_processes > 1:
-        raise InputError("The benchmark runs in one process.")
-    hardware = describe_hardware(accelerator)
-    print(f"{hardware['name']}, {hardware['threads']} thread(s), {hardware['precision']}.")
-    ratios = []
-    if parts := [part for part in settings.only if part in _PARTS]:
-        print(f"Width {settings.width}. Each ratio is the median of {settings.rounds} rounds, with their range.")
-    for part in parts:
-        for ratio in _PARTS[part](accelerator, settings.width, settings.rounds):
-            print(ratio, flush=True)
-            ratios.append(ratio.to_json())
-    results = {"format_version": 1, "hardware": hardware, "width": settings.width, "ratios": ratios}
-    if "tradeoff" in settings.only:
-        results["tradeoff"] = measure_tradeoff(settings, accelerator)
-    if settings.output:
-        write_json(settings.output, results)
+def run_benchmark(config: BenchmarkConfig) -> dict[str, Any]:
+    check_new(config.output)
+    with runtime(config) as accelerator:
+        if accelerator.num_processes > 1:
+            raise InputError("The benchmark runs in one process.")
+        hardware = describe_hardware(accelerator)
+        say(f"{hardware['name']}, {hardware['threads']} thread(s), {hardware['precision']}.")
+        say(f"Each ratio is the median of {config.rounds} rounds, with their range.")
+        results = {"format_version": 1, "hardware": hardware, "width": config.width, "ratios": []}
+        for part in config.only:
+            if part == "tradeoff":
+                results["tradeoff"] = measure_tradeoff(config, accelerator)
+                continue
+            on_data = _ON_DATA.get(part)
+            for ratio in (
+                on_data(config, accelerator) if on_data else _PARTS[part](accelerator, config.width, config.rounds)
+            ):
+                say(str(ratio))
+                results["ratios"].append(ratio.to_json())  # type: ignore[attr-defined]
+    if config.output:
+        write_json(config.output, results, new=True)
     return results

@@ -1,19 +1,18 @@
 """The models of the trade-off, each trained by `search` or `train` into a run folder of its own."""
 
-import json
 import random
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..files import read_json
-from ..jobs.benchmark_settings import BenchmarkSettings
-from ..jobs.budget import best_chain
-from ..jobs.folder import RunFolder
-from ..jobs.run import run
-from ..jobs.settings import SearchSettings, TrainSettings
-from ..search.random_wiring import random_counts, random_tree
+from ..config.benchmark import BenchmarkConfig
+from ..config.runs import SearchConfig, TrainConfig
+from ..models.spec import TreeSpec
+from ..runs.budget import best_chain
+from ..runs.folder import RunFolder
+from ..runs.run import run
 from ..topology import Topology
+from ..wiring.random_wiring import random_counts, random_tree
 
 TREE, CHAIN, MOTHER = "searched tree", "chain", "VGG-13"
 RANDOM, EXITS = "randomly wired tree", "chain with exits"
@@ -30,9 +29,9 @@ class Contestant(NamedTuple):
     final: dict[str, Any]
 
 
-def train_contestants(settings: BenchmarkSettings) -> Iterator[Contestant]:
+def train_contestants(settings: BenchmarkConfig) -> Iterator[Contestant]:
     """Finished runs are only read. Trees and chains get every seed, as one seed can move a short run by a point."""
-    budgets = settings.counted_budgets()
+    budgets = sorted(set(settings.budgets))
     for budget in budgets:
         for seed in settings.seeds:
             tree, chain, plan = _search(settings, budget, seed)
@@ -40,41 +39,41 @@ def train_contestants(settings: BenchmarkSettings) -> Iterator[Contestant]:
             if budget == budgets[0]:
                 yield from _controls(settings, budget, seed, plan)
     dearer = round(BEYOND * budgets[-1])
-    width = best_chain(plan["model"], dearer)["width"]
+    width = best_chain(TreeSpec.from_json(plan["spec"]), dearer).width or ()
     for seed in settings.seeds:
         yield _train(settings, CHAIN, dearer, seed, Topology.chain(len(width)), width)
     if settings.train_mother:
         yield _train(settings, MOTHER, None, settings.seeds[0], Topology.chain(len(VGG13)), VGG13)
 
 
-def _search(settings: BenchmarkSettings, budget: int, seed: int) -> tuple[Contestant, Contestant, dict[str, Any]]:
-    folder = RunFolder(settings.folder / f"tree-{budget}-seed{seed}")
-    search: dict[str, Any] = {"search_epochs": max(1, settings.epochs // 3), "max_macs": str(budget), "baseline": True}
-    metrics = run(SearchSettings(**_shared(settings, folder, seed) | search))
+def _search(settings: BenchmarkConfig, budget: int, seed: int) -> tuple[Contestant, Contestant, dict[str, Any]]:
+    folder = RunFolder(settings.tradeoff_folder / f"tree-{budget}-seed{seed}")
+    search: dict[str, Any] = {"search_epochs": max(1, settings.epochs // 3), "max_macs": budget, "baseline": True}
+    metrics = run(SearchConfig(**_shared(settings, folder, seed) | search)).metrics
     tree = Contestant(TREE, budget, folder.tree, metrics["final"])
     chain = tree._replace(kind=CHAIN)  # A tree that is a chain itself has no baseline.
     if "baseline" in metrics:
         chain = chain._replace(folder=folder.baseline, final=metrics["baseline"]["final"])
-    return tree, chain, read_json(folder.record)["plan"]
+    return tree, chain, (folder.earlier_run() or {})["plan"]
 
 
-def _controls(settings: BenchmarkSettings, budget: int, seed: int, plan: dict[str, Any]) -> Iterator[Contestant]:
+def _controls(settings: BenchmarkConfig, budget: int, seed: int, plan: dict[str, Any]) -> Iterator[Contestant]:
     """The searched tree's width and budget, with a topology that no search chose."""
     counts, generator = plan["settings"]["learners"], random.Random(seed)
     drawn = random_tree(random_counts(counts, generator), generator)
     for kind, topology in ((RANDOM, drawn), (EXITS, Topology.chain(len(counts)))):
-        yield _train(settings, kind, budget, seed, topology, plan["model"]["width"], max_macs=str(budget))
+        yield _train(settings, kind, budget, seed, topology, plan["spec"]["width"], max_macs=budget)
 
 
 def _train(
-    settings: BenchmarkSettings, kind: str, budget: int | None, seed: int, topology: Topology, width: Any, **more: Any
+    settings: BenchmarkConfig, kind: str, budget: int | None, seed: int, topology: Topology, width: Any, **more: Any
 ) -> Contestant:
-    folder = RunFolder(settings.folder / f"{kind.replace(' ', '-')}-{budget or 'whole'}-seed{seed}")
-    shape: dict[str, Any] = {"topology": json.dumps(topology.parents), "width": tuple(width)}
-    metrics = run(TrainSettings(**_shared(settings, folder, seed) | shape | more))
+    folder = RunFolder(settings.tradeoff_folder / f"{kind.replace(' ', '-')}-{budget or 'whole'}-seed{seed}")
+    shape: dict[str, Any] = {"topology": topology.parents, "width": tuple(width)}
+    metrics = run(TrainConfig(**_shared(settings, folder, seed) | shape | more)).metrics
     return Contestant(kind, budget, folder.tree, metrics["final"])
 
 
-def _shared(settings: BenchmarkSettings, folder: RunFolder, seed: int) -> dict[str, Any]:
+def _shared(settings: BenchmarkConfig, folder: RunFolder, seed: int) -> dict[str, Any]:
     given = {name: getattr(settings, name) for name in ("data", "epochs", "precision", "threads")}
     return given | {"output": folder.path, "seed": seed, "batch_size": BATCH_SIZE}

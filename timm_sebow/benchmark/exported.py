@@ -11,8 +11,9 @@ import timm
 import torch
 from accelerate import Accelerator
 
-from ..hub.exporting import export
+from ..api import export
 from ..models.tree import INFERENCES
+from ..progress import say
 from .inference import BATCH_SIZES, TOPOLOGIES, milliseconds, sample_images, spread_traffic
 from .timing import Ratio, take_turns
 
@@ -21,7 +22,7 @@ from .timing import Ratio, take_turns
 def onnxruntime_against_torch(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
     """On the CPU and in fp32, with the same number of threads."""
     if not (find_spec("onnxruntime") and find_spec("onnxscript")):
-        print("onnxruntime: skipped, as the export extra is not installed.")
+        say("onnxruntime: skipped, as the export extra is not installed.")
         return
     cpu = torch.device("cpu")
     tree = timm.create_model("sebow_a_vgg13", width=width, topology=TOPOLOGIES[1], inference="single_path").eval()

@@ -12,8 +12,8 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from ..models.exits import lead
-from ..reports.costs import measure
+from ..models.costs import measure
+from ..models.solver import lead
 from .timing import Ratio, seconds, take_turns
 
 BATCH_SIZES = (1, 32, 256)
@@ -72,12 +72,12 @@ def spread_traffic(tree: Any, images: Tensor, exit_shares: Sequence[float] = ())
     for hook in hooks:
         hook.remove()
 
-    exits = [(solver, node) for solver, node in enumerate(tree.solver_nodes) if tree.margins[node] >= 0]
-    for (solver, node), share in zip(exits, exit_shares, strict=True):
-        tree.margins[node] = 0.0
+    exits = [(index, solver) for index, solver in enumerate(tree.solvers.values()) if solver.margin >= 0]
+    for (index, solver), share in zip(exits, exit_shares, strict=True):
+        solver.margin = 0.0
         trace = tree.trace(images)
-        leads = lead(trace.solver_output[:, solver], tree.num_classes) * (trace.taken == solver)
-        tree.margins[node] = leads.quantile(1 - share).item()
+        leads = lead(trace.solver_output[:, index], tree.num_classes) * (trace.taken == index)
+        solver.margin = leads.quantile(1 - share).item()
 
 
 def milliseconds(model: Callable[[Tensor], object], batch_size: int, device: torch.device) -> float:

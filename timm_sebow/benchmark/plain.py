@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..machine import keep_freed_memory
 from ..models.network import node_key
-from ..training.runtime import keep_freed_memory
 from .timing import seconds
 
 

@@ -12,12 +12,14 @@ from accelerate import Accelerator
 from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
-from ..data.batches import Request, open_sets
+from ..config.benchmark import BenchmarkConfig
+from ..data.augmentation import Request
+from ..data.batches import open_sets
 from ..data.sources import load_data
-from ..hub.deployment import deploy
+from ..deployment.folding import deploy
 from ..hub.loading import load_model
-from ..jobs.benchmark_settings import BenchmarkSettings
-from ..reports.costs import measure
+from ..models.costs import measure
+from ..progress import say
 from ..topology import Topology
 from ..training.runtime import Normalizer
 from .contestants import MOTHER, VGG13, Contestant, train_contestants
@@ -25,7 +27,7 @@ from .timing import seconds, take_turns
 from .tradeoff_report import BATCH_SIZES, Row, chain_cost_ratio, plot, table
 
 
-def measure_tradeoff(settings: BenchmarkSettings, accelerator: Accelerator) -> list[dict[str, Any]]:
+def measure_tradeoff(settings: BenchmarkConfig, accelerator: Accelerator) -> list[dict[str, Any]]:
     groups: dict[tuple[str, int | None], list[Contestant]] = defaultdict(list)
     for contestant in train_contestants(settings):
         groups[contestant.kind, contestant.budget].append(contestant)
@@ -53,13 +55,13 @@ def measure_tradeoff(settings: BenchmarkSettings, accelerator: Accelerator) -> l
         rows.append(Row(kind, budget, list(model.blueprint.width), statistics.mean(macs), accuracies, milliseconds))
 
     text = table(rows)
-    (settings.folder / "tradeoff.md").write_text(text + "\n", encoding="utf-8")
-    plot(rows, settings.folder / "tradeoff.png")
-    print(f"\n{text}\n\nThis table and its plot are tradeoff.md and tradeoff.png in {settings.folder}.")
+    (settings.tradeoff_folder / "tradeoff.md").write_text(text + "\n", encoding="utf-8")
+    plot(rows, settings.tradeoff_folder / "tradeoff.png")
+    say(f"\n{text}\n\nThis table and its plot are tradeoff.md and tradeoff.png in {settings.tradeoff_folder}.")
     return [row._asdict() | {"chain_cost_ratio": chain_cost_ratio(row, rows)} for row in rows]
 
 
-def _images(settings: BenchmarkSettings, config: dict[str, Any], device: torch.device) -> Tensor:
+def _images(settings: BenchmarkConfig, config: dict[str, Any], device: torch.device) -> Tensor:
     """Held-out ones, as an image's path, and so its time, depends on what it shows."""
     data = load_data(settings.data).for_training(settings.seeds[0])
     held_out = open_sets(data, config, 0, progress=False, checked=True)["validation"]

@@ -75,7 +75,7 @@ def _epochs(model: Any, recipe: Recipe, accelerator: Accelerator) -> Callable[[]
 
     def epoch() -> float:
         with tempfile.TemporaryDirectory() as folder:
-            trainer = Trainer(accelerator, sets, config, True, 0, Path(folder), 60.0, say=lambda text: None)
+            trainer = Trainer(accelerator, sets, config, True, 0, Path(folder), 60.0)
             return count / trainer.fit("loop", model, recipe)[0]["seconds"]
 
     return epoch

@@ -1,27 +1,72 @@
-"""The `sebow` command: arguments in, messages out."""
+"""The `sebow` command: arguments in, messages out. Nothing else in the package prints or exits."""
 
+import io
+import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
 
 import torch
+from tqdm import tqdm
 
 from ..errors import DivergedError, InputError
+from ..machine import keep_freed_memory
+from ..progress import LOG, is_first_process, printable
 from .parsing import parse
+
+_OUT_OF_MEMORY = "error: Out of memory: lower --batch-size, --img-size or --width."
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command, as if `args` were typed after `sebow`."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # Windows would take a legacy code page.
     try:
-        parse(sys.argv[1:] if args is None else args)()
-    except (InputError, DivergedError, OSError) as error:
-        # Every process meets the same bad input, and one sentence is enough. A system error may be one process's own.
-        if isinstance(error, OSError) or os.environ.get("RANK", "0") == "0":
-            print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        command, config = parse(sys.argv[1:] if args is None else args)
+        from . import commands  # Only now, so that --help and mistyped flags are answered without its libraries.
+
+        if command in ("search", "train", "benchmark"):
+            keep_freed_memory()
+        with _printed_log():
+            commands.run(command, config)
+    except (InputError, DivergedError) as error:
+        # Every process meets the same bad input, and one sentence is enough.
+        _stop(f"error: {error}" if is_first_process() else "")
+    except OSError as error:
+        _stop(f"error: {error}")
     except (MemoryError, torch.OutOfMemoryError):
-        print("error: Out of memory: lower --batch-size, --img-size or --width.", file=sys.stderr)
-        sys.exit(1)
+        _stop(_OUT_OF_MEMORY)
+    except RuntimeError as error:
+        if "DefaultCPUAllocator" not in str(error):
+            raise
+        _stop(_OUT_OF_MEMORY)
     except KeyboardInterrupt:
-        print("Stopped. A search or a training run resumes if you repeat the command.", file=sys.stderr)
-        sys.exit(130)
+        _stop("Stopped. A run resumes if you repeat the command.", 130)
+    if "RANK" in os.environ and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+def _stop(message: str, status: int = 1) -> NoReturn:
+    if message:
+        print(printable(message), file=sys.stderr)
+    sys.exit(status)
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with tqdm.external_write_mode():
+            print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), flush=True)
+
+
+@contextmanager
+def _printed_log() -> Iterator[None]:
+    printer, level = _Printer(), LOG.level
+    LOG.addHandler(printer)
+    LOG.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        LOG.removeHandler(printer)
+        LOG.setLevel(level)

@@ -1,166 +1,148 @@
-"""Batches of uint8 images. Each is a function of its request alone, which is what makes resuming exact."""
+"""Batches of pixels, the same from memory as from the disk."""
 
 import os
-import random
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F
-from timm.data import create_transform
+from accelerate.utils import gather_object
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ..errors import InputError
 from ..machine import cores
-from .decoding import decode_all
-from .pictures import decode
+from .augmentation import Request, augment, crop
+from .decoding import Reader
+from .pictures import Preprocessing
 from .splits import Data, Split
 
 MEMORY_LIMIT = 1_500_000_000
 """Bytes of pixels, over all splits, up to which a data set stays in memory."""
-
-Batch = tuple[Tensor, Tensor]
-
-
-@dataclass(frozen=True)
-class Augmentation:
-    """
-    Args:
-        flip: Whether to mirror half of the images.
-        shift: In memory: the largest shift, in pixels.
-        min_crop: Streamed: the smallest random crop, as a share of the area.
-        alternate: In memory: mirror each image in every other epoch, and fill shifts by reflection. Otherwise mirror
-            at random and fill with black, as is usual on CIFAR.
-        cutout: The side of a square that is painted grey in each image, in pixels.
-    """
-
-    flip: bool
-    shift: int
-    min_crop: float
-    alternate: bool
-    cutout: int = 0
-
-
-class Request(NamedTuple):
-    rows: Tensor
-    augmentation: Augmentation | None = None
-    epoch: int = 0
-    seed: int = 0
+# Photos that are to be cropped are kept whole, with this many pixels for each that a crop has.
+ZOOM = 1.5
+CPU = torch.device("cpu")
 
 
 class ImageSet(ABC):
-    """One split, at the input size of a timm data config."""
+    """One split, at the input size of a data config. With `crops`, its images are photos to take random crops of."""
 
-    def __init__(self, split: Split, config: dict[str, Any]) -> None:
+    def __init__(self, split: Split, config: dict[str, Any], crops: bool = False) -> None:
         self.labels = torch.tensor(split.labels)
-        self.config = {key: config[key] for key in ("input_size", "interpolation")}
-        self.side = max(config["input_size"][1:])
-        # The transform that timm gives the model's users, so that they see the accuracy that we report.
-        self.center = create_transform(
-            **self.config, crop_pct=config["crop_pct"], crop_mode=config["crop_mode"], use_prefetcher=True
-        )
+        self.config, self.crops = config, crops
+        self.preprocessing = Preprocessing(config)
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def _kept(self, picture: Image.Image) -> tuple[Tensor, float]:
+        """The pixels that batches are made from, and the picture's width over its height."""
+        side = round(ZOOM * max(self.config["input_size"][1:]))
+        pixels = self.preprocessing.squeezed(picture, side) if self.crops else self.preprocessing.pixels(picture)
+        return pixels, picture.width / picture.height
+
     @abstractmethod
-    def batches(self, requests: Iterable[Request]) -> Iterator[Batch]:
-        """uint8 images [B, 3, H, W] and labels [B] for each request."""
+    def _fetch(self, requests: list[Request], pinned: bool) -> Iterator[tuple[Tensor, Tensor]]:
+        """What is `_kept` of each request's images, stacked."""
+
+    def batches(self, requests: Iterable[Request], device: torch.device = CPU) -> Iterator[tuple[Tensor, Tensor]]:
+        """Pixels [B, C, H, W] from 0 to 255, and labels [B], for each request."""
+        requests, pinned = list(requests), device.type == "cuda"
+        for request, (pixels, aspects) in zip(requests, self._fetch(requests, pinned), strict=True):
+            parts = (pixels, self.labels[request.rows])
+            pixels, labels = (
+                each.pin_memory().to(device, non_blocking=True) if pinned else each.to(device) for each in parts
+            )
+            if self.crops:
+                pixels = crop(pixels, aspects, request, list(self.config["input_size"][1:]), self.config["crop_pct"])
+            yield augment(pixels, request, shifted=not self.crops), labels
 
 
 class MemorySet(ImageSet):
-    """Decoded once, and augmented a batch at a time."""
+    """Decoded once."""
 
-    def __init__(self, name: str, split: Split, config: dict[str, Any], progress: bool) -> None:
-        super().__init__(split, config)
-        _, height, width = config["input_size"]
-        self.pixels = torch.empty(len(split), height, width, 3, dtype=torch.uint8)
-        for row, image in enumerate(decode_all(name, split, self.center, self.side, progress)):
-            self.pixels[row] = image.permute(1, 2, 0)
+    def load(self, name: str, split: Split, reader: Reader, progress: bool) -> "MemorySet":
+        channels, *size = self._kept(Image.new("RGB", (1, 1)))[0].shape
+        self.pixels, self.aspects = torch.empty(len(split), *size, channels, dtype=torch.uint8), torch.ones(len(split))
+        for row, (pixels, aspect) in reader.read_all(name, split, self._kept, progress):
+            self.pixels[row], self.aspects[row] = pixels.permute(1, 2, 0), aspect
+        return self
 
-    def batches(self, requests: Iterable[Request]) -> Iterator[Batch]:
-        for request in requests:
-            images = self.pixels[request.rows].permute(0, 3, 1, 2)
-            if request.augmentation:
-                images = _augment(images, request, request.augmentation)
-            yield images, self.labels[request.rows]
-
-
-def _augment(images: Tensor, request: Request, augmentation: Augmentation) -> Tensor:
-    count, _, height, width = images.shape
-    generator = torch.Generator().manual_seed(request.seed)
-    if augmentation.flip:
-        # In short runs, random flips waste epochs by showing an image the same way twice (Jordan 2024, airbench).
-        coin = (
-            request.rows + request.epoch if augmentation.alternate else torch.randint(2, (count,), generator=generator)
-        )
-        images = torch.where(coin[:, None, None, None] % 2 == 1, images.flip(3), images)
-    pad = augmentation.shift
-    padded = F.pad(images, (pad,) * 4, mode="reflect" if augmentation.alternate else "constant")
-    top, left = torch.randint(2 * pad + 1, (2, count), generator=generator)
-    shifted = padded.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(count), :, top, left]
-    return _cut_out(shifted, augmentation.cutout, generator)
-
-
-def _cut_out(images: Tensor, side: int, generator: torch.Generator) -> Tensor:
-    """Cutout (DeVries and Taylor, 2017). The square's centre lies anywhere, so it may stick out of the image."""
-    if not side:
-        return images
-    rows, columns = (
-        torch.arange(length) - torch.randint(length, (len(images), 1), generator=generator) + side // 2
-        for length in images.shape[2:]
-    )
-    square = ((rows >= 0) & (rows < side))[:, None, :, None] & ((columns >= 0) & (columns < side))[:, None, None, :]
-    return images.masked_fill(square, 128)
+    def _fetch(self, requests: list[Request], pinned: bool) -> Iterator[tuple[Tensor, Tensor]]:
+        return ((self.pixels[each.rows].permute(0, 3, 1, 2), self.aspects[each.rows]) for each in requests)
 
 
 class StreamedSet(ImageSet):
-    """Decoded and transformed in worker processes, as needed."""
+    """Decoded as needed, by worker processes that stay from pass to pass."""
 
-    def __init__(self, split: Split, config: dict[str, Any], workers: int | None) -> None:
-        super().__init__(split, config)
-        self.images = split.images
+    def __init__(self, split: Split, config: dict[str, Any], workers: int | None, crops: bool = False) -> None:
+        super().__init__(split, config, crops)
+        self.files = _Files(split, self)
         share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self.workers = min(8, max(1, share)) if workers is None else workers
+        self.wanted: list[list[int]] = []
+        self.loader: DataLoader | None = None
 
-    def __getitem__(self, request: Request) -> Batch:
-        transform = self.center
-        if request.augmentation:
-            # timm's transforms draw from the global generators.
-            random.seed(request.seed)
-            torch.default_generator.manual_seed(request.seed)
-            transform = create_transform(
-                **self.config,
-                is_training=True,
-                scale=(request.augmentation.min_crop, 1.0),
-                hflip=0.5 * request.augmentation.flip,
-                color_jitter=None,
-                use_prefetcher=True,
-            )
-        files = self.images[request.rows.tolist()]["image"]
-        images = torch.stack([transform(decode(file, self.side)) for file in files])
-        if request.augmentation:
-            images = _cut_out(images, request.augmentation.cutout, torch.default_generator)
-        return images, self.labels[request.rows]
-
-    def batches(self, requests: Iterable[Request]) -> Iterator[Batch]:
-        yield from DataLoader(self, batch_size=None, sampler=requests, num_workers=self.workers)  # type: ignore[arg-type]
+    def _fetch(self, requests: list[Request], pinned: bool) -> Iterator[tuple[Tensor, Tensor]]:
+        self.wanted[:] = [request.rows.tolist() for request in requests]
+        if self.loader is None:
+            options = {"num_workers": self.workers, "persistent_workers": self.workers > 0, "pin_memory": pinned}
+            self.loader = DataLoader(self.files, None, sampler=self.wanted, generator=torch.Generator(), **options)  # type: ignore[arg-type]
+        for fetched in self.loader:
+            if isinstance(fetched, InputError):
+                raise fetched
+            yield fetched
 
 
-def fits_in_memory(data: Data, height: int, width: int) -> bool:
-    return sum(map(len, data.splits.values())) * height * width * 3 <= MEMORY_LIMIT
+class _Files:
+    """What a worker needs of a streamed set."""
+
+    def __init__(self, split: Split, images: ImageSet) -> None:
+        self.split, self.like = split, MemorySet(split, images.config, images.crops)
+
+    def __getitem__(self, rows: list[int]) -> tuple[Tensor, Tensor] | InputError:
+        """An error is returned, as a loader would wrap a raised one in its worker's traceback."""
+        kept = []
+        for row, file in zip(rows, self.split.images[rows]["image"], strict=True):
+            try:
+                kept.append(self.like._kept(self.like.preprocessing.read(file)))
+            except (OSError, ValueError):
+                where = self.split.describe("streamed", row, file)
+                return InputError(f"{where} can no longer be read: put it back, and repeat the command.")
+        return torch.stack([pixels for pixels, _ in kept]), torch.tensor([aspect for _, aspect in kept])
+
+
+def find_unreadable(data: Data, progress: bool) -> Reader:
+    """Each process reads its share of the images, and all learn of every failure."""
+    reader, distributed = Reader(1), torch.distributed.is_available() and torch.distributed.is_initialized()
+    rank, processes = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if distributed else (0, 1)
+    for name, split in data.splits.items():
+        deque(reader.read_all(name, split, lambda _: None, progress, range(rank, len(split), processes)), maxlen=0)
+    return Reader(1, failures=gather_object(reader.failures)) if distributed else reader
 
 
 def open_sets(
-    data: Data, config: dict[str, Any], workers: int | None, progress: bool, checked: bool = False
+    data: Data,
+    config: dict[str, Any],
+    workers: int | None,
+    progress: bool,
+    checked: bool = False,
+    crops: bool = False,
 ) -> dict[str, ImageSet]:
     """Every split, with every image known to be readable. `checked` spares a streamed set a second such pass."""
-    if fits_in_memory(data, *config["input_size"][1:]):
-        return {name: MemorySet(name, split, config, progress) for name, split in data.splits.items()}
-    if not checked:
-        for name, split in data.splits.items():
-            deque(decode_all(name, split, lambda image: None, 1, progress), maxlen=0)
-    return {name: StreamedSet(split, config, workers) for name, split in data.splits.items()}
+    cropped = {name: crops and name == "train" for name in data.splits}
+    channels, height, width = config["input_size"]
+    images = sum(len(split) * (ZOOM**2 if cropped[name] else 1) for name, split in data.splits.items())
+    if images * channels * height * width > MEMORY_LIMIT:
+        if not checked:
+            find_unreadable(data, progress).check()
+        return {name: StreamedSet(split, config, workers, cropped[name]) for name, split in data.splits.items()}
+    reader = Reader(Preprocessing(config).side, config.get("pixel_range"))
+    sets: dict[str, ImageSet] = {
+        name: MemorySet(split, config, cropped[name]).load(name, split, reader, progress)
+        for name, split in data.splits.items()
+    }
+    reader.check()
+    return sets

@@ -1,57 +1,96 @@
-"""Passes over a split's files: their typical size, and the one that finds unreadable images before training."""
+"""Passes over the files: their typical size and depth, and the one that finds unreadable images before a job starts."""
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
 from ..errors import InputError
 from ..progress import progress_bar
-from .pictures import decode, open_file, why_unreadable
+from .pictures import PixelRange, decode, is_deep, open_file, why_unreadable
 from .splits import Split
 
-_CHUNK = 256
+_CHUNK = 64
+File = dict[str, Any]
+
+
+def _sampled(split: Split, count: int, read: Callable[[Image.Image], Any]) -> Iterator[Any]:
+    for file in filter(None, split.sample(count)):
+        with suppress(Exception), open_file(file) as image:  # `Reader` names it.
+            yield read(image)
 
 
 def typical_size(split: Split) -> int:
     """The median shorter side of a sample of the images."""
-    sides = []
-    for file in filter(None, split.sample(200)):
-        try:
-            with open_file(file) as image:
-                sides.append(min(image.size))
-        except Exception:  # `decode_all` names it
-            continue
-    return statistics.median_low(sides or [1])
+    return statistics.median_low(list(_sampled(split, 200, lambda image: min(image.size))) or [1])
 
 
-def decode_all(name: str, split: Split, keep: Callable[[Image.Image], Any], side: int, progress: bool) -> Iterator[Any]:
-    """Yield `keep` of every image in order, then raise if any could not be read."""
-    failures = []
+def find_pixel_range(split: Split) -> PixelRange | None:
+    """For images of more than 8 bits: the smallest usual range that holds a sample's values, or else their own."""
+    if not any(_sampled(split, 200, is_deep)):
+        return None
 
-    def read(row: int, file: dict[str, Any] | None) -> Any:
-        try:
-            if file is None:
-                raise ValueError("it is empty")
-            image = decode(file, side)
-        except Exception as error:  # Pillow's decoders raise many kinds.
-            where = f"row {row} of the {name} split" if not file or file["bytes"] else file["path"]
-            failures.append((row, f"{where} ({why_unreadable(error)})"))
-            return None
-        return keep(image)
+    def extremes(image: Image.Image) -> list[Any]:
+        values = np.asarray(image) if is_deep(image) else np.empty(0)
+        return [values[np.isfinite(values)].min(), values[np.isfinite(values)].max()]
 
-    bar = progress_bar(f"Reading {name}", len(split), shown=progress)
-    with bar, ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for start in range(0, len(split), _CHUNK):
-            files = split.images[start : start + _CHUNK]["image"]
-            for result in pool.map(read, range(start, start + _CHUNK), files):
-                if not failures:
-                    yield result
-            bar.update(len(files))
-    if failures:
-        named = "; ".join(text for _, text in sorted(failures)[:10])
-        more = f"; and {len(failures) - 10} more" if len(failures) > 10 else ""
-        raise InputError(f"Cannot read {len(failures)} image(s), so remove or replace them: {named}{more}.")
+    values = [float(value) for pair in _sampled(split, 2000, extremes) for value in pair] or [0.0]
+    low, high = min(values), max(values)
+    usual = [top for top in (1, 255, 1023, 4095, 16383, 65535) if low >= 0 and high <= top]
+    return (0.0, float(usual[0])) if usual else (low, max(high, low + 1))
+
+
+@dataclass
+class Reader:
+    """Decodes in threads, and remembers what it could not read, so that all splits' failures are named at once."""
+
+    side: int
+    pixel_range: PixelRange | None = None
+    failures: list[tuple[str, int, str]] = field(default_factory=list)
+
+    def read(
+        self, name: str, split: Split, keep: Callable[[Image.Image], Any], rows: Sequence[int] | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each readable row, and `keep` of its picture. The next chunk is decoded while this one is used."""
+
+        def one(row: int, file: File | None) -> tuple[int, Any] | None:
+            try:
+                if file is None:
+                    raise ValueError("it is empty")
+                picture = decode(file, self.side, self.pixel_range)
+            except Exception as error:  # Pillow's decoders raise many kinds.
+                self.failures.append((name, row, f"{split.describe(name, row, file)} ({why_unreadable(error)})"))
+                return None
+            return row, keep(picture)
+
+        rows = range(len(split)) if rows is None else rows
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            earlier: Iterator[Any] = iter(())
+            for start in range(0, len(rows), _CHUNK):
+                part = list(rows[start : start + _CHUNK])
+                later = pool.map(one, part, split.images[part]["image"])
+                yield from filter(None, earlier)
+                earlier = later
+            yield from filter(None, earlier)
+
+    def read_all(
+        self, name: str, split: Split, keep: Callable[[Image.Image], Any], progress: bool, rows: range | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        with progress_bar(f"Reading {name}", len(split if rows is None else rows), progress) as bar:
+            for each in self.read(name, split, keep, rows):
+                bar.update()
+                yield each
+
+    def check(self) -> None:
+        if self.failures:
+            named = "; ".join(text for _, _, text in sorted(self.failures)[:10])
+            more = f"; and {len(self.failures) - 10} more" * (len(self.failures) > 10)
+            raise InputError(
+                f"Cannot read {len(self.failures)} image(s), so replace them or give --skip-unreadable: {named}{more}."
+            )

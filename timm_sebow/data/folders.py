@@ -1,10 +1,9 @@
-"""Image folders as people keep them: a folder per class, with or without split folders above.
+"""Image folders as people keep them: a folder per class, with or without split folders and wrappers above.
 
-The files are listed here because `datasets` guesses splits from words anywhere in a path, and so drops images in
+The files are sorted here because `datasets` guesses splits from words anywhere in a path, and so drops images in
 silence when a class or a file has such a word in its name.
 """
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -13,59 +12,34 @@ from pathlib import Path
 from timm.utils import natural_key
 
 from ..errors import InputError
-from .splits import SPLIT_NAMES, Data, Split
-
-# HEIC is listed so that such photos are named as unreadable, and not passed over as stray files.
-EXTENSIONS = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"}
-    | {".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga", ".heic", ".heif"}
-)
-_HIDDEN = (".", "__MACOSX", "@eaDir")
+from .splits import SPLIT_NAMES, Data, Split, fold, split_named
 
 Groups = dict[str, list[Path]]
+_UNLABELLED = re.compile("unlabel|pred|infer|unsorted", re.I)
 
 
-def find_images(root: Path) -> list[Path]:
-    """Every image below `root`, in an order that does not depend on the file system."""
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    found = []
-    for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
-        here = Path(folder)
-        real = here.resolve()
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not name.startswith(_HIDDEN) and not real.is_relative_to((here / name).resolve())
-        )
-        found += [here / name for name in sorted(files) if name[0] != "." and Path(name).suffix.lower() in EXTENSIONS]
-    return found
-
-
-def read_folder(root: Path, images: list[Path]) -> Data:
+def read_folder(root: Path, images: list[Path], top_folders: str | None = None, nested: bool = False) -> Data:
+    """With `nested`, a class is a folder that holds images, and the folders above it are its groups."""
     if not images:
         raise InputError(f"There are no images and no Parquet files in {root}.")
-    if garbled := next((path for path in images if re.search("[\udc80-\udcff]", str(path))), None):
-        raise InputError(f"The name {os.fsencode(garbled)!r} is not valid UTF-8: rename it.")
     notes: list[str] = []
-    top = _by_subfolder(root, images, notes)
+    base, top = _unwrapped(root, images, notes)
     if not top:
         raise InputError(f"The images in {root} have no classes: put each class in a folder of its own.")
-    folders = _split_folders(root, top)
+    folders = {} if top_folders == "classes" else _split_folders(base, top)
     if folders:
-        notes += [f"Ignored {root / name}, which is not a split." for name in top if name not in folders.values()]
-        groups = {split: _classes(root / name, top[name], notes) for split, name in folders.items()}
+        notes += [f"Ignored {base / name}, which is not a split." for name in top if name not in folders.values()]
+        groups = {split: _classes(base / name, top[name], notes, nested) for split, name in folders.items()}
     else:
-        groups = {"train": top}
+        groups = {"train": _by_folder(base, images)} if nested else _without_splits(base, top, top_folders, notes)
 
-    known = sorted(groups.get("train", {}), key=natural_key)
+    known = sorted({_nfc(name) for name in groups.get("train", {})}, key=natural_key)
     splits = {}
     for split, classes in groups.items():
-        names = {name: _match(name, known) for name in classes}
-        if known and len(classes) < 2 and not set(names.values()) & set(known) and (split == "test" or not classes):
-            notes.append(f"Ignored {root / folders[split]}, whose images are not in class folders.")
+        names = {name: _match(_nfc(name), known) for name in classes}
+        alone = known and len(classes) < 2 and not set(names.values()) & set(known)
+        if split in folders and (not classes or (alone and split == "test")):
+            notes.append(f"Ignored {base / folders[split]}, whose images are not in class folders.")
         elif classes:
             known += sorted(set(names.values()) - set(known), key=natural_key)
             number = {name: index for index, name in enumerate(known)}
@@ -73,7 +47,16 @@ def read_folder(root: Path, images: list[Path]) -> Data:
             splits[split] = Split.of([path for path, _ in pairs], [label for _, label in pairs])
     if not splits:
         raise InputError(f"The images in {root} have no classes: put each class in a folder of its own.")
-    return Data(root.resolve().name, splits, [unicodedata.normalize("NFC", name) for name in known], notes=notes)
+    if not nested:
+        return Data(root.resolve().name, splits, known, notes=notes)
+    paths = [name.split("/") for name in known]
+    short = [path[-1] for path in paths]
+    titles = [own if short.count(own) == 1 else name for own, name in zip(short, known, strict=True)]
+    return Data(root.resolve().name, splits, titles, notes=notes, groups=[path[:-1] for path in paths])
+
+
+def _nfc(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
 
 
 def _by_subfolder(folder: Path, images: list[Path], notes: list[str]) -> Groups:
@@ -87,35 +70,85 @@ def _by_subfolder(folder: Path, images: list[Path], notes: list[str]) -> Groups:
     return dict(groups)
 
 
+def _by_folder(folder: Path, images: list[Path]) -> Groups:
+    groups: Groups = defaultdict(list)
+    for path in images:
+        if path.parent != folder and path.is_relative_to(folder):
+            groups[path.parent.relative_to(folder).as_posix()].append(path)
+    return dict(groups)
+
+
+def _unwrapped(folder: Path, images: list[Path], notes: list[str], splits: bool = True) -> tuple[Path, Groups]:
+    """Go down through folders that hold one folder alone, if there are several further down."""
+    top = _by_subfolder(folder, images, notes)
+    if len(top) == 1 and not (splits and next(iter(top)).lower() in SPLIT_NAMES):
+        ((name, inside),) = top.items()
+        more: list[str] = []
+        base, below = _unwrapped(folder / name, inside, more, splits)
+        if len(below) > 1 or (splits and any(each.lower() in SPLIT_NAMES for each in below)):
+            notes += more
+            return base, below
+    return folder, top
+
+
 def _split_folders(root: Path, top: Groups) -> dict[str, str]:
     """Split -> folder name, training first. Empty if the top folders are classes, which may be called `train` too."""
-    named = [name for name in top if name.lower() in SPLIT_NAMES]
-    subfolders = max((len(_by_subfolder(root / name, top[name], [])) for name in named), default=0)
-    others = [name for name in top if name not in named]
-    if others and subfolders < 2:
+    named = {name: split for name in top if (split := split_named(name))}
+    plain = [name for name in named if name.lower() in SPLIT_NAMES]
+    subfolders = max((len(_unwrapped(root / name, top[name], [], False)[1]) for name in named), default=0)
+    others = [name for name in top if name not in named and not _UNLABELLED.search(name)]
+    if not named or (others and subfolders < 2) or (not plain and "train" not in named.values() and len(top) > 1):
         return {}
     if others and len(named) == 1:
         raise InputError(
-            f"Cannot tell whether {root / named[0]} is a split or a class like {others[0]!r}, because it has "
-            "subfolders: move the other folders away, or rename it."
+            f"Cannot tell whether {root / next(iter(named))} is a split or a class like {others[0]!r}, because it has "
+            "subfolders: move the other folders away, or give --top-folders classes."
         )
     if not subfolders:
         raise InputError(
-            f"The folders in {root} are named as splits ({', '.join(named)}) but have no class folders inside."
+            f"The folders in {root} are named as splits ({', '.join(named)}) but have no class folders inside, and no "
+            "CSV file labels their images. If they are classes, give --top-folders classes."
         )
     folders: dict[str, str] = {}
-    for name in sorted(named, key=lambda name: list(SPLIT_NAMES).index(name.lower())):
-        split = SPLIT_NAMES[name.lower()]
+    for name, split in sorted(named.items(), key=lambda item: list(SPLIT_NAMES.values()).index(item[1])):
         if split in folders:
             raise InputError(f"{root} has two {split} folders, {folders[split]!r} and {name!r}: keep one.")
         folders[split] = name
     return folders
 
 
-def _classes(folder: Path, images: list[Path], notes: list[str]) -> Groups:
+def _without_splits(root: Path, top: Groups, top_folders: str | None, notes: list[str]) -> dict[str, Groups]:
+    """The top folders are classes, unless what is inside them says otherwise."""
+    inside = {name: _by_subfolder(root / name, paths, []) for name, paths in top.items()}
+    groups: dict[str, Groups] = defaultdict(lambda: defaultdict(list))
+    if top_folders == "batches":
+        for name, paths in top.items():
+            for label, part in _by_subfolder(root / name, paths, notes).items():
+                groups["train"][label] += part
+        return groups
+    if all(each and all(name.lower() in SPLIT_NAMES for name in each) for each in inside.values()):
+        for split in dict.fromkeys(SPLIT_NAMES.values()):
+            for label, each in inside.items():
+                for name in filter(lambda name: split_named(name) == split, each):
+                    groups[split][label] += each[name]
+        return groups
+    sets = sorted(({fold(name) for name in each} for each in inside.values() if each), key=len)
+    alike = len(sets) > 1 and len(sets[-2]) > 1 and all(each <= sets[-1] for each in sets)
+    if top_folders is None and alike and 2 * len(sets) > len(top):
+        raise InputError(
+            f"The folders in {root} ({', '.join(list(top)[:3])}) have the same subfolders "
+            f"({', '.join(sorted(sets[-1])[:3])}), so either could be the classes: rename them train and test if they "
+            "are splits, or give --top-folders classes or batches."
+        )
+    return {"train": top}
+
+
+def _classes(folder: Path, images: list[Path], notes: list[str], nested: bool) -> Groups:
     """A split's images by class. Tiny-ImageNet lists its validation classes in a file, and not as folders."""
     annotations = folder / "val_annotations.txt"
-    groups = _by_subfolder(folder, images, notes)
+    if nested:
+        return _by_folder(folder, images)
+    _, groups = _unwrapped(folder, images, notes, splits=False)
     if list(groups) != ["images"] or not annotations.is_file():
         return groups
     rows = (line.split() for line in annotations.read_text(encoding="utf-8-sig").splitlines())
@@ -126,11 +159,6 @@ def _classes(folder: Path, images: list[Path], notes: list[str]) -> Groups:
             raise InputError(f"{annotations} gives no class for {path.name}.")
         groups[class_of[path.name]].append(path)
     return groups
-
-
-def fold(name: str) -> str:
-    """A class name without the differences that file systems hide: letter case and Unicode form."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _match(name: str, known: list[str]) -> str:

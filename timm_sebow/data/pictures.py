@@ -1,35 +1,98 @@
-"""One image: from a file to an RGB picture, and from there to a model's input."""
+"""One image: from a file to an RGB picture, and from there to a model's input. All commands prepare images here."""
 
 import io
-from collections.abc import Callable
+import math
+import re
+import reprlib
+import threading
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
 from timm.data import create_transform, resolve_input_data_config
-from torch import Tensor, nn
+from timm.data.transforms import str_to_pil_interp
+from torch import Tensor
+from torchvision.transforms.functional import pil_to_tensor
 
 from ..errors import InputError, summary
 
+register_heif_opener()
+
+MAX_PIXELS = 250_000_000
+# A JPEG is decoded at a reduced scale only while that leaves this many pixels a side, and four for each that is kept.
+MIN_DECODED = 512
+PixelRange = tuple[float, float]
+SIXTEEN_BITS = (0.0, 65535.0)
+# timm's config has no field for the range, and keeps its notes.
+_RANGE_NOTE = "Deep images run from {} to {}."
+_OPENING = threading.Lock()
+
+STEPS = (
+    "Turn the picture upright by its EXIF orientation.",
+    "If it has more than 8 bits a channel (Pillow's modes I and F), scale pixel_range to 0 to 255.",
+    "Put transparent parts on white, and convert to RGB, or to grey for one channel.",
+    "Resize the shorter side to floor(size / crop_pct) with the interpolation, and crop the centre.",
+    "Divide by 255, subtract mean, and divide by std.",
+)
+
+
+def read_bytes(file: dict[str, Any]) -> bytes:
+    """`file` is an entry of an undecoded image column: it has `bytes`, or else a `path`, perhaps into an archive."""
+    if file.get("bytes"):
+        return file["bytes"]
+    if "://" not in str(file["path"]):
+        return Path(file["path"]).read_bytes()
+    from datasets.utils.file_utils import xopen
+
+    with xopen(file["path"], "rb") as handle:
+        return handle.read()
+
 
 def open_file(file: dict[str, Any]) -> Image.Image:
-    """`file` is an entry of an undecoded image column: it has `bytes`, or else a `path`."""
-    return Image.open(io.BytesIO(file["bytes"]) if file.get("bytes") else file["path"])
+    """Under our own limit on pixels, as Pillow's refuses the photos of some phones."""
+    content = io.BytesIO(read_bytes(file))
+    with _OPENING:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            image = Image.open(content)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+    if math.prod(image.size) > MAX_PIXELS:
+        raise ValueError(
+            f"it has {math.prod(image.size) / 1e6:,.0f} megapixels, and the limit is {MAX_PIXELS // 10**6}"
+        )
+    return image
 
 
-def decode(file: dict[str, Any], side: int | None = None) -> Image.Image:
+def decode(file: dict[str, Any], side: int | None = None, pixel_range: PixelRange | None = None) -> Image.Image:
     """Given the `side` that it will be shrunk to, a large JPEG is decoded at a reduced scale, which is much faster."""
     with open_file(file) as opened:
-        if side:
-            opened.draft(None, (4 * side, 4 * side))
-        return as_shown(opened)
+        full = opened.size
+        drafted = side and opened.draft(None, (max(MIN_DECODED, 4 * side),) * 2)
+        if not drafted or opened.size == full:
+            return as_shown(opened, pixel_range)
+        # The last row and column may be only partly the photo's, which would move the crop.
+        picture = as_shown(opened.resize(opened.size, Image.Resampling.BILINEAR, drafted[1]))
+        picture.info["full_size"] = full if picture.size == opened.size else full[::-1]
+        return picture
 
 
-def as_shown(image: Image.Image) -> Image.Image:
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def as_shown(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.Image:
     """As a viewer shows it: upright, 8-bit RGB, and white where transparent."""
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip to white
-        image = Image.fromarray(np.uint8(np.asarray(image).clip(0, 65535) >> 8))
+    if is_deep(image):
+        low, high = pixel_range or ((0, 1) if image.mode == "F" else SIXTEEN_BITS)
+        levels = (np.nan_to_num(np.asarray(image, np.float32)) - low) * (255 / (high - low))
+        image = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -39,19 +102,73 @@ def why_unreadable(error: Exception) -> str:
     return "not in a format that Pillow reads" if isinstance(error, Image.UnidentifiedImageError) else summary(error)
 
 
-def preprocessor(model: nn.Module) -> Callable[[Any], Tensor]:
-    """The model's own preprocessing, from a path or a picture to [C, H, W]."""
-    config = resolve_input_data_config(model)
-    channels, *size = config["input_size"]
-    if channels not in (1, 3):
-        raise InputError(f"Pictures have 1 or 3 channels, and the model takes {channels}.")
-    transform = create_transform(**config)
+def range_notes(pixel_range: PixelRange | None) -> list[str]:
+    return [_RANGE_NOTE.format(*pixel_range)] if pixel_range else []
 
-    def preprocess(image: Any) -> Tensor:
+
+def data_config(model: Any, pictures: bool = True) -> dict[str, Any]:
+    """timm's data config for the model, checked, and with the `pixel_range` of its deep training images.
+
+    `pictures` says that it is to be fed from image files, so that it must take their channels.
+    """
+    config = resolve_input_data_config(model)
+    if pictures and config["input_size"][0] not in (1, 3):
+        raise InputError(f"Pictures have 1 or 3 channels, and the model takes {config['input_size'][0]}.")
+    if not all(map(math.isfinite, (*config["mean"], *config["std"]))) or min(config["std"]) <= 0:
+        raise InputError(
+            f"The model's mean and std must be finite, and std above 0, not {reprlib.repr(config['std'])}."
+        )
+    stated = re.search(_RANGE_NOTE.format(*[r"(-?\d[\d.e+-]*)"] * 2), str(model.pretrained_cfg.get("notes")))
+    return config | {"pixel_range": stated and (float(stated[1]), float(stated[2].rstrip(".")))}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """`STEPS`, for a data config. After the first three, the result is that of timm's transform."""
+
+    config: dict[str, Any]
+
+    @property
+    def side(self) -> int:
+        return math.ceil(max(self.config["input_size"][1:]) / self.config["crop_pct"])
+
+    def read(self, file: dict[str, Any]) -> Image.Image:
+        return decode(file, self.side, self.config.get("pixel_range"))
+
+    def pixels(self, picture: Image.Image) -> Tensor:
+        """-> uint8 [C, H, W]. Only the part that is kept is resized, so a long strip needs no more memory."""
+        config, (_, height, width) = self.config, self.config["input_size"]
+        if config["crop_mode"] != "center" or height != width or config["crop_pct"] > 1:
+            keys = ("input_size", "interpolation", "crop_pct", "crop_mode")
+            return create_transform(**{key: config[key] for key in keys}, use_prefetcher=True)(self._tinted(picture))
+        full, short = picture.info.get("full_size", picture.size), math.floor(width / config["crop_pct"])
+        resized = [int(short * side / min(full)) for side in full]
+        corner = [round((side - width) / 2) for side in resized]
+        box = [(corner[axis] + end) * picture.size[axis] / resized[axis] for end in (0, width) for axis in (0, 1)]
+        return self.squeezed(picture, width, tuple(box))
+
+    def squeezed(self, picture: Image.Image, side: int, box: Any = None) -> Tensor:
+        """The picture, or this part of it, as a square: uint8 [C, side, side]."""
+        resampling = str_to_pil_interp(self.config["interpolation"])
+        return pil_to_tensor(self._tinted(picture).resize((side, side), resampling, box))
+
+    def _tinted(self, picture: Image.Image) -> Image.Image:
+        return picture.convert("L") if self.config["input_size"][0] == 1 else picture
+
+    def __call__(self, image: Any) -> Tensor:
+        """A path, a picture or a uint8 array -> the model's input [C, H, W]. A float tensor is that already."""
+        if isinstance(image, Tensor) and image.is_floating_point():
+            return image
+        if isinstance(image, np.ndarray) and image.dtype == np.uint8:
+            image = Image.fromarray(image)
+        if not isinstance(image, str | PathLike | Image.Image):
+            raise InputError("An image must be a path, a PIL picture, a uint8 array, or a preprocessed float tensor.")
         try:
-            picture = as_shown(image) if isinstance(image, Image.Image) else decode({"path": image}, max(size))
+            if isinstance(image, Image.Image):
+                picture = as_shown(image, self.config.get("pixel_range"))
+            else:
+                picture = self.read({"path": Path(image).expanduser()})
         except Exception as error:  # Pillow's decoders raise many kinds.
             raise InputError(f"Cannot read {image}: {why_unreadable(error)}.") from error
-        return transform(picture.convert("L") if channels == 1 else picture)
-
-    return preprocess
+        mean, std = (torch.tensor(self.config[key]).view(-1, 1, 1) for key in ("mean", "std"))
+        return (self.pixels(picture) / 255 - mean) / std

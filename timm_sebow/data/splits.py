@@ -2,17 +2,22 @@
 
 import hashlib
 import io
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import datasets
 import numpy as np
 from PIL import Image
+from timm.utils import natural_key
 
 from ..errors import InputError
+from .pictures import read_bytes
 
 VALIDATION_SHARE = 0.1
 SPLIT_NAMES = {
@@ -27,6 +32,20 @@ SPLIT_NAMES = {
 }
 
 
+def split_named(name: str) -> str | None:
+    """The split that a name such as `val`, `training_set`, `seg_test` or `TrainData` stands for."""
+    words = (
+        re.sub("(set|data|images)$", "", word.lower()) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    )
+    splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def fold(name: str) -> str:
+    """A class name without the differences that file systems hide: letter case and Unicode form."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 @dataclass(frozen=True)
 class Split:
     """Undecoded images (a data set with the one column `image`) and their class numbers."""
@@ -35,7 +54,7 @@ class Split:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, images: Sequence[str | dict[str, bytes]], labels: Sequence[int] | np.ndarray) -> "Split":
+    def of(cls, images: Sequence[str | dict[str, Any]], labels: Sequence[int] | np.ndarray) -> "Split":
         """From paths, or from encoded files as `{"bytes": ...}`."""
         features = datasets.Features(image=datasets.Image(decode=False))
         return cls(datasets.Dataset.from_dict({"image": images}, features), np.asarray(labels, dtype=np.int64))
@@ -53,6 +72,22 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def describe(self, name: str, row: int, file: dict[str, Any] | None = None) -> str:
+        """An image's path, or else its place in the split called `name`."""
+        file = file or self.images[row]["image"]
+        return f"row {row} of the {name} split" if not file or file["bytes"] else file["path"]
+
+    def digest(self, row: int, file: dict[str, Any] | None = None) -> bytes:
+        """Of a file's content. That of a file which cannot be read is empty."""
+        try:
+            return hashlib.sha256(read_bytes(file or self.images[row]["image"])).digest()[:16]
+        except (OSError, TypeError, AttributeError):
+            return b""
+
+    @cached_property
+    def digests(self) -> list[bytes]:
+        return [self.digest(row, file) for row, file in enumerate(self.sample(max(1, len(self))))]
+
     def hold_out(self, share: float, seed: int) -> tuple["Split", "Split"]:
         """A stratified split in two. Every class keeps an image, and gives one if it has two."""
         order = np.random.default_rng(seed).permutation(len(self))
@@ -66,7 +101,7 @@ class Split:
 
     def sample(self, count: int) -> Iterator[dict[str, Any] | None]:
         """At most `count` evenly spaced files, as `{"bytes": ..., "path": ...}`."""
-        rows = range(0, len(self), -(-len(self) // count))
+        rows = range(0, len(self), max(1, -(-len(self) // count)))
         for start in range(0, len(rows), 256):
             yield from self.images[list(rows[start : start + 256])]["image"]
 
@@ -82,6 +117,7 @@ class Data:
         flip: Whether a mirrored image keeps its class.
         credit: Who made the data, where that is known.
         notes: What the user should know of how the source was read.
+        groups: From nested folders: for each class, the names of the groups that it is in, outermost first.
     """
 
     name: str
@@ -90,9 +126,31 @@ class Data:
     flip: bool = True
     credit: str | None = None
     notes: list[str] = field(default_factory=list)
+    groups: list[list[str]] | None = None
 
-    def for_training(self, seed: int, share: float | None = None) -> "Data":
-        """With a validation split: the data's own, or else a share of the training images."""
+    @classmethod
+    def of_pairs(
+        cls,
+        name: str,
+        rows: Mapping[str, Sequence[tuple[Any, str]]],
+        notes: Sequence[str] = (),
+        order: Sequence[Any] | None = None,
+    ) -> "Data":
+        """From each split's files and class names. Classes are in this `order`, or else in the natural one."""
+        labels = {split: [unicodedata.normalize("NFC", label) for _, label in pairs] for split, pairs in rows.items()}
+        found = sorted(set().union(*labels.values()), key=natural_key)
+        names = list(dict.fromkeys([*(unicodedata.normalize("NFC", str(each)) for each in order or ()), *found]))
+        number = {label: index for index, label in enumerate(names)}
+        splits = {
+            split: Split.of([file for file, _ in rows[split]], [number[label] for label in labels[split]])
+            for split in dict.fromkeys(SPLIT_NAMES.values())
+            if rows.get(split)
+        }
+        if not splits:
+            raise InputError("The data has no images.")
+        return cls(name, splits, names, notes=list(notes))
+
+    def check_trainable(self) -> None:
         if "train" not in self.splits:
             raise InputError(f"{self.name} has no training split, only {' and '.join(self.splits)}.")
         trained = set(self.splits["train"].labels.tolist())
@@ -101,6 +159,10 @@ class Data:
         for name, split in self.splits.items():
             if unseen := sorted(set(split.labels.tolist()) - trained):
                 raise InputError(f"The class {self.class_names[unseen[0]]!r} has {name} images but no training images.")
+
+    def for_training(self, seed: int, share: float | None = None) -> "Data":
+        """With a validation split: the data's own, or else a share of the training images."""
+        self.check_trainable()
         if "validation" in self.splits:
             return self
         train, validation = self.splits["train"].hold_out(share or VALIDATION_SHARE, seed)
@@ -121,9 +183,10 @@ class Data:
         for name, split in self.splits.items():
             digest.update(name.encode() + split.labels.astype("<i8").tobytes())
             for file in filter(None, split.sample(20_000)):
-                if file["bytes"]:
-                    digest.update(b"%d %b" % (len(file["bytes"]), file["bytes"][:65_536]))
-                    continue
-                with suppress(OSError, TypeError), Path(file["path"]).open("rb") as handle:  # `decode_all` names it
-                    digest.update(b"%d %b" % (Path(file["path"]).stat().st_size, handle.read(65_536)))
+                with suppress(OSError, TypeError):  # The pass that decodes names it.
+                    if file["bytes"] or "://" in file["path"]:
+                        digest.update(b"%d %b" % (len(content := read_bytes(file)), content[:65_536]))
+                        continue
+                    with Path(file["path"]).open("rb") as handle:
+                        digest.update(b"%d %b" % (Path(file["path"]).stat().st_size, handle.read(65_536)))
         return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Back-propagation forests: the layer, deep forests, and the estimator for tables.
+"""Back-propagation forests: the layer, and deep forests.
 
 Kontschieder et al., "Deep Neural Decision Forests", ICCV 2015.
 """

@@ -11,10 +11,14 @@ import torch
 import torch.nn.functional as F
 from timm.layers import get_device_dtype
 from timm.models import get_pretrained_cfg, model_entrypoint
+from timm.models._input import update_model_args
 from torch import Tensor, nn
 
 from ..errors import InputError, check_choice, check_int
-from ..models.network import MAX_CLASSES, POOLS
+from ..models.costs import Cost, count_params, run_counted, total
+from ..models.network import POOLS
+from ..models.routers import PooledNorm
+from ..models.solver import check_classes
 from ..models.tree import INFERENCES
 from ..mothers import check_registered
 from .layer import Forest, full_precision
@@ -36,7 +40,8 @@ class ForestTrace(NamedTuple):
     def loss(self, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
         """The mean of each tree's own log loss. The loss of the trees' mean would let them lean on one another."""
         output = torch.cat(self.output)
-        return F.cross_entropy(output, labels.expand(len(output), -1), label_smoothing=label_smoothing)
+        targets = labels.T.expand_as(output) if labels.ndim == 2 else labels.expand(len(output), -1)
+        return F.cross_entropy(output, targets, label_smoothing=label_smoothing)
 
 
 def check_backbone(name: Any) -> str:
@@ -145,7 +150,7 @@ class DeepForest(nn.Module):
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         """New forests, with random splits and uniform leaves."""
-        check_int("num_classes", num_classes, 0, MAX_CLASSES)
+        check_classes(num_classes)
         if global_pool is None and num_classes and self.pool_type == "":
             global_pool = "avg"
         if global_pool is not None:
@@ -157,7 +162,7 @@ class DeepForest(nn.Module):
         rounds = [2**level for level in range(self.depth)]
         with torch.device(placement["device"]):
             # Centred features make every split start near even, so that all leaves get images.
-            self.norms = nn.ModuleList(nn.BatchNorm1d(width, affine=False) for width in widths)
+            self.norms = nn.ModuleList(PooledNorm(width) for width in widths)
             self.forests: Any = nn.ModuleList(
                 Forest(
                     random_columns(self.num_trees, width, min(width, self.tree_features)),
@@ -174,6 +179,7 @@ class DeepForest(nn.Module):
     def set_inference(self, inference: str) -> None:
         """In eval mode, route softly (`"multi_path"`) or take each split's likelier turn (`"single_path"`)."""
         self.inference = check_choice("inference", inference, INFERENCES)
+        update_model_args(self, inference=inference)
         for forest in self.forests:
             forest.hard = inference == "single_path"
 
@@ -215,13 +221,25 @@ class DeepForest(nn.Module):
         total: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         """Add a batch to the leaves' running counts. With several processes, `total` sums a tensor over them."""
-        targets = F.one_hot(labels, self.num_classes) * (1 - label_smoothing) + label_smoothing / self.num_classes
+        shares = labels if labels.ndim == 2 else F.one_hot(labels, self.num_classes)
+        targets = shares * (1 - label_smoothing) + label_smoothing / self.num_classes
         with full_precision(labels):
             for forest, reach in zip(self.forests, trace.reach, strict=True):
                 counts = forest.leaf_counts(reach, targets)
                 counts = total(counts) if total else counts
                 images = counts[0].sum()  # Each image adds 1 to each tree.
                 forest.update_leaves(counts, keep=torch.exp(-images / (WINDOW_PER_CLASS * self.num_classes)))
+
+    @torch.jit.ignore
+    def path_costs(self, image: Tensor) -> tuple[Cost, list[Cost]]:
+        """Every hard path costs the same: one split a level in each tree, and no mixing. Leaves are not parameters."""
+        whole = [run_counted(self.backbone, image, self.forest_inputs)[1]]
+        path = whole.copy()
+        for forest in self.forests:
+            trees, _, width = forest.weight.shape
+            whole.append(Cost(count_params(forest), forest.weight.numel() + forest.counts.numel()))
+            path.append(Cost(trees * self.depth * (width + 1), trees * self.depth * width))
+        return total(whole), [total(path)]
 
     def forward_features(self, x: Tensor) -> Tensor:
         return self.backbone.forward_features(x)

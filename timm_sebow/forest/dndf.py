@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from timm.layers import to_2tuple
 from timm.models import (
     PretrainedCfg,
     build_model_with_cfg,
@@ -19,8 +18,8 @@ from timm.models._features import FeatureGetterNet
 from timm.models._input import update_model_args
 from torch import Tensor, nn
 
-from ..errors import InputError, check_format, check_int, summary
-from ..models.build import DATA_FIELDS, LOADER_ARGS, MAX_IMG_SIZE, MAX_PARAMS
+from ..errors import InputError, check_format, summary
+from ..models.build import DATA_FIELDS, check_size, check_state, dry_run
 from .deep import FORMAT_VERSION, DeepForest, MultiLevelForest, check_backbone
 
 _CFG = {"paper_name": "Deep Neural Decision Forests"}
@@ -67,20 +66,10 @@ def _construct(
 
 def _check_weights(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
     """Refuse weights of another architecture. With a new `num_classes`, the backbone loads and the forests are new."""
-    cfg, own = model.pretrained_cfg, model.state_dict()
     saved = model.pretrained_model_args.get("backbone", model.backbone_name)
     if check_backbone(saved) != check_backbone(model.backbone_name):
         raise InputError(f"The weights were trained with backbone={saved!r}, and do not fit {model.backbone_name!r}.")
-    if model.num_classes != cfg["num_classes"]:
-        state, own = ({name: each[name] for name in each if name.startswith("backbone.")} for each in (state, own))
-    if odd := min(own.keys() ^ state.keys(), default=None):
-        raise InputError(f"The weights do not fit this model: {odd} is {'missing' if odd in own else 'extra'}.")
-    adapted = [f"{name}.weight" for name in cfg["first_conv"]] if model.in_chans != cfg["input_size"][0] else []
-    for name, value in own.items():
-        if name not in adapted and state[name].shape != value.shape:
-            shapes = f"{list(state[name].shape)}, not {list(value.shape)}"
-            raise InputError(f"The weights do not fit this model: {name} is {shapes}.")
-    return state
+    return check_state(state, model, ("norms.", "forests."))
 
 
 def _build(
@@ -107,20 +96,11 @@ def _build(
     if pretrained_backbone and not theirs.has_weights:
         raise InputError(f"timm has no pretrained weights for the backbone {kwargs['backbone']!r}.")
 
-    size = tuple(to_2tuple(kwargs.get("img_size", cfg.input_size[1:])))
-    check_int("The number of sides in img_size", len(size), 2, 2)
-    kwargs["img_size"] = tuple(check_int("img_size", side, 1, MAX_IMG_SIZE) for side in size)
-
-    # A dry run without memory checks every argument, and gives the size.
-    dry_run = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in LOADER_ARGS}
-    dry_run["device"] = "meta"
+    size = kwargs["img_size"] = check_size(kwargs.get("img_size", cfg.input_size[1:]))
     try:
-        sketch = _construct(False, **dry_run)
+        sketch, cfg = dry_run(partial(_construct, False), cfg, kwargs)
     except (AssertionError, RuntimeError) as error:
         raise InputError(f"{kwargs['backbone']} cannot be built with these settings: {summary(error)}.") from error
-    values = sum(tensor.numel() for tensor in (*sketch.parameters(), *sketch.buffers()))
-    if values > MAX_PARAMS:
-        raise InputError(f"This model would hold {values:,} values, and the limit is {MAX_PARAMS:,}.")
 
     stems = [theirs.first_conv] if isinstance(theirs.first_conv, str) else theirs.first_conv or []
     cfg = replace(
@@ -131,8 +111,6 @@ def _build(
         first_conv=tuple(f"backbone.{name}" for name in stems),
         classifier=tuple(f"forests.{index}" for index in range(len(sketch.widths))),
     )
-    if sketch.num_classes != cfg.num_classes:
-        cfg = replace(cfg, label_names=None, label_descriptions=None)
     model = build_model_with_cfg(
         partial(_construct, pretrained_backbone),
         variant,

@@ -76,6 +76,12 @@ class Forest(nn.Module):
         forest.max_features = int(forest.mask[0, 0].sum())
         return forest.requires_grad_(False).eval()
 
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Averaging writes into a state dict's tensors, and would round indices down. So it gets copies of those."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name in () if keep_vars else ("features", "divides"):
+            destination[prefix + name] = destination[prefix + name].clone()
+
     def random_splits(self, count: int, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """Weights and masks [T, count, F]. For 16 features the weights are U(-0.7, 0.7), and for more, smaller."""
         shape = (len(self.features), count, self.features.shape[1])

@@ -9,14 +9,15 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from timm.models import get_pretrained_cfg
 from torch import nn
 
+from ..data.pictures import STEPS
 from ..forest import DeepForest
-from ..models import Network, Tree
+from ..models import LookTree, Network, Tree
+from ..progress import printable
 from ..reports.overview import describe
-from ..reports.pages import printable
-from ..reports.results import comparison, results_table
+from ..reports.results import comparisons, looks_table, results_table
 
 PICTURE = "tree.svg"
-_BULKY = ("class_traffic", "channels")
+_BULKY = ("class_traffic", "channels", "hierarchy")
 _LOCAL = "local-dir:path/to/this/folder"
 _USE = """## Use
 
@@ -25,13 +26,18 @@ The model needs the timm-sebow package, whose import registers it with timm.
 ```python
 import timm_sebow
 import timm
-from PIL import Image
 
 model = timm.create_model("{source}", pretrained=True{inference}).eval()
-transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-image = Image.open("photo.jpg").convert("RGB")
-print({answer})
-{explain}```"""
+print(timm_sebow.predict(model, "photo.jpg")[0].label)
+{explain}```
+
+`predict` prepares the photo as training did. To feed the model yourself, with the values of its `pretrained_cfg`:
+
+{steps}"""
+_LOOKS = (
+    "A look tree shows an image to a cheap pretrained model first, and to a stronger one only if that is unsure. The "
+    "picture shows the top of its tree of classes."
+)
 _TREE = (
     "A neural tree sends each image down one path, and runs only the nodes on it. The method is SeBoW (Chen et al., "
     '"Self-born Wiring for Neural Trees", ICCV 2021).'
@@ -57,6 +63,8 @@ def write_card(
     if isinstance(model, Tree) and not model.topology.is_chain:
         parts += [_TREE, f"![{title}]({PICTURE})", *[_LEGEND] * bool(model.class_traffic)]
         parts += [_EXITS] * bool(model.exit_margins())
+    elif isinstance(model, LookTree):
+        parts += [_LOOKS, f"![{title}]({PICTURE})", _mothers(metadata, [look.mother for look in model.looks])]
     elif isinstance(model, Network | DeepForest):
         parts += [f"![{title}]({PICTURE})", *[_FOREST] * isinstance(model, DeepForest)]
     if metrics:
@@ -64,8 +72,8 @@ def write_card(
         parts += [
             "## Results",
             results_table(metrics["final"]),
-            *filter(None, [comparison(metrics)]),
-            _training(metrics),
+            *comparisons(metrics),
+            *([looks_table(metrics["looks"]), _fitting(metrics)] if "looks" in metrics else [_training(metrics)]),
         ]
         if metrics["settings"].get("inherit"):
             parts.append(_lineage(metadata, metrics["settings"]))
@@ -73,12 +81,11 @@ def write_card(
     else:
         parts.append("No results were measured for these weights.")
 
-    best = "model(transform(image)[None]).argmax()"
     use = {
         "source": source,
         "inference": ', inference="single_path"' * routed,
-        "answer": f'model.pretrained_cfg["label_names"][{best}]' if class_names else best,
-        "explain": "print(timm_sebow.explain(model, image))\n" * routed,
+        "explain": 'print(timm_sebow.explain(model, "photo.jpg"))\n' * routed,
+        "steps": "\n".join(f"{number}. {_text(step)}" for number, step in enumerate(STEPS, start=1)),
     }
     facts = {"classes": class_names} | getattr(model, "model_args", dict)()
     entries = (f'  "{key}": {_json(value)}' for key, value in facts.items() if key not in _BULKY)
@@ -130,12 +137,26 @@ def _training(metrics: dict[str, Any]) -> str:
     )
 
 
+def _fitting(metrics: dict[str, Any]) -> str:
+    return (
+        f"Its solvers were fitted on {metrics['images']['train']:,} images of {_text(metrics['data']['name'])}, and "
+        f"the times are of {_text(str(metrics['hardware']['name']))}."
+    )
+
+
+def _mothers(metadata: ModelCardData, names: Sequence[str]) -> str:
+    cfgs: dict[str, Any] = {name: get_pretrained_cfg(name) for name in names}
+    metadata.base_model = [cfg.hf_hub_id for cfg in cfgs.values() if getattr(cfg, "hf_hub_id", None)] or None
+    credits = (f"`{name}` (licence: {getattr(cfg, 'license', None) or 'not stated'})" for name, cfg in cfgs.items())
+    return f"It holds the weights of timm's {' and '.join(credits)}."
+
+
 def _lineage(metadata: ModelCardData, settings: dict[str, Any]) -> str:
-    hers: Any = get_pretrained_cfg(settings["mother"])
-    name = ".".join(filter(None, [settings["mother"].partition(".")[0], hers.tag]))
-    metadata.base_model = hers.hf_hub_id
-    taught = " She was fine-tuned on the same images first, and taught the tree." if settings.get("distill") else ""
-    return f"The learners began with the weights of timm's `{name}` (licence: {hers.license or 'not stated'}).{taught}"
+    cfg: Any = get_pretrained_cfg(settings["mother"])
+    name = ".".join(filter(None, [settings["mother"].partition(".")[0], cfg.tag]))
+    metadata.base_model = cfg.hf_hub_id
+    taught = " It was fine-tuned on the same images first, and taught the tree." if settings.get("distill") else ""
+    return f"The learners began with the weights of timm's `{name}` (licence: {cfg.license or 'not stated'}).{taught}"
 
 
 def _credit(credit: str) -> str:

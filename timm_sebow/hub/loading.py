@@ -1,17 +1,28 @@
-"""Load a trained model that a user named on the command line."""
+"""Load a trained model that a user named."""
 
+import hashlib
+import os
+import reprlib
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
+from huggingface_hub import hf_hub_download
 from torch import nn
 
-from ..errors import InputError, summary
+from ..config.models import DialConfig
+from ..errors import InputError, hub_summary
 from ..files import read_json
 
+DIGEST = "weights_sha256"
+NOT_FINITE = "The model's answers are not finite, so its weights are damaged: copy or download it again."
 
-def load_model(source: str, **kwargs: Any) -> nn.Module:
+
+def load_model(source: str | os.PathLike[str], **kwargs: Any) -> Any:
     """`source` is a saved model's folder or its run's, a Hub id, or anything that `timm.create_model` takes."""
+    source = os.fspath(source)
     path = Path(source).expanduser()
     if path.is_dir():
         folder = path if (path / "config.json").is_file() else path / "tree"
@@ -25,26 +36,85 @@ def load_model(source: str, **kwargs: Any) -> nn.Module:
     else:
         raise InputError(f"There is no folder {source}.")
     try:
-        return timm.create_model(name, pretrained=True, **kwargs)
+        model = timm.create_model(name, pretrained=True, **kwargs)
+        _check_files(model)
     except Exception as error:  # JSON, safetensors, the Hub client and timm each raise their own.
-        raise InputError(f"Cannot load {source}: {summary(error)}.") from error
+        raise InputError(f"Cannot load {source}: {hub_summary(error)}.") from error
+    return model
+
+
+def as_model(source: Any, copy: bool = False, **kwargs: Any) -> Any:
+    """A module, or else the model that `source` names. With `copy`, the caller may change it."""
+    if isinstance(source, nn.Module):
+        return deepcopy(source) if copy else source
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"A model must be a module, a name or a path, not {reprlib.repr(source)}.")
+    return load_model(source, **kwargs)
+
+
+def dialled(config: DialConfig, device: torch.device) -> Any:
+    """A model of the caller's own: in eval mode and fp32, on the device, and at the threshold that is asked for."""
+    model = as_model(config.model, copy=True)
+    if not hasattr(model, "pretrained_cfg"):
+        raise InputError("The model must be one that timm.create_model made, as that says how to prepare its images.")
+    set_threshold(model := getattr(model, "folded", model), config.threshold)
+    return model.to(device, torch.float32).eval()
+
+
+def set_threshold(model: Any, threshold: float | None) -> None:
+    if threshold is not None:
+        if not hasattr(model, "set_threshold"):
+            raise InputError("Only a look tree has a threshold.")
+        model.set_threshold(threshold)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _check_files(model: Any) -> None:
+    """What timm loads without a word."""
+    if folder := folder_of(model):
+        fetch = folder.joinpath
+    elif model.pretrained_cfg.get("source") == "hf-hub":
+        repo, _, revision = model.pretrained_cfg["hf_hub_id"].partition("@")
+
+        def fetch(name: str) -> Path:  # type: ignore[misc]
+            return Path(hf_hub_download(repo, name, revision=revision or None))
+    else:
+        return
+    config = read_json(fetch("config.json"))
+    if DIGEST in config and config[DIGEST] != file_digest(fetch("model.safetensors")):
+        raise InputError(
+            f"model.safetensors is damaged, or was changed: copy it again, or delete {DIGEST} from config.json"
+        )
+    if (names := config.get("label_names")) and len(names) != (classes := config.get("num_classes", len(names))):
+        raise InputError(f"its config.json has {len(names)} label_names for {classes} classes")
+    for key in ("mean", "std"):
+        values, channels = config.get("pretrained_cfg", {}).get(key, [1]), model.pretrained_cfg["input_size"][0]
+        if not isinstance(values, list) or len(values) not in (1, 3, channels) or (key == "std" and min(values) <= 0):
+            raise InputError(f"its config.json needs a {key} for each channel, with std above 0, not {values}")
 
 
 def folder_of(model: Any) -> Path | None:
-    """Where a model that `load_model` gave lies, unless it came from the Hub."""
+    """Where a model that `load_model` gave lies, unless it came from the Hub or is gone."""
     file = model.pretrained_cfg.get("file")
-    return file and (Path(file) if Path(file).is_dir() else Path(file).parent)
+    if not file or not Path(file).exists():
+        return None
+    return Path(file) if Path(file).is_dir() else Path(file).parent
+
+
+def run_folder_of(model: Any) -> Path | None:
+    folder = folder_of(model)
+    in_run = folder and folder.resolve().name == "tree" and (folder.resolve().parent / "metrics.json").is_file()
+    return folder.resolve().parent if folder and in_run else None
 
 
 def run_metrics(model: Any) -> dict[str, Any] | None:
     """`metrics.json`, for a model that lies in its run's folder."""
-    folder = folder_of(model)
-    if (
-        not folder
-        or folder.resolve().name != "tree"
-        or not (path := folder.resolve().parent / "metrics.json").is_file()
-    ):
+    if not (folder := run_folder_of(model)):
         return None
-    metrics = read_json(path)
+    metrics = read_json(folder / "metrics.json")
     # Format 1 may lack the key.
     return {"data": {"name": Path(metrics["settings"]["data"]).name, "credit": None}} | metrics

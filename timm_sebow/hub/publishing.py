@@ -1,8 +1,6 @@
 """Put a model on the Hugging Face Hub, in one commit."""
 
-import copy
-from contextlib import suppress
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +14,7 @@ from torch import nn
 from ..errors import InputError, summary
 from ..models.labels import stated_names
 from .card import PICTURE, add_results, for_repository, write_card
-from .loading import folder_of, load_model, run_metrics
+from .loading import as_model, folder_of, run_metrics
 from .saving import save_model
 
 
@@ -38,7 +36,7 @@ def publish(
         data_credit: Who made the data, for the card.
     """
     check_destination(repo_id)
-    loaded: Any = copy.deepcopy(model) if isinstance(model, nn.Module) else load_model(fspath(model))
+    loaded: Any = as_model(model, copy=True)
     if not hasattr(loaded, "pretrained_cfg"):
         raise InputError("Only a model that timm.create_model made can be published.")
     names = stated_names(loaded)
@@ -53,8 +51,8 @@ def publish(
         try:
             card = for_repository(card, repo_id, license, data_credit)
             url = api.create_repo(repo_id, private=not public, exist_ok=True)
-            if not public and _is_public(api, url.repo_id):
-                raise InputError("it is a public repository: give --public to allow that, or choose another name")
+            if not public:
+                _check_private(api, url.repo_id)
             for_repository(card, url.repo_id, None, None).save(folder / "README.md")
             files = [CommitOperationAdd(file.name, file) for file in sorted(folder.iterdir())]
             api.create_commit(url.repo_id, files, commit_message="Publish with timm-sebow")
@@ -92,10 +90,11 @@ def _own_card(model: Any) -> ModelCard | None:
     return card
 
 
-def _is_public(api: HfApi, repo_id: str) -> bool:
-    with suppress(HfHubHTTPError):  # If the Hub will not say, it will refuse the commit too, and give its reason.
-        return api.repo_info(repo_id).private is False
-    return False
+def _check_private(api: HfApi, repo_id: str) -> None:
+    private = api.repo_info(repo_id).private  # If the Hub will not say, that refuses the commit too.
+    if private is not True:
+        problem = "it is a public repository" if private is False else "the Hub does not say whether it is private"
+        raise InputError(f"{problem}: give --public to allow that, or choose another name")
 
 
 def _reason(error: Exception) -> str:

@@ -1,16 +1,21 @@
 """Write a model as `config.json`, `model.safetensors`, `README.md` and its picture."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from timm.models._hub import save_for_hf
 from torch import nn
 
+from ..data.pictures import range_notes
+from ..errors import summary
 from ..files import atomic
 from ..reports.overview import draw
 from .card import PICTURE
+from .loading import DIGEST, file_digest
 
 
 def save_model(
@@ -20,22 +25,29 @@ def save_model(
     model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     model_args: dict[str, Any] = getattr(model, "model_args", dict)()
     with atomic(folder) as partial:
-        save_for_hf(
-            model,
-            partial,
-            model_config={"label_names": class_names},
-            model_args=model_args,
-            safe_serialization=True,
-            data_config=data_config,
-        )
+        try:
+            save_for_hf(
+                model,
+                partial,
+                model_config={"label_names": class_names},
+                model_args=model_args,
+                safe_serialization=True,
+                data_config={key: value for key, value in data_config.items() if key != "pixel_range"},
+            )
+        except SafetensorError as error:
+            raise OSError(f"Cannot write {folder}: {summary(error)}.") from error
+        shutil.copymode(partial / "config.json", partial / "model.safetensors")  # It is made for its owner alone.
         config = json.loads((partial / "config.json").read_text(encoding="utf-8"))
         # transformers passes num_classes itself, and fails if it is here too. timm reads the top-level one.
         # timm also records arguments that say how the model began, and no longer hold.
-        stale = {"num_classes", "pretrained_backbone", "class_traffic", "exit_margins", "second_branch"}
+        stale = {"num_classes", "pretrained_backbone", "class_traffic", "exit_margins", "second_branch", "hierarchy"}
         for key in stale - model_args.keys():
             config.get("model_args", {}).pop(key, None)
         # A fine-tuned model's own classes are at the top level; these would be those of the model it came from.
         config["pretrained_cfg"].pop("label_names", None)
+        if notes := range_notes(data_config.get("pixel_range")):
+            config["pretrained_cfg"]["notes"] = notes
+        config[DIGEST] = file_digest(partial / "model.safetensors")
         (partial / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         (partial / "README.md").write_text(card, encoding="utf-8")
         if picture := draw(model, class_names or list(map(str, range(config["num_classes"])))):

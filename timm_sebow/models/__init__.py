@@ -1,8 +1,9 @@
-"""Supernets and trees, and their timm entry points."""
+"""Supernets, trees and look trees, and their timm entry points."""
 
-from . import sebow  # noqa: F401
+from . import look_entry, sebow  # noqa: F401
+from .looks import LookTree
 from .network import Network, Trace
 from .supernet import Supernet
 from .tree import Tree
 
-__all__ = ["Network", "Supernet", "Trace", "Tree"]
+__all__ = ["LookTree", "Network", "Supernet", "Trace", "Tree"]

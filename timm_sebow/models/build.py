@@ -17,6 +17,7 @@ from ..errors import InputError, check_format, check_int
 from ..mothers import MAX_PARAMS, Blueprint, check_registered, inheritance
 from ..topology import Topology
 from .network import FORMAT_VERSION, Network
+from .solver import MEMORY
 from .supernet import Supernet
 from .tree import Tree
 
@@ -103,19 +104,42 @@ def _check_weights(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
         if saved is not None and saved != ours.get(key):
             raise InputError(f"The weights were trained with {key}={saved!r}, and do not fit {ours.get(key)!r}.")
 
-    cfg = model.pretrained_cfg
-    own = model.state_dict()
+    return check_state(state, model, "solvers.")
+
+
+def check_state(state: dict[str, Tensor], model: Any, head: str | tuple[str, ...]) -> dict[str, Tensor]:
+    """The weights to load, if they are this model's. With a new `num_classes`, those under `head` are left out."""
+    cfg, own = model.pretrained_cfg, model.state_dict()
+    if model.num_classes != cfg["num_classes"]:
+        state, own = ({name: each[name] for name in each if not name.startswith(head)} for each in (state, own))
+    stems = [cfg["first_conv"]] if isinstance(cfg.get("first_conv"), str) else cfg.get("first_conv") or []
+    adapted = [f"{name}.weight" for name in stems if model.in_chans != cfg["input_size"][0]]
     for name in sorted(own.keys() | state.keys()):
-        if name.startswith("solvers.") and model.num_classes != cfg["num_classes"]:
+        if name.startswith("solvers.") and name.endswith(MEMORY):  # A solver checks these itself.
             continue
         if name not in state or name not in own:
             raise InputError(f"The weights do not fit this model: {name} is {'missing' if name in own else 'extra'}.")
-        expected = list(own[name].shape)
-        if name == f"{cfg['first_conv']}.weight":
-            expected[1] = cfg["input_size"][0]
-        if list(state[name].shape) != expected:
-            raise InputError(f"The weights do not fit this model: {name} is {list(state[name].shape)}, not {expected}.")
+        if name not in adapted and state[name].shape != own[name].shape:
+            shapes = f"{list(state[name].shape)}, not {list(own[name].shape)}"
+            raise InputError(f"The weights do not fit this model: {name} is {shapes}.")
     return state
+
+
+def check_size(img_size: Any) -> tuple[int, ...]:
+    size = tuple(to_2tuple(img_size))
+    check_int("The number of sides in img_size", len(size), 2, 2)
+    return tuple(check_int("img_size", side, 1, MAX_IMG_SIZE) for side in size)
+
+
+def dry_run(construct: Callable[..., Any], cfg: PretrainedCfg, kwargs: dict[str, Any]) -> tuple[Any, PretrainedCfg]:
+    """Check every argument, with no memory. Returns the model on the meta device, and `cfg` without stale names."""
+    arguments = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in LOADER_ARGS}
+    sketch = construct(**arguments | {"device": "meta"})
+    values = sum(tensor.numel() for tensor in (*sketch.parameters(), *sketch.buffers()))
+    if values > MAX_PARAMS:
+        raise InputError(f"This model would have {values:,} parameters, and the limit is {MAX_PARAMS:,}.")
+    same = sketch.num_classes == cfg.num_classes
+    return sketch, cfg if same else replace(cfg, label_names=None, label_descriptions=None)
 
 
 def build(
@@ -130,7 +154,7 @@ def build(
     inherit: bool = False,
     **kwargs: Any,
 ) -> nn.Module:
-    """Build a registered model. With `data_from_mother`, a new one takes her input size and normalisation."""
+    """Build a registered model. With `data_from_mother`, a new one takes its input size and normalisation."""
     check_format("This model", format_version, FORMAT_VERSION)
     if inherit and kwargs.setdefault("learner", "copied") != "copied":
         raise InputError("Only copied learners can inherit the mother's weights.")
@@ -139,23 +163,13 @@ def build(
     overlay = dict(pretrained_cfg_overlay or {})
     if data_from_mother and (pretrained_cfg is None or isinstance(pretrained_cfg, str)):
         check_registered("mother", kwargs["mother"])
-        hers = get_pretrained_cfg(kwargs["mother"])
-        overlay = {field: getattr(hers, field) for field in DATA_FIELDS} | overlay
+        original = get_pretrained_cfg(kwargs["mother"])
+        overlay = {field: getattr(original, field) for field in DATA_FIELDS} | overlay
     cfg = resolve_pretrained_cfg(variant, pretrained_cfg, overlay)
 
-    size = tuple(to_2tuple(kwargs.pop("img_size", cfg.input_size[1:])))
-    check_int("The number of sides in img_size", len(size), 2, 2)
-    for side in size:
-        check_int("img_size", side, 1, MAX_IMG_SIZE)
+    size = check_size(kwargs.pop("img_size", cfg.input_size[1:]))
     construct = partial(_construct, make, img_size=size)
-
-    # A dry run without memory checks every argument, and gives the size and the names of the layers.
-    model_kwargs = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in LOADER_ARGS}
-    model_kwargs["device"] = "meta"
-    sketch = construct(**model_kwargs)
-    params = sum(parameter.numel() for parameter in sketch.parameters())
-    if params > MAX_PARAMS:
-        raise InputError(f"This model would have {params:,} parameters, and the limit is {MAX_PARAMS:,}.")
+    sketch, cfg = dry_run(construct, cfg, kwargs)
 
     convs = ((name, layer) for name, layer in sketch.named_modules() if isinstance(layer, nn.Conv2d))
     first_conv, layer = next(convs, (None, None))
@@ -167,8 +181,6 @@ def build(
         first_conv=first_conv if reads_pixels else None,
         classifier=tuple(f"solvers.{key}" for key in sketch.solver_keys),
     )
-    if sketch.num_classes != cfg.num_classes:
-        cfg = replace(cfg, label_names=None, label_descriptions=None)
     feature_cfg = {"feature_cls": SectionFeatures, "out_indices": len(sketch.counts)} | kwargs.pop("feature_cfg", {})
     model = build_model_with_cfg(
         partial(construct, inherit=inherit),

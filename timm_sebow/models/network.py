@@ -13,21 +13,24 @@ from torch import Tensor, nn
 from ..errors import InputError, check_choice, check_int
 from ..mothers import Blueprint
 from ..topology import Node
-from .hedging import followed
+from .choices import followed
 from .routers import SENDERS, PooledSender, Sender
+from .solver import NO_MARGIN, Solver, check_classes
 
-FORMAT_VERSION = 2
-MAX_CLASSES = 1_000_000
+FORMAT_VERSION = 3
+# A model with nothing that format 3 added is saved in this one, which earlier releases read too.
+PLAIN_FORMAT = 2
 POOLS = ("avg", "max", "avgmax", "")
 
 
 class Trace(NamedTuple):
-    """One dense pass in full, for B images, N nodes, L solvers and K classes. All but `taken` are logs, in fp32."""
+    """One dense pass in full, for B images, N nodes, L solvers and K classes. The first three are logs, in fp32."""
 
     node_reach: Tensor  # [B, N]: Eq. 4
     solver_reach: Tensor  # [B, L]
     solver_output: Tensor  # [B, L, K]
     taken: Tensor  # [B]: the solver that an image meets if every sender's first choice is followed
+    pooled: Sequence[Tensor] = ()  # For each solver, its input [B, C]
 
 
 def mix(solver_reach: Tensor, solver_output: Tensor) -> Tensor:
@@ -49,6 +52,7 @@ class Network(nn.Module):
         counts: Learners per section.
         choices: For each node that has a sender, in order, its number of choices.
         solver_nodes: The nodes that have a solver, in order.
+        margins: For each solver, its margin, if any has one.
     """
 
     def __init__(
@@ -57,6 +61,7 @@ class Network(nn.Module):
         counts: Sequence[int],
         choices: Mapping[Node, int],
         solver_nodes: Sequence[Node],
+        margins: Sequence[float] | None = None,
         sender: str | None = None,
         num_classes: int = 1000,
         in_chans: int = 3,
@@ -96,6 +101,8 @@ class Network(nn.Module):
         self.solver_channels = [sections[section].channels for section, _ in solver_nodes]
         self.feature_parts = [*self.solver_channels, len(solver_nodes)]
         self.num_features = self.head_hidden_size = sum(self.feature_parts)
+        self._margins = list(margins or [NO_MARGIN] * len(solver_nodes))  # For the next solvers that are made.
+        self.solvers: Any = nn.ModuleDict()
         self.reset_classifier(num_classes, global_pool)
 
     def _maps(self, x: Tensor) -> list[Tensor]:
@@ -109,7 +116,7 @@ class Network(nn.Module):
     @torch.jit.ignore
     def model_args(self) -> dict[str, Any]:
         """The architecture in full, as `config.json` stores it."""
-        return {"format_version": FORMAT_VERSION, **self.blueprint.model_args(), "sender": self.sender_kind}
+        return {"format_version": PLAIN_FORMAT, **self.blueprint.model_args(), "sender": self.sender_kind}
 
     @torch.jit.ignore
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
@@ -123,8 +130,12 @@ class Network(nn.Module):
     def get_classifier(self) -> nn.Module:
         return self.solvers
 
+    @torch.jit.ignore
+    def solver_margins(self) -> list[float]:
+        return [solver.margin for solver in self.solvers.values()] or self._margins
+
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
-        check_int("num_classes", num_classes, 0, MAX_CLASSES)
+        check_classes(num_classes)
         if global_pool is None:
             global_pool = self.global_pool.pool_type or ("avg" if num_classes else "")
         pool = check_choice("global_pool", global_pool, POOLS)
@@ -132,11 +143,11 @@ class Network(nn.Module):
             raise InputError("Solvers need pooled features, so global_pool='' needs num_classes=0.")
         self.num_classes = num_classes
         self.global_pool: Any = SelectAdaptivePool2d(pool_type=pool, flatten=bool(pool)).train(self.training)
-        placement = get_device_dtype(self)
+        placement, self._margins = get_device_dtype(self), self.solver_margins()
         self.solvers = nn.ModuleDict(
             {
-                key: nn.Linear(channels, num_classes, **placement)
-                for key, channels in zip(self.solver_keys, self.solver_channels, strict=True)
+                key: Solver(channels, num_classes, margin, **placement)
+                for key, channels, margin in zip(self.solver_keys, self.solver_channels, self._margins, strict=True)
                 if num_classes
             }
         ).train(self.training)
@@ -172,8 +183,8 @@ class Network(nn.Module):
         nodes = len(maps)
         reach = self._log_reach(x, self._weights(choices, False))
         taken = self._log_reach(x, [followed(choice.detach(), 0.5) for choice in choices])[:, nodes:].argmax(1)
-        output = self._solve([self.global_pool(maps[node]) for node in self.solver_nodes])
-        return Trace(reach[:, :nodes], reach[:, nodes:], output, taken)
+        pooled = [self.global_pool(maps[node]) for node in self.solver_nodes]
+        return Trace(reach[:, :nodes], reach[:, nodes:], self._solve(pooled), taken, pooled)
 
     def _is_single_path(self) -> bool:
         return self.inference == "single_path" and not self.training

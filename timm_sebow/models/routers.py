@@ -1,12 +1,30 @@
 """Senders choose where an image goes next. Receivers, in a supernet, choose which learner to read."""
 
 import torch
+import torch.nn.functional as F
+from timm.layers import register_notrace_module
 from torch import Tensor, nn
 
 from ..errors import check_choice
 
 SENDERS = ("conv", "pooled")
 RECEIVERS = ("softmax", "gumbel_soft", "gumbel_hard")
+
+
+@register_notrace_module
+class PooledNorm(nn.BatchNorm1d):
+    """BatchNorm for pooled features. One image has no statistics of its own, so it gets the running ones."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, affine=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        learning, momentum, count = self.training and x.shape[0] > 1, self.momentum, self.num_batches_tracked
+        if learning and count is not None:
+            count.add_(1)
+            momentum = 1 / float(count) if momentum is None else momentum
+        share = 0.0 if momentum is None else momentum
+        return F.batch_norm(x, self.running_mean, self.running_var, None, None, learning, share, self.eps)
 
 
 class Sender(nn.Module):
@@ -33,12 +51,12 @@ class PooledSender(nn.Module):
 
     def __init__(self, channels: int, choices: int) -> None:
         super().__init__()
-        self.features = nn.BatchNorm2d(channels, affine=False)
+        self.features = PooledNorm(channels)
         self.fc = nn.Linear(channels, choices)
 
     def forward(self, x: Tensor) -> Tensor:
         """[B, C, H, W] -> log-probabilities [B, choices], in fp32 also under autocast."""
-        return self.fc(self.features(x.mean((2, 3), keepdim=True)).flatten(1)).float().log_softmax(1)
+        return self.fc(self.features(x.mean((2, 3)))).float().log_softmax(1)
 
 
 class Receivers(nn.Module):

@@ -5,17 +5,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from timm.models._input import update_model_args
 from torch import Tensor
 
 from ..errors import InputError, check_choice
 from ..mothers import Blueprint
 from ..topology import Node, Topology
-from .exits import check_margins, lead, leaving, with_even_exit, with_sure_exit, with_whole_exit
+from .choices import check_margins, followed, leaving, with_even_exit, with_sure_exit, with_whole_exit
+from .costs import Cost, run_counted, total
 from .graph import single_path_graph
-from .hedging import followed, hedged_paths
-from .network import Network
+from .hierarchy import Hierarchy
+from .network import FORMAT_VERSION, Network, node_key
+from .solver import KEEP_KNOWN, NO_MARGIN, Answer, remembers
 
 INFERENCES = ("multi_path", "single_path")
+# Maps on their way down; their rows in the batch, unless they are all of it; their log-reach, if it may be under 1.
+Parcel = tuple[Tensor, Tensor | None, Tensor | None]
 
 
 def _check_traffic(rows: object) -> None:
@@ -31,6 +36,7 @@ class Tree(Network):
             them, an exit is one more choice of its node's sender.
         class_traffic: For each solver, how many held-out images of each class it got. It explains the routes, and has
             no part in computing them.
+        hierarchy: Groups of like classes, to answer with when unsure. It has no part in routing either.
     """
 
     def __init__(
@@ -41,6 +47,7 @@ class Tree(Network):
         second_branch: float | None = None,
         exit_margins: Sequence[float] | None = None,
         class_traffic: list[list[int]] | None = None,
+        hierarchy: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         nodes, solvers = topology.nodes, topology.solvers
@@ -55,30 +62,36 @@ class Tree(Network):
             margins = dict(zip(exits, check_margins(exit_margins, len(exits)), strict=True))
         learned = {node: len(options) - (node in margins) for node, options in zip(nodes, targets, strict=True)}
         choices = {node: count for node, count in learned.items() if count > 1}
-        super().__init__(blueprint, topology.counts, choices, solvers, **kwargs)
+        own = [margins.get(node, NO_MARGIN) for node in solvers]
+        super().__init__(blueprint, topology.counts, choices, solvers, own, **kwargs)
         self.topology = topology
         self.targets = targets
-        self.margins = [margins.get(node, -1.0) for node in nodes]  # Negative where a node has none.
+        self.sure_exits = [node in margins for node in nodes]
         self.set_inference(inference, second_branch)
+        # Loaded with another `num_classes`, the tree has new solvers, of which the counts and groups say nothing.
         if class_traffic is not None:
             _check_traffic(class_traffic)
-            # Loaded with another `num_classes`, the tree has new solvers, of which the counts say nothing.
             if (len(class_traffic), len(class_traffic[0])) == (len(solvers), self.num_classes):
                 self.class_traffic: list[list[int]] | None = class_traffic
+        if hierarchy is not None and (groups := Hierarchy.from_json(hierarchy)).classes == self.num_classes:
+            self.hierarchy: Hierarchy | None = groups
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         super().reset_classifier(num_classes, global_pool)
-        self.class_traffic = None
+        self.class_traffic = self.hierarchy = None
 
     @torch.jit.ignore
     def exit_margins(self) -> list[float]:
-        return [margin for margin in self.margins if margin >= 0]
+        return [margin for margin in self.solver_margins() if margin >= 0]
 
     @torch.jit.ignore
     def model_args(self) -> dict[str, Any]:
-        shape: dict[str, Any] = {"topology": self.topology.parents, "exits": self.topology.exits}
-        shape |= {"exit_margins": self.exit_margins()} if self.exit_margins() else {}
-        return super().model_args() | shape | ({"class_traffic": self.class_traffic} if self.class_traffic else {})
+        args = super().model_args() | {"topology": self.topology.parents, "exits": self.topology.exits}
+        groups = self.hierarchy and self.hierarchy.to_json()
+        optional = {"exit_margins": self.exit_margins(), "class_traffic": self.class_traffic, "hierarchy": groups}
+        if groups or remembers(self.solvers.values()):
+            args["format_version"] = FORMAT_VERSION
+        return args | {name: value for name, value in optional.items() if value}
 
     def set_inference(self, inference: str, second_branch: float | None = None) -> None:
         """In eval mode, mix all leaves (`"multi_path"`) or follow each sender's first choice (`"single_path"`).
@@ -92,6 +105,7 @@ class Tree(Network):
             if inference != "single_path":
                 raise InputError("second_branch needs single_path inference, as multi_path follows every branch.")
         self.inference = inference
+        update_model_args(self, inference=inference)
         self.second_branch = 0.5 if second_branch is None else float(second_branch)
 
     def choose(self, node: int, x: Tensor) -> Tensor:
@@ -102,14 +116,13 @@ class Tree(Network):
                 choice = sender(x)
         if choice is None:
             choice = torch.zeros_like(x[:, :1, 0, 0], dtype=torch.float32)
-        if self.margins[node] < 0:
+        if not self.sure_exits[node]:
             return choice
         if self.training or self.num_classes == 0:
             return with_even_exit(choice)
         for index, solver in enumerate(self.solvers.values()):
             if self.solver_nodes[index] == node:
-                surplus = lead(solver(self.global_pool(x)), self.num_classes) - self.margins[node]
-                choice = with_sure_exit(choice, surplus)
+                choice = with_sure_exit(choice, solver.surplus(self.global_pool(x)))
         return choice
 
     def _choices(self, maps: list[Tensor]) -> list[Tensor]:
@@ -121,7 +134,7 @@ class Tree(Network):
 
     def weigh(self, node: int, choice: Tensor, single_path: bool) -> Tensor:
         """A node's choice -> the log-weights of its targets in the output. An exit with a margin gets all or none."""
-        if self.margins[node] < 0 or self.training or self.num_classes == 0:
+        if not self.sure_exits[node] or self.training or self.num_classes == 0:
             return followed(choice, self.second_branch) if single_path else choice
         children = choice[:, :-1].log_softmax(1)
         if not single_path:
@@ -161,76 +174,105 @@ class Tree(Network):
                 used += 1
         return torch.stack([reach[index] for index in range(len(reach))], 1)
 
-    def _split(
-        self, node: int, x: Tensor, rows: Tensor | None, waiting: dict[int, tuple[Tensor, Tensor | None]]
-    ) -> None:
-        """Hand a node's maps, and their rows in the batch, to the targets that its sender picks."""
-        targets = self.targets[node]
-        picked = self.choose(node, x).argmax(1)
-        # Group sizes are the one thing that the host must read back from the device.
-        sizes: list[int] = torch.bincount(picked, minlength=len(targets)).tolist()
-        if max(sizes) == x.shape[0]:
-            waiting[targets[sizes.index(x.shape[0])]] = (x, rows)
-        else:
-            order = picked.argsort(stable=True)
-            maps, groups = x[order].split(sizes), (order if rows is None else rows[order]).split(sizes)
-            for option, target in enumerate(targets):
-                if sizes[option] > 0:
-                    waiting[target] = (maps[option], groups[option])
+    def _send(self, node: int, parcel: Parcel, hedged: bool, waiting: dict[int, Parcel]) -> None:
+        """Hand a node's maps to the targets that are followed."""
+        maps, rows, reach = parcel
+        targets, choice = self.targets[node], self.choose(node, maps)
+        if not hedged:
+            # The one thing that the host must read back from the device.
+            picked: list[int] = choice.argmax(1).tolist()
+            if len(picked) == 0 or min(picked) == max(picked):
+                waiting[targets[picked[0] if len(picked) > 0 else 0]] = parcel
+                return
+        weights = self.weigh(node, choice, True) if hedged else followed(choice, 0.5)
+        for option, target in enumerate(targets):
+            wanted = weights[:, option].isfinite().nonzero()[:, 0]
+            if wanted.shape[0] > 0:
+                weight = weights[wanted, option] if reach is None else weights[wanted, option] + reach[wanted]
+                waiting[target] = (maps[wanted], wanted if rows is None else rows[wanted], weight if hedged else None)
 
-    def _arrivals(self, x: Tensor) -> dict[int, tuple[Tensor, Tensor | None]]:
+    def _descend(self, x: Tensor, hedged: bool) -> dict[int, Parcel]:
         """Split the batch at each sender, and run only the nodes that some image reaches.
 
-        Returns the maps that arrive at each solver, and their rows. A batch that has stayed together, as a single
-        image does, needs no rows.
+        Returns what arrives at the solvers, by their number among the targets. Unless `hedged`, only first choices are
+        followed.
         """
-        waiting: dict[int, tuple[Tensor, Tensor | None]] = {}
-        waiting[0] = (x, None)
+        waiting: dict[int, Parcel] = {}
+        waiting[0] = (x, None, None)
         node = 0
         for learners in self.learners:
             for learner in learners:
                 if node in waiting:
-                    maps, rows = waiting.pop(node)
+                    maps, rows, reach = waiting.pop(node)
                     if len(self.targets[node]) == 1:
-                        waiting[self.targets[node][0]] = (learner(maps), rows)
+                        waiting[self.targets[node][0]] = (learner(maps), rows, reach)
                     else:
-                        self._split(node, learner(maps), rows, waiting)
+                        self._send(node, (learner(maps), rows, reach), hedged, waiting)
                 node += 1
         return waiting
 
-    def _single_path(self, x: Tensor, arrivals: dict[int, tuple[Tensor, Tensor | None]]) -> Tensor:
-        logits = x.new_empty(x.shape[0], self.num_classes, dtype=torch.float32)
+    def _gather(self, x: Tensor, arrivals: dict[int, Parcel]) -> Tensor:
+        """Eq. 3 over the solvers that each image met."""
+        output: Tensor | None = None
         for index, solver in enumerate(self.solvers.values()):
             if len(self.targets) + index in arrivals:
-                maps, rows = arrivals[len(self.targets) + index]
+                maps, rows, reach = arrivals[len(self.targets) + index]
+                answer = solver(self.global_pool(maps)).float().log_softmax(1)
                 if rows is None:
-                    logits = solver(self.global_pool(maps)).float()
-                else:
-                    logits[rows] = solver(self.global_pool(maps)).float()
-        return logits.log_softmax(1).to(x.dtype)
+                    return answer.to(x.dtype)
+                if output is None:
+                    output = answer.new_full([x.shape[0], self.num_classes], -torch.inf)
+                output[rows] = answer if reach is None else output[rows].logaddexp(answer + reach.unsqueeze(1))
+        assert output is not None
+        return output.to(x.dtype)
+
+    @torch.jit.ignore
+    def answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
+        """Images [B, C, H, W] along the senders' first choices."""
+        arrivals, solvers = self._descend(x, False), list(self.solvers.values())
+        taken = x.new_empty(len(x), dtype=torch.long)
+        unknown = torch.empty_like(taken, dtype=torch.bool) if remembers(solvers) else None
+        for target, (maps, rows, _) in arrivals.items():
+            where, solver = slice(None) if rows is None else rows, target - len(self.targets)
+            taken[where] = solver
+            if unknown is not None:
+                unknown[where] = solvers[solver].is_unknown(self.global_pool(maps), keep_known)
+        return Answer(self._gather(x, arrivals), taken, unknown)
 
     @torch.jit.ignore
     def route(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Single-path inference: images [B, C, H, W] -> log-probabilities [B, K], and the solver each one met [B]."""
-        arrivals = self._arrivals(x)
-        taken = x.new_empty(len(x), dtype=torch.long)
-        for target, (_, rows) in arrivals.items():
-            taken[slice(None) if rows is None else rows] = target - len(self.targets)
-        return self._single_path(x, arrivals), taken
+        return self.answer(x)[:2]
 
     def forward(self, x: Tensor) -> Tensor:
         """Images [B, C, H, W] -> log-probabilities [B, K]. Training always runs every path."""
         if not self._is_single_path() or self.num_classes == 0:
             return self._multi_path(x)
-        if self.second_branch < 0.5:
-            if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a block only under this test alone)
-                if not torch.compiler.is_exporting():
-                    return hedged_paths(self, x)
-            return self.forward_head(self.forward_features(x))  # The same answer from every node.
-        if not torch.jit.is_scripting():  # noqa: SIM102
+        hedged = self.second_branch < 0.5
+        if not torch.jit.is_scripting():
+            if torch.jit.is_tracing() or (hedged and torch.compiler.is_exporting()):
+                return self.forward_head(self.forward_features(x))  # The same answer, from every node.
             if torch.compiler.is_exporting():
                 return single_path_graph(self, x)
-        return self._single_path(x, self._arrivals(x))
+        return self._gather(x, self._descend(x, hedged))
+
+    @torch.jit.ignore
+    def path_costs(self, image: Tensor) -> tuple[Cost, list[Cost]]:
+        topology = self.topology
+        maps: dict[Node, Tensor] = {}
+        nodes, solvers = {}, {}
+        for node, sure_exit in zip(topology.nodes, self.sure_exits, strict=True):
+            source = maps[topology.path(node)[-2]] if node[0] else image
+            maps[node], nodes[node] = run_counted(self.learners[node[0]][node[1]], source)
+            key = node_key(node)
+            if key in self.senders:
+                nodes[node] = total([nodes[node], run_counted(self.senders[key], maps[node])[1]])
+            if key in self.solvers:
+                _, solvers[node] = run_counted(self.solvers[key], self.global_pool(maps[node]))
+                if sure_exit:  # It sees the images that go on, too.
+                    nodes[node], solvers[node] = total([nodes[node], solvers[node]]), Cost(0, 0)
+        paths = [total([solver, *(nodes[step] for step in topology.path(node))]) for node, solver in solvers.items()]
+        return total([*nodes.values(), *solvers.values()]), paths
 
 
 def follow_second_branch(model: object, inference: str, second_branch: float) -> None:

@@ -1,4 +1,4 @@
-"""Cut a timm model into sections, and make learners of her own kind of block."""
+"""Cut a timm model into sections, and make learners of its own kind of block."""
 
 from .base import MAX_PARAMS
 from .blueprint import SMALL_IMAGE, Blueprint, check_registered, default_learner

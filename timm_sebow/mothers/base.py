@@ -42,17 +42,17 @@ class Stage(NamedTuple):
 
 
 class Mother(ABC):
-    """A family with plain learners, which are built anew at any width: where is she cut, and what are the pieces?"""
+    """A family with plain learners, which are built anew at any width: where is it cut, and what are the pieces?"""
 
     ends: list[str]
-    """The name of the module that ends each of her stages. Any of them can end a section."""
+    """The name of the module that ends each of its stages. Any of them can end a section."""
 
     def default_cuts(self, sections: int) -> list[str]:
         return self.ends[:sections]
 
     @abstractmethod
     def narrow(self, widths: Sequence[int], in_chans: int, *, small_stem: bool) -> list[Stage]:
-        """Her first `len(widths)` stages, each at its width."""
+        """Its first `len(widths)` stages, each at its width."""
 
 
 def check_cuts(cuts: object, ends: Collection[str], sections: int | None) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +36,7 @@ class Bundle:
         axes: The first is the rows of a layer that makes the channels.
         readers: The axes along which convolutions and linear layers read them.
         blocks: Grouped layers split the channels into this many blocks, and each block must keep the same places.
-        is_output: Whether the channels are among her features.
+        is_output: Whether the channels are among its features.
     """
 
     size: int
@@ -72,7 +71,7 @@ def keep(chosen: Mapping[Bundle, Tensor]) -> Kept:
 
 
 def find_bundles(sketch: Any, input_size: Sequence[int]) -> list[Bundle]:
-    """Those that can be narrowed as far as her graph shows. Her code may still count on their size."""
+    """Those that can be narrowed as far as its graph shows. Its code may still count on their size."""
     import torch_pruning
 
     graph = torch_pruning.DependencyGraph()
@@ -96,12 +95,14 @@ def find_bundles(sketch: Any, input_size: Sequence[int]) -> list[Bundle]:
                 node.dependencies.clear()
             for dependency in node.dependencies:
                 dependency.index_mapping.append(partial(bounded, id(dependency)))
-        # Building the graph has done this. Repeated for every group, it would take nine tenths of the time.
-        with patch("torch_pruning.dependency.index_mapping.update_index_mapping"):
-            for group in graph.get_all_groups():
-                if visits[None] <= MAX_VISITS:
-                    bundles.append(_bundle(graph, group, names))
-                visits.clear()
+            # Building the graph has mapped these nodes' indices. Under their own type they would be mapped again for
+            # every group, which takes nine tenths of the time.
+            if node.type.name in ("CONCAT", "SPLIT", "RESHAPE", "UNBIND", "EXPAND", "SLICE"):
+                node.type = torch_pruning.ops.OPTYPE.ELEMENTWISE
+        for group in graph.get_all_groups():
+            if visits[None] <= MAX_VISITS:
+                bundles.append(_bundle(graph, group, names))
+            visits.clear()
     return sorted(filter(None, bundles), key=lambda bundle: list(names.values()).index(bundle.axes[0].name))
 
 

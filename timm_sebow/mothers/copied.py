@@ -25,20 +25,20 @@ from .thinning import Kept, thin
 _warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 MAX_IMG_SIZE = 1024
-# By default a path costs just under half of her, which leaves room for its senders and its solver.
+# By default a path costs just under half of the mother, which leaves room for its senders and its solver.
 WORK = 0.49
 # On a map of no more pixels, a weight is used so few times that its time goes on memory, which MACs do not count. Such
 # sections keep half as many channels: it makes a step much faster, at about the same accuracy.
 TINY_MAP = 4
 
 Channels = tuple[tuple[str, tuple[int | None, ...]], ...]
-"""For each parameter that is narrowed, its sizes by axis. None leaves an axis as hers."""
+"""For each parameter that is narrowed, its sizes by axis. None leaves an axis as it is."""
 
 
 class CopiedSection(Section):
     @torch.no_grad()
     def learner(self) -> nn.Module:
-        """New weights are drawn at the scale of her own, so they keep to her way of starting."""
+        """New weights are drawn at the scale of the mother's, so they keep to its way of starting."""
         learner = copy.deepcopy(self.template)
         for layer in learner.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear) and not layer.weight.is_meta:
@@ -57,24 +57,24 @@ class Copy:
 
     @classmethod
     def resolve(cls, mother: str, img_size: int, sections: int | None, cuts: Any, channels: object) -> "Copy":
-        """With no `channels`, at her full width."""
+        """With no `channels`, at its full width."""
         check_int("With copied learners, img_size", img_size, 1, MAX_IMG_SIZE)
         if sections is not None:
             check_int("The number of sections", sections, 1, MAX_SECTIONS)
         sizes = () if channels is None else _checked_channels(channels)
-        hers = anatomy(mother, img_size, 3, sizes)
+        original = anatomy(mother, img_size, 3, sizes)
         if cuts is None:
             with _explained(mother, img_size):
-                cuts = hers.default_cuts(sections)
-        check_cuts(cuts, hers.joints, sections)
+                cuts = original.default_cuts(sections)
+        check_cuts(cuts, original.joints, sections)
         return cls(mother, img_size, tuple(cuts), sizes)
 
     def narrowed(self, width: tuple[int, ...] | None = None) -> "Copy":
-        """As near as she allows to this width, or else to half her MACs."""
+        """As near as it allows to this width, or else to half its MACs."""
         return replace(self, channels=_narrowed(replace(self, channels=()), width))
 
     def work(self) -> float:
-        """The share of her convolutions' and linear layers' MACs that a path needs."""
+        """The share of its convolutions' and linear layers' MACs that a path needs."""
         rule = narrower(self.mother, self.img_size, self.cuts)
         return rule.macs(_first(rule.sketch, self.channels)) / rule.macs({})
 
@@ -99,7 +99,7 @@ class Copy:
 
 
 def create(name: str, img_size: int, in_chans: int = 3, **kwargs: Any) -> Any:
-    """The mother herself, with no classifier unless one is asked for."""
+    """The mother itself, with no classifier unless one is asked for."""
     size = {"img_size": img_size} if getattr(get_pretrained_cfg(name), "fixed_input_size", False) else {}
     return timm.create_model(name, **{"num_classes": 0, "in_chans": in_chans} | size | kwargs).eval()
 
@@ -109,7 +109,7 @@ def anatomy(name: str, img_size: int, in_chans: int, channels: Channels) -> Anat
     with _explained(name, img_size), torch.device("meta"):
         sketch = create(name, img_size, in_chans)
         if (params := sum(parameter.numel() for parameter in sketch.parameters())) > MAX_PARAMS:
-            raise ValueError(f"she has {params:,} parameters, and the limit is {MAX_PARAMS:,}")
+            raise ValueError(f"it has {params:,} parameters, and the limit is {MAX_PARAMS:,}")
         thin(sketch, _first(sketch, channels))
         return Anatomy(sketch, (in_chans, img_size, img_size))
 
@@ -138,7 +138,7 @@ def _narrowed(whole: Copy, width: tuple[int, ...] | None) -> Channels:
         for section in range(len(whole.cuts))
     ]
     if full := [section for section, wanted in enumerate(asked) if wanted and unchanged[section]]:
-        _warn_once(f"Sections {full} of {whole.mother} cannot be narrowed, so their learners have her full width.")
+        _warn_once(f"Sections {full} of {whole.mother} cannot be narrowed, so their learners have its full width.")
     return tuple(
         (name, tuple(len(axes[axis]) if axis in axes else None for axis in range(max(axes) + 1)))
         for name, axes in sorted(kept.items())
@@ -178,13 +178,13 @@ def _check_cut(mother: Any, sections: Sequence[nn.Module], layout: str, input_si
         if not torch.equal(given, before):
             raise ValueError("a section overwrites its input, which its siblings read too")
     if not torch.allclose(x, as_map(mother.forward_features(image), layout), rtol=1e-3, atol=1e-5):
-        raise ValueError("her sections, chained, do not give her own features")
+        raise ValueError("its sections, chained, do not give its own features")
 
 
 @contextmanager
 def _explained(name: str, img_size: int) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # Her own code runs here, on proxies and meta tensors, and may raise anything.
-        reason = summary(error).partition(". ")[0]  # What follows is advice to her authors.
+    except Exception as error:  # Its own code runs here, on proxies and meta tensors, and may raise anything.
+        reason = summary(error).partition(". ")[0]  # What follows is advice to its authors.
         raise InputError(f"{name!r} cannot be a mother for {img_size}-pixel images: {reason}.") from error

@@ -1,4 +1,4 @@
-"""Cut any timm model wherever a single tensor carries all that she has computed so far."""
+"""Cut any timm model wherever a single tensor carries all that it has computed so far."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from timm.models._features_fx import get_notrace_functions
 from torch import Tensor, fx, nn
 
 END = "forward_features"
-"""The name of the cut after her last layer."""
+"""The name of the cut after its last layer."""
 # The batch size of a run on the meta device. No side of a map has it, so it shows which numbers are the batch's.
 BATCH = 53
 
@@ -32,12 +32,12 @@ def _trace(mother: nn.Module) -> fx.Graph:
 
 @dataclass(frozen=True)
 class Joint:
-    """A place where she can be cut.
+    """A place where it can be cut.
 
     Args:
-        position: The index in her graph of the last node before the cut.
+        position: The index in its graph of the last node before the cut.
         node: The name of the node whose value crosses it.
-        layout: Her order of that value's axes.
+        layout: Its order of that value's axes.
         params: The parameters of the layers before it.
     """
 
@@ -50,7 +50,7 @@ class Joint:
 
 
 class Anatomy:
-    """Where a mother can be cut, found from one run of her on the meta device."""
+    """Where a mother can be cut, found from one run of it on the meta device."""
 
     def __init__(self, sketch: nn.Module, input_size: Sequence[int]) -> None:
         graph = _trace(sketch)
@@ -59,7 +59,7 @@ class Anatomy:
         with torch.no_grad():
             run.run(torch.zeros(BATCH, *input_size, device="meta"))
         *nodes, output = graph.nodes
-        # Sizes that she read off a map, which a later section gets as plain numbers.
+        # Sizes that it read off a map, which a later section gets as plain numbers.
         self.sizes = {node.name: run.env[node] for node in nodes if not _has_tensor(run.env[node])}
         self.joints: dict[str, Joint] = {}
 
@@ -81,10 +81,10 @@ class Anatomy:
                 self.joints.pop(name, None)
                 self.joints[key] = Joint(index, live[0].name, layout, channels, value[0].numel() // channels, params)
         if END not in self.joints:
-            raise ValueError("her features are not one map or one sequence of tokens")
+            raise ValueError("its features are not one map or one sequence of tokens")
 
     def default_cuts(self, sections: int | None) -> list[str]:
-        """The ends of her stages of one resolution. If they are too few, runs of blocks of about equal size."""
+        """The ends of its stages of one resolution. If they are too few, runs of blocks of about equal size."""
         # The last joint of those that have the same layers with weights before them.
         names = list({joint.params: name for name, joint in self.joints.items()}.values())
         stages = [one for one, other in pairwise(names) if self.joints[other].pixels < self.joints[one].pixels] + [END]
@@ -92,7 +92,7 @@ class Anatomy:
         if sections <= len(stages):
             return stages[-sections:]
         if sections > len(names):
-            raise ValueError(f"a single tensor passes between her layers in too few places for {sections} sections")
+            raise ValueError(f"a single tensor passes between its layers in too few places for {sections} sections")
         cuts: list[str] = []
         for left in range(sections, 1, -1):
             start = names.index(cuts[-1]) + 1 if cuts else 0
@@ -102,7 +102,7 @@ class Anatomy:
         return [*cuts, END]
 
     def cut(self, mother: nn.Module, cuts: Sequence[str]) -> list[fx.GraphModule]:
-        """Sections that share her layers. Between them, maps are [B, C, H, W] and tokens are [B, C, L, 1]."""
+        """Sections that share its layers. Between them, maps are [B, C, H, W] and tokens are [B, C, L, 1]."""
         nodes = list(_trace(mother).nodes)
         joints = [Joint(0, nodes[0].name, "NCHW", 0, 0, 0), *(self.joints[name] for name in cuts)]
         return [fx.GraphModule(mother, self._between(nodes, *pair), "Learner") for pair in pairwise(joints)]

@@ -37,7 +37,7 @@ def pretrained_mother(name: str, img_size: int, in_chans: int = 3, num_classes: 
 
 @torch.no_grad()
 def inherit(network: Any, mother: Any, images: Tensor | None = None) -> None:
-    """Give each learner of `network` her most important channels.
+    """Give each learner of `network` the mother's most important channels.
 
     With sample images [B, C, H, W], importance counts how much a channel varies on them, and each layer is refitted
     to make up for the channels that it no longer gets.
@@ -121,14 +121,16 @@ def _samples(layer: nn.Module, x: Tensor) -> Tensor:
     return x[torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[:PLACES].to(x.device)].float()
 
 
-def _refit(rows: Tensor, columns: Tensor, hers: Tensor, layer: Any, given: tuple[Tensor, ...]) -> None:
-    """Estimate all her input channels from ours by ridge regression, and fold that into the weight.
+def _refit(rows: Tensor, columns: Tensor, original: Tensor, layer: Any, given: tuple[Tensor, ...]) -> None:
+    """Estimate all the mother's input channels from ours by ridge regression, and fold that into the weight.
 
     The ridge pulls towards each kept channel standing for itself alone, which is the weight with no refitting.
     """
     ours = _samples(layer, given[0]).double()
     gram = ours.T @ ours
     ridge = RIDGE * gram.diagonal().mean() + 1e-12
-    alone = F.one_hot(columns, hers.shape[1]).to(ours)
-    estimate = torch.linalg.solve(gram + ridge * torch.eye(len(gram)).to(ours), ours.T @ hers.double() + ridge * alone)
+    alone = F.one_hot(columns, original.shape[1]).to(ours)
+    estimate = torch.linalg.solve(
+        gram + ridge * torch.eye(len(gram)).to(ours), ours.T @ original.double() + ridge * alone
+    )
     layer.weight.copy_(torch.einsum("oi...,ki->ok...", rows.float(), estimate.float()))

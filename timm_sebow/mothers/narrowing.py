@@ -23,7 +23,7 @@ _STEPS = 100
 class Narrower:
     """Args:
     sketch: The mother, on the meta device.
-    sections: Her sections, sharing her layers.
+    sections: Its sections, sharing its layers.
     """
 
     def __init__(self, sketch: Any, sections: Sequence[nn.Module], input_size: Sequence[int]) -> None:
@@ -64,7 +64,7 @@ class Narrower:
         return _kept({bundle: counts[bundle] for bundle in self._sound(counts.__getitem__)})
 
     def by_work(self, share: float, scales: Sequence[float]) -> Kept:
-        """The widest layers that need at most this share of her layers' MACs, or else a quarter of the channels.
+        """The widest layers that need at most this share of its layers' MACs, or else a quarter of the channels.
 
         `scales` narrows each section further, against the others.
         """
@@ -93,7 +93,7 @@ class Narrower:
         return total
 
     def _sound(self, count: Callable[[Bundle], int], among: Sequence[Bundle] | None = None) -> list[Bundle]:
-        """The bundles with which she still runs at these counts. Like ones, in like blocks, are tried together."""
+        """The bundles with which it still runs at these counts. Like ones, in like blocks, are tried together."""
 
         def add(sound: list[Bundle], kinds: list[list[Bundle]]) -> list[Bundle]:
             trial = [*sound, *(bundle for kind in kinds for bundle in kind)]

@@ -14,7 +14,7 @@ MIN_GROUPED_WIDTH = 16
 
 
 class ResNetMother(Mother):
-    """Her stages are the stem and her four layers. A width is timm's `planes`: a bottleneck puts out four times it."""
+    """Its stages are the stem and its four layers. A width is timm's `planes`: a bottleneck puts out four times it."""
 
     def __init__(self, name: str, model: nn.Module) -> None:
         self.name = name
@@ -31,7 +31,7 @@ class ResNetMother(Mother):
         if min(widths) < self.min_width:
             raise InputError(f"The width must be {self.min_width} or more for {self.name!r}, not {min(widths)}.")
         planes = [*widths[1:], *[self.min_width] * (len(self.ends) - len(widths))]
-        # timm narrows only deep stems, so ask for one and put her plain convolution back in its place.
+        # timm narrows only deep stems, so ask for one and put its plain convolution back in its place.
         stem_type = {} if self.deep_stem else {"stem_type": "deep"}
         narrowed = {"channels": tuple(planes), "stem_width": widths[0] // 2, **stem_type}
         try:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..models.hierarchy import Hierarchy
 from ..topology import Node, Topology
 from .pages import render
 from .traffic import Traffic, node_name, solver_name
@@ -14,6 +15,7 @@ WIDE, NARROW, GAP, MARGIN = 168, 92, 56, 12
 HEADER, ROW = 28, 18
 MOST_CLASSES = 6
 FOREST_LEVELS = 3
+MOST_GROUPS, GROUP_LEVELS = 12, 3
 THINNEST, THICKEST = 1, 20
 
 
@@ -28,17 +30,19 @@ class Box:
     more: int = 0
     solver: bool = False
     marked: bool = False
+    members: list[str] = field(default_factory=list)
+    wide: bool = False
     children: list["Box"] = field(default_factory=list)
     x: float = 0
     y: float = 0
 
     @property
     def width(self) -> int:
-        return WIDE if self.rows or (self.solver and self.share is not None) else NARROW
+        return WIDE if self.wide or self.rows or (self.solver and self.share is not None) else NARROW
 
     @property
     def height(self) -> int:
-        return HEADER + ROW * (len(self.rows) + bool(self.more)) + 6 * bool(self.rows)
+        return HEADER + ROW * (len(self.rows or self.members) + bool(self.more)) + 6 * bool(self.rows or self.members)
 
     def span(self) -> float:
         """The height that it and all below it need."""
@@ -101,6 +105,38 @@ def draw_forest(counts: np.ndarray, names: Sequence[str]) -> str:
     below = counts.reshape(len(counts), -1, *[2] * levels).sum(1).T.reshape(-1, len(counts))
     traffic = Traffic(topology, (below * 1e6 / below.sum()).round().tolist())
     return draw_tree(topology, traffic, names, whole=levels == depth)
+
+
+def draw_classes(hierarchy: Hierarchy, names: Sequence[str]) -> str:
+    """The top of a class tree. Its largest groups are opened first, and an edge is as thick as its share of classes."""
+    members, ends, opened = hierarchy.members, [hierarchy.root], set()
+    while closed := [
+        node
+        for node in ends
+        if node >= len(names)
+        and len(hierarchy.path(node)) <= GROUP_LEVELS
+        and len(ends) + len(hierarchy.children[node]) <= MOST_GROUPS + 1
+    ]:
+        opened.add(largest := max(closed, key=lambda node: len(members[node])))
+        ends = [*(node for node in ends if node != largest), *hierarchy.children[largest]]
+    edges = []
+
+    def subtree(node: int, column: int) -> Box:
+        given = names[node] if node < len(names) else hierarchy.names[node - len(names)]
+        box = Box(
+            given or f"{len(members[node]):,} classes",
+            column,
+            solver=node not in opened,
+            wide=bool(given) or node not in opened,
+        )
+        if node >= len(names) and node not in opened:
+            box.members, box.more = [names[label] for label in members[node][:3]], max(0, len(members[node]) - 3)
+        for child in hierarchy.children[node] if node in opened else ():
+            box.children.append(subtree(child, column + 1))
+            edges.append(Edge(box, box.children[-1], len(members[child]) / len(names)))
+        return box
+
+    return _draw("The class tree", subtree(hierarchy.root, 0).place(MARGIN / 2), edges)
 
 
 def draw_supernet(

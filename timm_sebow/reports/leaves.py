@@ -1,25 +1,22 @@
 """Each leaf on its own: its accuracy, its cost, and examples of what it gets."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import torch
-from PIL import ImageOps
 from torch import Tensor
 
-from ..data.pictures import decode
+from ..data.pictures import data_config
 from ..models import Tree
-from .costs import measure
-from .pages import picture_uri
+from ..models.costs import measure
+from .checks import example
 from .traffic import Traffic, route_name, solver_name
 
 if TYPE_CHECKING:
     from ..data.splits import Split
-    from ..training.survey import Survey
+    from ..training.evaluation import Survey
 
 EXAMPLES = 10
-THUMBNAIL = 128
 
 
 def leaf_figures(tree: Tree, input_size: Sequence[int], traffic: Traffic | None, names: Sequence[str]) -> list[dict]:
@@ -42,34 +39,27 @@ def leaf_examples(survey: "Survey", split: "Split", tree: Tree, names: Sequence[
     Exits with margins have no part in that.
     """
     solvers = len(tree.topology.solvers)
-    sure = torch.tensor([tree.margins[node] >= 0 for node in tree.solver_nodes])[:, None]
-    counts = torch.tensor(survey.class_traffic(solvers, len(names))) * ~sure
+    sure = torch.tensor([tree.sure_exits[node] for node in tree.solver_nodes])[:, None]
+    counts = torch.tensor(survey.class_traffic()) * ~sure
     usual = sure | (3 * counts >= counts.sum(0)) | (counts == counts.max(0).values)
-    misrouted = ~usual[survey.taken, survey.labels]
-    right = survey.predicted == survey.labels
+    misrouted = ~usual[survey["taken"], survey["labels"]]
+    right = survey["predicted"] == survey["labels"]
 
-    def example(row: int) -> dict[str, Any]:
-        file = split.images[row]["image"]
-        picture = decode(file, THUMBNAIL)
-        side = min(THUMBNAIL, *picture.size)
-        return {
-            "uri": picture_uri(ImageOps.fit(picture, (side, side))),
-            "file": PurePath(file["path"]).name if file["path"] else f"image {row}",
-            "label": names[int(survey.labels[row])],
-            "mistake": None if right[row] else names[int(survey.predicted[row])],
-        }
+    def shown(row: int) -> dict[str, Any]:
+        mistake = None if right[row] else names[int(survey["predicted"][row])]
+        return example(split, row, names[int(survey["labels"][row])], mistake, data_config(tree)["pixel_range"])
 
     leaves = []
     for solver in range(solvers):
-        here = survey.taken == solver
+        here = survey["taken"] == solver
         leaves.append(
             {
                 "images": int(here.sum()),
                 "accuracy": float(right[here].float().mean()) if here.any() else None,
                 "misrouted": int((here & misrouted).sum()),
                 "recovered": int((here & misrouted & right).sum()),
-                "typical_examples": list(map(example, _varied(survey, here & ~misrouted & right))),
-                "misrouted_examples": list(map(example, _varied(survey, here & misrouted))),
+                "typical_examples": list(map(shown, _varied(survey, here & ~misrouted & right))),
+                "misrouted_examples": list(map(shown, _varied(survey, here & misrouted))),
             }
         )
     return leaves
@@ -78,9 +68,9 @@ def leaf_examples(survey: "Survey", split: "Split", tree: Tree, names: Sequence[
 def _varied(survey: "Survey", wanted: Tensor) -> list[int]:
     """The surest of the wanted images, with the classes taking turns."""
     rows = wanted.nonzero()[:, 0]
-    rows = rows[survey.sureness[rows].argsort(descending=True, stable=True)]
+    rows = rows[survey["sureness"][rows].argsort(descending=True, stable=True)]
     seen: dict[int, int] = {}
     turns = {}
-    for row, label in zip(rows.tolist(), survey.labels[rows].tolist(), strict=True):
+    for row, label in zip(rows.tolist(), survey["labels"][rows].tolist(), strict=True):
         turns[row] = seen[label] = seen.get(label, 0) + 1
     return sorted(turns, key=turns.__getitem__)[:EXAMPLES]

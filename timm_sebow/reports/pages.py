@@ -2,14 +2,12 @@
 
 import base64
 import io
-import re
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-# XML has no way to write these, and a terminal would obey some of them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+from ..progress import printable
 
 _TEMPLATES = Environment(
     loader=PackageLoader("timm_sebow.reports"),
@@ -21,11 +19,6 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters["percent"] = lambda share, digits=0: f"{share:.{digits}%}"
 _TEMPLATES.filters["thousands"] = "{:,}".format
-
-
-def printable(text: str) -> str:
-    """A name from a user or a download, with control characters spelled out."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def render(template: str, **values: Any) -> str:

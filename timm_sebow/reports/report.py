@@ -2,28 +2,51 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from torch import nn
 
+from ..data.pictures import data_config
 from ..files import atomic
 from ..forest import DeepForest
 from ..models import Tree
+from ..models.labels import class_names
+from .checks import confusion, data_checks
 from .diagram import draw_supernet
-from .figures import training_curves, wiring_curves
+from .figures import reliability_plot, tradeoff_plots, training_curves, wiring_curves
 from .leaves import leaf_examples, leaf_figures
 from .overview import describe, draw
 from .pages import render
-from .results import comparison
+from .results import cautions, has_top5, verdict
 from .traffic import Traffic, node_name
 
 if TYPE_CHECKING:
     from ..data.splits import Split
-    from ..training.survey import Survey
+    from ..explaining.findings import Findings
+    from ..training.evaluation import Survey
 
 # Past this many classes, a browser is slow to lay the tables out.
 MOST_ROWS = 2_000
+# Near the start of every report, so that a run can tell its own from a file of the user's.
+REPORT_MARK = '<meta name="generator" content="timm-sebow">'
+
+
+class Surveyed(NamedTuple):
+    """The split on which a tree's routes were counted."""
+
+    name: str
+    split: "Split"
+    survey: "Survey"
+
+
+def summary_html(model: nn.Module, metrics: dict[str, Any]) -> str:
+    """The top of the report, for a notebook."""
+    plots = tradeoff_plots(metrics["looks"]) if "looks" in metrics else []
+    told = [*verdict(metrics), *cautions(metrics)]
+    return render(
+        "summary.html", title=describe(model), verdict=told, plots=plots, diagram=draw(model, class_names(model))
+    )
 
 
 def write_report(
@@ -32,28 +55,33 @@ def write_report(
     input_size: Sequence[int],
     names: Sequence[str],
     metrics: dict[str, Any],
-    surveyed: "tuple[str, Split, Survey] | None" = None,
+    surveyed: Surveyed | None = None,
+    findings: "Findings | None" = None,
+    new: bool = False,
 ) -> None:
-    """The page shows what there is.
-
-    Args:
-        metrics: Any of the keys of `metrics.json`.
-        surveyed: The name, the images and the survey of the split from which a tree's `class_traffic` was counted.
-    """
+    """The page shows what there is. `metrics` has any of the keys of `metrics.json`."""
+    final, groups = metrics.get("final", {}), getattr(model, "hierarchy", None)
     page: dict[str, Any] = {
         "title": describe(model),
+        "verdict": verdict(metrics),
+        "cautions": list(cautions(metrics)),
+        "tradeoff": tradeoff_plots(metrics["looks"]) if "looks" in metrics else [],
         "diagram": draw(model, names),
+        "groups": groups if len(names) <= MOST_ROWS else None,
+        "names": names,
         "forest": isinstance(model, DeepForest),
         "metrics": metrics,
+        "top5": bool(final) and has_top5(final),
+        "confusion": confusion(final, names),
+        "reliability": reliability_plot(final["reliability"]) if "reliability" in final else None,
         "surveyed": surveyed and surveyed[0],
         "curves": training_curves(metrics["curves"]) if "curves" in metrics else None,
         "search": _search(metrics, names) if "selection" in metrics else None,
-        "comparison": comparison(metrics),
         "leaves": [],
         "mix": None,
         "sure_exits": isinstance(model, Tree) and bool(model.exit_margins()),
-        "weakest": _weakest(metrics["final"], names) if "final" in metrics else [],
-    }
+        "weakest": _weakest(final, names) if final else [],
+    } | data_checks(findings, data_config(model, pictures=False)["pixel_range"])
     if isinstance(model, Tree):
         topology = model.topology
         traffic = Traffic.of(model)
@@ -68,7 +96,7 @@ def write_report(
         if surveyed:
             examples = leaf_examples(surveyed[2], surveyed[1], model, names)
             page["leaves"] = [figures | more for figures, more in zip(page["leaves"], examples, strict=True)]
-    with atomic(path) as partial:
+    with atomic(path, new) as partial:
         partial.write_text(render("report.html", **page), encoding="utf-8")
 
 

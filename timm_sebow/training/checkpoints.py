@@ -1,5 +1,7 @@
 """What a phase resumes from: one file, replaced atomically."""
 
+import io
+import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,12 +23,17 @@ class Progress:
 
 
 def save_checkpoint(path: Path, progress: Progress, parts: dict[str, Any]) -> None:
-    with atomic(path) as partial, partial.open("wb") as file:
-        torch.save({"progress": asdict(progress)} | {name: part.state_dict() for name, part in parts.items()}, file)
+    content = io.BytesIO()  # Writing to a full disk, torch would hide the cause.
+    torch.save({"progress": asdict(progress)} | {name: part.state_dict() for name, part in parts.items()}, content)
+    with atomic(path) as partial:
+        partial.write_bytes(content.getbuffer())
 
 
 def load_checkpoint(path: Path, parts: dict[str, Any]) -> Progress:
     try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch writes checksums, and does not read them.
+                raise ValueError("a checksum does not match")
         state = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged archive fails in the unzipper or the unpickler, in many ways.
         raise InputError(f"{path} is damaged ({summary(error)}): delete it to repeat that phase.") from error

@@ -1,31 +1,132 @@
-"""Accuracy and routing statistics over a split."""
+"""A pass over a split: what became of each image, and the figures that follow from that."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from accelerate import Accelerator
+from accelerate.utils import gather_object
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..data.batches import ImageSet, Request
-from ..forest import DeepForest
-from ..forest.layer import full_precision
-from ..models import Trace
-from ..models.network import mix
-from .losses import trace_of
+from ..data.augmentation import Request
+from ..data.batches import ImageSet
+from ..models.hierarchy import SURE, Hierarchy, sure_node
+from ..models.solver import KEEP_KNOWN, lead
+from ..progress import progress_bar
 from .runtime import Normalizer
+from .tasks import Outcome, task_for
+
+Columns = dict[str, Tensor]
+BINS = 10
+MOST_CONFUSIONS = 150
+
+
+@dataclass(frozen=True)
+class Pass:
+    """How to go over a split."""
+
+    images: ImageSet
+    normalize: Normalizer
+    accelerator: Accelerator
+    batch_size: int
+    title: str | None = None
+
+    @torch.no_grad()
+    def collect(self, read: Callable[[Tensor, Tensor], Columns], rows: Tensor | None = None) -> Columns:
+        """`read` of each batch's input and labels, joined in order. Each process reads its share, and gets them all."""
+        accelerator = self.accelerator
+        rows = torch.arange(len(self.images)) if rows is None else rows
+        own = torch.arange(len(rows))[accelerator.process_index :: accelerator.num_processes]
+        parts = [part for part in own.split(self.batch_size) if len(part)]
+        batches = []
+        with progress_bar(self.title or "", len(parts), shown=bool(self.title)) as bar:
+            loaded = self.images.batches([Request(rows[part]) for part in parts], accelerator.device)
+            for part, (pixels, labels) in zip(parts, loaded, strict=True):
+                batches.append({name: x.cpu() for name, x in read(self.normalize(pixels), labels).items()} | {"": part})
+                bar.update()
+        batches = gather_object(batches)
+        order = torch.cat([batch.pop("") for batch in batches]).argsort()
+        return {name: torch.cat([batch[name] for batch in batches])[order] for name in batches[0]}
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What became of n images, in the split's order. Unless a name says otherwise, under single-path inference.
+
+    Every model has the columns `labels`, `predicted`, `confidence`, `loss`, and `rank_single_path` and
+    `rank_multi_path`, the true class's place from 0. One with solvers has `taken`, and one with a class tree
+    `group_right` and `group_single`. Trees and supernets have:
+
+        sureness [n]: The reach of the solver taken, times its probability for the true class.
+        node_reach [n, nodes]
+        leads, losses [n, solvers]: Each solver's lead of its best class over its next, and its cross-entropy.
+    """
+
+    columns: Columns
+    classes: int
+    solvers: int = 0
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.columns[name]
+
+    def class_traffic(self) -> list[list[int]]:
+        """For each solver, the number of images of each class that it got."""
+        pairs = self["taken"] * self.classes + self["labels"]
+        return pairs.bincount(minlength=self.solvers * self.classes).view(self.solvers, -1).tolist()
+
+    def class_reach(self) -> list[list[float]]:
+        """For each node, the mean reach of each class's images."""
+        sums = torch.zeros(self.classes, self["node_reach"].shape[1]).index_add(0, self["labels"], self["node_reach"])
+        return (
+            (sums.T / self["labels"].bincount(minlength=self.classes).clamp(min=1)).double().round(decimals=3).tolist()
+        )
+
+    def figures(self) -> "Evaluation":
+        labels, right, count = self["labels"], self["rank_single_path"] == 0, len(self["labels"])
+        seen, hits = (each.bincount(minlength=self.classes).tolist() for each in (labels, labels[right]))
+        per_class = [hit / total if total else None for hit, total in zip(hits, seen, strict=True)]
+        present = [each for each in per_class if each is not None]
+        bins = (self["confidence"].nan_to_num() * BINS).long().clamp(max=BINS - 1)
+        sizes, stated, earned = (
+            bins.bincount(each, BINS) for each in (None, self["confidence"].double(), right.double())
+        )
+        pairs, times = (labels * self.classes + self["predicted"])[~right].unique(return_counts=True)
+        worst = times.argsort(descending=True, stable=True)[:MOST_CONFUSIONS].tolist()
+        means: dict[str, Any] = {name: column.double().mean(0).tolist() for name, column in self.columns.items()}
+        shares: dict[str, Any] = {
+            f"{name}_{path}": int((self[f"rank_{path}"] < places).sum()) / count
+            for name, places in (("accuracy", 1), ("top5", 5))
+            for path in ("multi_path", "single_path")
+        }
+        return Evaluation(
+            images=count,
+            loss=means["loss"],
+            **shares,
+            balanced_accuracy=sum(present) / len(present),
+            per_class_accuracy=per_class,
+            per_class_images=seen,
+            calibration_error=round(float((stated - earned).abs().sum()) / count, 3),
+            reliability=[
+                [size, round(sure / size, 2), hit / size]
+                for size, sure, hit in zip(sizes.tolist(), stated.tolist(), earned.tolist(), strict=True)
+                if size
+            ],
+            confusions=[[*divmod(int(pairs[each]), self.classes), int(times[each])] for each in worst],
+            leaf_traffic=(self["taken"].bincount(minlength=self.solvers).double() / count).tolist()
+            if self.solvers
+            else [],
+            node_reach=means.get("node_reach", []),
+            group_accuracy=means.get("group_right"),
+            group_single=means.get("group_single"),
+            unknown=means.get("unknown"),
+        )
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Shares run from 0 to 1. Per-class figures are single-path, and None for a class with no images.
-
-    A forest has no one set of leaves, so its `leaf_traffic` and `node_reach` are empty.
-    """
+    """The keys of `final`, as docs/formats.md gives them."""
 
     images: int
     loss: float
@@ -33,84 +134,64 @@ class Evaluation:
     accuracy_single_path: float
     top5_multi_path: float
     top5_single_path: float
+    balanced_accuracy: float
     per_class_accuracy: list[float | None]
+    per_class_images: list[int]
+    calibration_error: float
+    reliability: list[list[float]]
+    confusions: list[list[int]]
     leaf_traffic: list[float] = field(default_factory=list)
     node_reach: list[float] = field(default_factory=list)
+    group_accuracy: float | None = None
+    group_single: float | None = None
+    unknown: float | None = None
 
 
-@torch.no_grad()
-def evaluate(
-    model: nn.Module,
-    images: ImageSet,
-    normalize: Normalizer,
-    accelerator: Accelerator,
-    batch_size: int,
-    watch: Callable[[Trace, Tensor], None] | None = None,
-) -> Evaluation:
-    """One dense pass gives both kinds of inference. Each process takes its own rows, so none is counted twice.
-
-    `watch` is called with each batch's trace and labels, for any model but a forest.
-    """
-    model.eval()
-    rows = torch.arange(len(images))[accelerator.process_index :: accelerator.num_processes]
-    # A process with no rows still needs sums of the right shapes, so it runs one image and counts none.
-    counted = len(rows) > 0
-    requests = [Request(part) for part in rows.split(batch_size)] if counted else [Request(torch.tensor([0]))]
-    sums: Any = Counter()
-    for pixels, labels in images.batches(requests):
-        labels = labels.to(accelerator.device)
-        if isinstance(model, DeepForest):
-            outputs = _forest_outputs(model, normalize(pixels))
-        else:
-            trace = trace_of(model, normalize(pixels))
-            outputs = {
-                "multi_path": mix(trace.solver_reach, trace.solver_output),
-                "single_path": trace.solver_output[torch.arange(len(labels)), trace.taken],
-            }
-            sums["leaf_traffic"] += trace.taken.bincount(minlength=trace.solver_output.shape[1])
-            sums["node_reach"] += trace.node_reach.exp().sum(0)
-            if watch and counted:
-                watch(trace, labels)
-        classes = outputs["multi_path"].shape[1]
-        for path, output in outputs.items():
-            sums[f"accuracy_{path}"] += (output.argmax(1) == labels).sum()
-            sums[f"top5_{path}"] += (output.topk(min(5, classes)).indices == labels[:, None]).sum()
-        sums["loss"] += F.nll_loss(outputs["multi_path"], labels, reduction="sum")
-        sums["seen"] += labels.bincount(minlength=classes)
-        sums["right"] += labels[outputs["single_path"].argmax(1) == labels].bincount(minlength=classes)
-
-    totals = {name: accelerator.reduce(value * counted, "sum").cpu().double() for name, value in sums.items()}
-    seen, right = totals.pop("seen").tolist(), totals.pop("right").tolist()
-    count = int(sum(seen))
-    return Evaluation(
-        images=count,
-        per_class_accuracy=[hits / total if total else None for hits, total in zip(right, seen, strict=True)],
-        **{name: (total / count).tolist() for name, total in totals.items()},
-    )
-
-
-@torch.no_grad()
-def evaluate_hedged(
-    tree: Any, images: ImageSet, normalize: Normalizer, accelerator: Accelerator, batch_size: int
-) -> dict[str, float]:
-    """For a tree that follows second branches: its accuracy, and the mean MACs of what it really runs."""
-    tree.eval()
-    rows = torch.arange(len(images))[accelerator.process_index :: accelerator.num_processes]
-    right = 0
-    with FlopCounterMode(display=False) as counter:
-        for pixels, labels in images.batches([Request(part) for part in rows.split(batch_size) if len(part)]):
-            right += int((tree(normalize(pixels)).argmax(1).cpu() == labels).sum())
-    sums = torch.tensor([right, counter.get_total_flops() // 2], device=accelerator.device)
-    right, macs = accelerator.reduce(sums, "sum").tolist()
-    return {"probability": tree.second_branch, "accuracy": right / len(images), "macs": round(macs / len(images))}
-
-
-def _forest_outputs(model: DeepForest, images: Tensor) -> dict[str, Tensor]:
-    """Log-probabilities [B, K] under soft and under hard routing, from one pass of the backbone."""
-    pairs = list(zip(model.forests, model.forest_inputs(images), strict=True))
-    with full_precision(images):
-        trees = {
-            "multi_path": [forest.mix(forest.reach(x)) for forest, x in pairs],
-            "single_path": [forest.lookup(forest.descend(x)[0]) for forest, x in pairs],
+def outcome_columns(outcome: Outcome, labels: Tensor, hierarchy: Hierarchy | None) -> Columns:
+    rows, output = torch.arange(len(labels), device=labels.device), outcome.single_path
+    best, predicted = output.max(1)
+    columns = {
+        "labels": labels,
+        "predicted": predicted,
+        "confidence": best.exp(),
+        "loss": -outcome.multi_path[rows, labels],
+    }
+    for path in ("multi_path", "single_path"):
+        each = getattr(outcome, path)
+        columns[f"rank_{path}"] = (each > each[rows, labels, None]).sum(1).maximum(each.argmax(1) != labels)
+    if hierarchy:
+        _, inside = sure_node(output, hierarchy.layout, SURE)
+        columns |= {"group_right": inside[rows, labels], "group_single": inside.sum(1) == 1}
+    if trace := outcome.trace:
+        reach = trace.solver_reach[rows, trace.taken].nan_to_num(neginf=0)  # An exit with a margin has none.
+        columns |= {"sureness": (reach + output[rows, labels]).exp(), "node_reach": trace.node_reach.exp()}
+        columns |= {
+            "leads": lead(trace.solver_output, output.shape[1]),
+            "losses": -trace.solver_output[rows, :, labels],
         }
-    return {path: torch.cat(each).mean(0).t().log() for path, each in trees.items()}
+    optional = {"taken": outcome.taken, "unknown": outcome.unknown}
+    return columns | {name: column for name, column in optional.items() if column is not None}
+
+
+def survey(model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN) -> Survey:
+    task, hierarchy = task_for(model).eval(), getattr(model, "hierarchy", None)
+
+    def read(images: Tensor, labels: Tensor) -> Columns:
+        outcome = task.outcome(images, keep_known)
+        sizes = torch.tensor([outcome.single_path.shape[1], outcome.solvers]).expand(len(labels), 2)
+        return outcome_columns(outcome, labels, hierarchy) | {"sizes": sizes}
+
+    columns = over.collect(read)
+    return Survey(columns, *columns.pop("sizes")[0].tolist())
+
+
+def evaluate_hedged(tree: Any, over: Pass) -> dict[str, float]:
+    """For a tree that follows second branches: its accuracy, and the mean MACs of what it really runs."""
+
+    def read(images: Tensor, labels: Tensor) -> Columns:
+        with FlopCounterMode(display=False) as counter:
+            right = tree.eval()(images).argmax(1) == labels
+        return {"right": right, "macs": torch.full((len(labels),), counter.get_total_flops() / 2 / len(labels))}
+
+    means = {name: float(column.double().mean()) for name, column in over.collect(read).items()}
+    return {"probability": tree.second_branch, "accuracy": means["right"], "macs": round(means["macs"])}

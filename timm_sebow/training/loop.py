@@ -1,9 +1,9 @@
-"""The one loop. It trains supernets, trees, chains and plain timm models alike."""
+"""The one loop. It trains whatever has a task."""
 
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,22 @@ from accelerate.utils import broadcast
 from torch import nn
 from tqdm import tqdm
 
-from ..data.batches import Augmentation, ImageSet, Request
+from ..data.augmentation import Augmentation, Request
+from ..data.batches import ImageSet
 from ..errors import DivergedError
-from ..models import Supernet
-from ..progress import progress_bar
+from ..models.costs import measure
+from ..progress import progress_bar, say
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
-from .evaluation import Evaluation, evaluate
+from .evaluation import Evaluation, Pass, Survey, survey
 from .recipes import Recipe, image_size
 from .runtime import Normalizer
 from .step import Stepper
-from .survey import Survey, Surveyor
 
 # Reading the loss makes the host wait for a GPU, so it is read, and checkpoints are made, only this often.
 STEPS_PER_CHECK = 10
 Curve = list[dict[str, Any]]
+# What the log calls a phase, where its own name would mislead.
+TITLES = {"chain": "one path"}
 
 
 def derive_seed(seed: int, purpose: str, *numbers: int) -> int:
@@ -42,8 +44,8 @@ class Trainer:
     Args:
         config: timm's data config for the model: `input_size`, `mean`, `std` and so on.
         checkpoint_seconds: The most work that a kill can lose. Every epoch ends with a checkpoint too.
-        epochs_before: The epochs of the recipes that are done.
-        teacher: A model in eval mode, for recipes that distil.
+        teacher: For recipes that distil.
+        forecast: The work of each phase that is still to come, for the time left.
     """
 
     accelerator: Accelerator
@@ -53,28 +55,38 @@ class Trainer:
     seed: int
     checkpoints: Path
     checkpoint_seconds: float
-    say: Callable[[str], None]
-    epochs_before: int = 0
     teacher: nn.Module | None = None
+    forecast: dict[str, float] = field(default_factory=dict)
+    logged_epochs: int = field(default=0, init=False)
 
-    def evaluate(
-        self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None, watch: Surveyor | None = None
-    ) -> Evaluation:
-        for buffer in model.buffers():  # Each process has its own BatchNorm statistics, and the first one's are saved.
-            broadcast(buffer)
+    def over(self, split: str, recipe: Recipe, size: list[int] | None = None) -> Pass:
         batch_size = max(1, recipe.batch_size // self.accelerator.num_processes)
-        normalize = Normalizer(self.config, self.accelerator.device, size)
-        return evaluate(model, self.sets[split], normalize, self.accelerator, batch_size, watch)
+        return Pass(
+            self.sets[split], Normalizer(self.config, self.accelerator.device, size), self.accelerator, batch_size
+        )
 
-    def survey(self, model: nn.Module, recipe: Recipe) -> tuple[Evaluation, Survey]:
-        """Where a supernet or a tree sends the validation images."""
-        surveyor = Surveyor()
-        result = self.evaluate(model, "validation", recipe, watch=surveyor)
-        return result, surveyor.finish(result.images, self.accelerator)
+    def survey(self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None) -> Survey:
+        for buffer in model.to(self.accelerator.device).buffers():
+            broadcast(buffer)  # Each process has its own BatchNorm statistics, and the first one's are saved.
+        return survey(model, self.over(split, recipe, size))
+
+    def evaluate(self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None) -> Evaluation:
+        return self.survey(model, split, recipe, size).figures()
+
+    def expect(self, phase: str, model: nn.Module, recipe: Recipe, epochs: range | None = None) -> None:
+        """Count a later phase in the time left. `model` may be a sketch."""
+        self.forecast[phase] = sum(self._work(model, recipe, epochs or range(recipe.epochs)).values())
+
+    def _work(self, model: nn.Module, recipe: Recipe, epochs: range) -> dict[int, float]:
+        """Of each epoch: the MACs of an image, at that epoch's size."""
+        macs, full = max(1, measure(model, self.config["input_size"])[0].macs), self.config["input_size"][1]
+        return {epoch: macs * (self._size(recipe, epoch)[0] / full) ** 2 for epoch in epochs}
 
     def fit(self, phase: str, model: nn.Module, recipe: Recipe, epochs: range | None = None) -> Curve:
         """Train `model` in place for these epochs of the recipe, from the phase's checkpoint if it has one."""
         epochs = range(recipe.epochs) if epochs is None else epochs
+        title, work = TITLES.get(phase, phase), self._work(model, recipe, epochs)
+        self.forecast.pop(phase, None)
         per_epoch = self.steps_per_epoch(recipe)
         stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, self.teacher)
         parts = {"model": model, "optimizer": stepper.optimizer}
@@ -84,27 +96,25 @@ class Trainer:
         progress = Progress(epochs.start * per_epoch)
         if path.exists():
             progress = load_checkpoint(path, parts)
-            self.say(f"{phase}: resuming after step {progress.step:,} of {stepper.steps:,}.")
+            resuming = f"resuming after step {progress.step:,} of {stepper.steps:,}"
+            say(f"{title}: {'done already' if len(progress.curve) >= len(epochs) else resuming}.")
+        self.logged_epochs += len(progress.curve)
         self.accelerator.wait_for_everyone()
 
         def save() -> None:
             if self.accelerator.is_main_process:
                 save_checkpoint(path, progress, parts)
 
-        # The bar counts pixels, not steps, so that small images early on do not make its estimate too low.
-        cost = {epoch: self._size(recipe, epoch)[0] ** 2 for epoch in range(epochs.start, recipe.epochs)}
-        done = sum(cost[step // per_epoch] for step in range(epochs.start * per_epoch, progress.step))
-        with progress_bar(phase, per_epoch * sum(cost.values()), self.accelerator.is_main_process, done) as bar:
+        later = sum(self.forecast.values())
+        done = sum(work.get(step // per_epoch, 0) for step in range(epochs.start * per_epoch, progress.step))
+        with progress_bar(title, per_epoch * (sum(work.values()) + later), done=done) as bar:
             for epoch in epochs[len(progress.curve) :]:
                 for _ in self._epoch(phase, stepper, epoch, progress, save):
-                    bar.update(cost[epoch])
-                record = self._end_epoch(phase, model, recipe, epoch, progress)
+                    bar.update(work[epoch])
+                record = self._end_epoch(phase, stepper, epoch, progress)
                 save()
-                left = record["seconds"] * sum(cost[later] for later in cost if later > epoch) / cost[epoch]
-                self._log(phase, record, recipe.epochs, left)
-        self.accelerator.free_memory()
-        if epochs.stop == recipe.epochs:
-            self.epochs_before += recipe.epochs
+                left = later + sum(work[each] for each in work if each > epoch)
+                self._log(title, record, recipe.epochs, record["seconds"] * left / work[epoch])
         return progress.curve
 
     def steps_per_epoch(self, recipe: Recipe) -> int:
@@ -120,7 +130,10 @@ class Trainer:
         accelerator, recipe, images = self.accelerator, stepper.recipe, self.sets["train"]
         rank, per_epoch = accelerator.process_index, self.steps_per_epoch(recipe)
         shuffle = torch.Generator().manual_seed(derive_seed(self.seed, f"{phase} order", epoch))
-        order = torch.randperm(len(images), generator=shuffle)[: per_epoch * recipe.batch_size].view(per_epoch, -1)
+        order = torch.randperm(len(images), generator=shuffle)
+        if recipe.balance:
+            order = torch.multinomial(1 / images.labels.bincount()[images.labels], len(images), True, generator=shuffle)
+        order = order[: per_epoch * recipe.batch_size].view(per_epoch, -1)
         augmentation = Augmentation(self.flip, recipe.shift, recipe.min_crop, recipe.alternate, recipe.cutout)
         steps = range(progress.step, (epoch + 1) * per_epoch)
         requests = (
@@ -134,12 +147,12 @@ class Trainer:
         )
         normalize = Normalizer(self.config, accelerator.device, self._size(recipe, epoch))
 
-        stepper.traced.train()
+        stepper.prepared.train()
         losses = []
         checked = saved = time.perf_counter()
-        for step, (pixels, labels) in zip(steps, images.batches(requests), strict=True):
+        for step, (pixels, labels) in zip(steps, images.batches(requests, accelerator.device), strict=True):
             torch.manual_seed(derive_seed(self.seed, f"{phase} noise", step, rank))
-            losses.append(stepper(step, normalize(pixels), labels.to(accelerator.device)))
+            losses.append(stepper(step, normalize(pixels), labels))
             yield
             if (step + 1) % STEPS_PER_CHECK == 0 or step == steps[-1]:
                 now = time.perf_counter()
@@ -150,10 +163,8 @@ class Trainer:
                     save()
                     saved = now
 
-    def _end_epoch(
-        self, phase: str, model: nn.Module, recipe: Recipe, epoch: int, progress: Progress
-    ) -> dict[str, Any]:
-        start = time.perf_counter()
+    def _end_epoch(self, phase: str, stepper: Stepper, epoch: int, progress: Progress) -> dict[str, Any]:
+        start, model, recipe = time.perf_counter(), stepper.model, stepper.recipe
         with self.accelerator.autocast():
             result = self.evaluate(model, "validation", recipe, self._size(recipe, epoch))
         steps = self.steps_per_epoch(recipe)
@@ -169,18 +180,16 @@ class Trainer:
             "accuracy_multi_path": result.accuracy_multi_path,
             "accuracy_single_path": result.accuracy_single_path,
             "leaf_traffic": result.leaf_traffic,
-        }
-        if isinstance(model, Supernet):
-            record |= {"node_reach": result.node_reach, "wiring": model.wiring()}
+        } | stepper.task.record(result.node_reach)
         progress.curve.append(record)
         progress.loss = progress.seconds = 0.0
         return record
 
-    def _log(self, phase: str, record: dict[str, Any], epochs: int, seconds_left: float) -> None:
+    def _log(self, title: str, record: dict[str, Any], epochs: int, seconds_left: float) -> None:
         shares = " ".join(f"{share:.0%}" for share in record["leaf_traffic"])
         traffic = f"traffic {shares}  " if shares else ""
-        self.say(
-            f"{phase} {record['epoch']}/{epochs}  {record['img_size']}px  loss {record['train_loss']:.3f}  "
+        say(
+            f"{title} {record['epoch']}/{epochs}  {record['img_size']}px  loss {record['train_loss']:.3f}  "
             f"validation {record['accuracy_multi_path']:.1%} multi-path, {record['accuracy_single_path']:.1%} "
             f"single-path  {traffic}{record['images_per_second']:,.0f} images/s  "
             f"{tqdm.format_interval(seconds_left)} left"
@@ -188,15 +197,16 @@ class Trainer:
         scalars = {name: value for name, value in record.items() if isinstance(value, float)}
         scalars |= {f"traffic/leaf_{leaf}": share for leaf, share in enumerate(record["leaf_traffic"])}
         # Trackers want a step that only grows, so they count epochs across the phases.
+        self.logged_epochs += 1
         self.accelerator.log(
-            {f"{phase}/{name}": value for name, value in scalars.items()}, step=self.epochs_before + record["epoch"]
+            {f"{record['phase']}/{name}": value for name, value in scalars.items()}, self.logged_epochs
         )
 
 
 def _finite(loss: float, phase: str, epoch: int) -> float:
     if not math.isfinite(loss):
         raise DivergedError(
-            f"The loss became NaN or infinite in epoch {epoch + 1} of the {phase} phase: try a lower --lr or "
-            "--precision fp32, with another --output."
+            f"The loss became NaN or infinite in epoch {epoch + 1} of the {TITLES.get(phase, phase)} phase: try a "
+            "lower --lr or --precision fp32, with another --output."
         )
     return loss

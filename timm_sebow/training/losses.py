@@ -1,24 +1,13 @@
 """The loss, and the module through which Accelerate sees a model."""
 
-import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..forest import DeepForest, ForestTrace
-from ..models import Network, Trace
+from ..models import Trace
 from ..models.network import mix
 from .recipes import Recipe
 
 DISTILL_TEMPERATURE = 2.0
-
-
-def trace_of(model: nn.Module, images: Tensor) -> Trace:
-    """Any timm classifier counts as a tree of one node."""
-    if isinstance(model, Network):
-        return model.trace(images)
-    output = model(images).float().log_softmax(1).unsqueeze(1)
-    sure = output.new_zeros(len(images), 1)
-    return Trace(sure, sure, output, sure[:, 0].long())
 
 
 def mutual_information(solver_reach: Tensor, labels: Tensor) -> Tensor:
@@ -54,16 +43,5 @@ def _errors(output: Tensor, labels: Tensor, recipe: Recipe, taught: Tensor | Non
     errors = F.cross_entropy(output.transpose(1, 2), targets, label_smoothing=recipe.label_smoothing, reduction="none")
     if taught is None:
         return errors
-    ours, hers = ((logits.float() / DISTILL_TEMPERATURE).log_softmax(2) for logits in (output, taught[:, None]))
-    return errors.lerp(DISTILL_TEMPERATURE**2 * (hers.exp() * (hers - ours)).sum(2), recipe.distill)
-
-
-class Traced(nn.Module):
-    """Autocast and gradient averaging wrap only `forward`, so training reaches the trace through this one."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: torch.Tensor) -> Trace | ForestTrace:
-        return self.model.trace(images) if isinstance(self.model, DeepForest) else trace_of(self.model, images)
+    ours, theirs = ((logits.float() / DISTILL_TEMPERATURE).log_softmax(2) for logits in (output, taught[:, None]))
+    return errors.lerp(DISTILL_TEMPERATURE**2 * (theirs.exp() * (theirs - ours)).sum(2), recipe.distill)

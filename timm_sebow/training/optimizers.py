@@ -1,11 +1,10 @@
 """A recipe's optimiser and schedule."""
 
-from functools import partial
 from typing import Any, cast
-from unittest.mock import patch
 
 import torch
-from timm.optim import Muon, create_optimizer_v2, muon
+from timm.optim import Muon, create_optimizer_v2
+from timm.optim.muon import _COEFFICIENTS, resolve_ns_coefficients, zeropower_via_newtonschulz
 from timm.scheduler import MultiStepLRScheduler, PolyLRScheduler
 from timm.scheduler.scheduler import Scheduler
 from torch import nn
@@ -27,14 +26,26 @@ NEGLIGIBLE_MOMENTUM = 1e-15
 class Fp32Muon(Muon):
     """timm's Muon orthogonalises in bf16, and has no argument to change that. Emulated, it outlasts the step."""
 
+    @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        # A dead filter's momentum decays into denormals and stays there, where some CPUs multiply many times slower.
-        for state in self.state.values():
-            if (momentum := state.get("momentum_buffer")) is not None:
-                momentum.masked_fill_(momentum.abs() < NEGLIGIBLE_MOMENTUM, 0)
-        in_fp32 = partial(muon.zeropower_via_newtonschulz, dtype=torch.float32)
-        with patch.object(muon, "zeropower_via_newtonschulz", in_fp32):
-            return super().step(closure)
+        """Steps the filters itself, and leaves timm the rest."""
+        for group in self.param_groups:
+            coefficients = resolve_ns_coefficients(group["ns_coefficients"], _COEFFICIENTS)
+            for weight in group["params"]:
+                if weight.grad is None or not group.get("use_muon"):
+                    continue
+                state = self.state[weight]
+                state.setdefault("use_muon", True)
+                momentum = state.setdefault("momentum_buffer", torch.zeros_like(weight))
+                # A dead filter's momentum decays into denormals and stays there, which some CPUs are very slow on.
+                momentum.masked_fill_(momentum.abs() < NEGLIGIBLE_MOMENTUM, 0).lerp_(weight.grad, 1 - group["momentum"])
+                update = weight.grad.lerp(momentum, group["momentum"]).flatten(1)
+                update = zeropower_via_newtonschulz(
+                    update, group["ns_steps"], coefficients, group["eps"], group["safety_factor"], torch.float32
+                )
+                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape_as(weight), alpha=group["lr"])
+                weight.grad = None
+        return super().step(closure)
 
 
 def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:

@@ -17,6 +17,8 @@ class Recipe:
         small_images: The share of the epochs, at the start, in which the images are made smaller.
         as_chain: The share of the epochs, at the start, in which a tree is trained as a single chain.
         distill: The share of the loss that asks for the teacher's answer instead of the label.
+        crops: Whether the images are photos, which get random crops in place of shifts.
+        balance: Whether every class is drawn equally often.
         mixup: The α of Mixup (Zhang et al., 2018), or 0 for none.
     """
 
@@ -38,6 +40,12 @@ class Recipe:
     cutout: int = 0
     distill: float = 0.0
     mixup: float = 0.0
+    crops: bool = False
+    balance: bool = False
+
+    @property
+    def chain_epochs(self) -> int:
+        return round(self.as_chain * self.epochs)
 
 
 MANY_IMAGES = 10_000
@@ -48,6 +56,8 @@ LONG_RUN = 30
 # The paper samples one input per learner. Without the noise, the supernet learns more in the same time.
 RECEIVER = {"paper": "gumbel_hard", "fast": "softmax"}
 DISTILL = 0.5
+# The share of its usual rate at which each optimiser goes on with a trained tree.
+TUNING = {"sgd": 0.25, "muon": 0.25, "adamw": 0.1}
 
 
 def choose(
@@ -62,8 +72,11 @@ def choose(
     """The recipe called `name` for a training split of this many images, with the user's own values where given."""
     recipe = _paper(search) if name == "paper" else _fast(search, images, img_size)
     recipe = replace(recipe, epochs=epochs or recipe.epochs, batch_size=min(images, batch_size or recipe.batch_size))
-    if recipe.as_chain and images >= MANY_IMAGES:
-        recipe = replace(recipe, as_chain=max(recipe.as_chain, 1 - BRANCH_EPOCHS / recipe.epochs))
+    if recipe.as_chain:
+        chain = max(
+            int(round(recipe.as_chain * recipe.epochs, 6)), (recipe.epochs - BRANCH_EPOCHS) * (images >= MANY_IMAGES)
+        )
+        recipe = replace(recipe, as_chain=chain / recipe.epochs)
     if name == "fast" and recipe.epochs >= LONG_RUN:
         recipe = replace(recipe, shift=max(1, img_size // 8))
     if lr is None and recipe.optimizer == "muon":
@@ -86,12 +99,13 @@ def for_pretrained(
         epochs=epochs or (max(1, usual // 4) if search else usual),
         lr=lr or (2e-3 if _has_only_batch_norm(model) else 2e-4),
         weight_decay=0.01,
+        as_chain=0.0,  # Its branches have weights of their own already, which a chain's would replace.
         small_images=0.0,
     )
 
 
 def for_copies(recipe: Recipe, learners: nn.Module, lr: float | None) -> Recipe:
-    """For new copied learners. Not every mother takes a smaller input than she was built for."""
+    """For new copied learners. Not every mother takes a smaller input than it was built for."""
     if recipe.optimizer == "muon" and not _has_only_batch_norm(learners):
         recipe = replace(recipe, optimizer="adamw", lr=lr or 1e-3, weight_decay=0.05)
     return replace(recipe, small_images=0.0)

@@ -1,6 +1,9 @@
 """One optimiser step, as the loop and the benchmark both take it."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,55 +11,54 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 from torchvision.transforms.v2 import MixUp
 
-from ..forest import DeepForest
-from ..models import Supernet
-from .losses import Traced, routed_loss
 from .optimizers import create_optimizer, create_schedule
-from .recipes import Recipe, temperature
+from .recipes import Recipe
+from .runtime import place, tuned_kernels
+from .tasks import task_for
 
 
 class Stepper:
-    """Moves `model` to the device, channels-last, and trains it in place over a schedule of `steps` steps."""
+    """Moves `model` to the device, and trains it in place over a schedule of `steps` steps."""
 
     def __init__(
-        self, model: nn.Module, recipe: Recipe, steps: int, accelerator: Accelerator, teacher: nn.Module | None = None
+        self,
+        model: Any,
+        recipe: Recipe,
+        steps: int,
+        accelerator: Accelerator,
+        teacher: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        self.teacher = None if teacher is None else teacher.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.model, self.recipe, self.steps, self.accelerator = model, recipe, steps, accelerator
-        model.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
-            for layer in model.modules():
-                if type(layer) is nn.Conv2d and layer.stride == (2, 2):
-                    layer.register_forward_pre_hook(_avoid_single_pixel)
+        self.teacher = teacher if recipe.distill else None
+        self.task = task_for(place(model, accelerator.device))
+        at_risk = accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16"
+        self.strided = [
+            each for each in model.modules() if at_risk and type(each) is nn.Conv2d and each.stride == (2, 2)
+        ]
+        self.mixup = MixUp(alpha=recipe.mixup, num_classes=model.num_classes) if recipe.mixup else None
         optimizer = create_optimizer(model, recipe)
         self.schedule = create_schedule(optimizer, recipe, steps)
-        self.traced, self.optimizer = accelerator.prepare(Traced(model), optimizer)
+        models, optimizers = len(accelerator._models), len(accelerator._optimizers)
+        self.prepared, self.optimizer = accelerator.prepare(self.task, optimizer)
+        # The accelerator may be the caller's, whose `save_state` must not take ours in, nor keep them alive.
+        del accelerator._models[models:], accelerator._optimizers[optimizers:]
 
     def __call__(self, step: int, images: Tensor, labels: Tensor) -> Tensor:
         self.schedule.step_update(step)
-        if isinstance(self.model, Supernet):
-            self.model.set_temperature(temperature(step, self.steps))
-        if self.recipe.mixup:
-            images, labels = self._mixed(images, labels)
-        trace = self.traced(images)
-        if isinstance(self.model, DeepForest):
-            loss = trace.loss(labels, self.recipe.label_smoothing)
+        self.task.begin_step(step, self.steps)
+        if self.mixup:
+            images, labels = self.mixup(images, labels)
+        with torch.no_grad(), self.accelerator.autocast():
+            taught = self.teacher(images) if self.teacher else None
+        with torch.enable_grad(), tuned_kernels(), ExitStack() as hooks:
+            for layer in self.strided:
+                hooks.enter_context(layer.register_forward_pre_hook(_avoid_single_pixel))
             total = partial(self.accelerator.reduce, reduction="sum")
-            self.model.update_leaves(trace, labels, self.recipe.label_smoothing, total)
-        else:
-            loss = routed_loss(trace, labels, self.recipe, self._taught(images))
-        self.accelerator.backward(loss)
+            loss = self.task.loss(self.prepared(images), labels, self.recipe, taught, total)
+            self.accelerator.backward(loss)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()
-
-    def _mixed(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        return MixUp(alpha=self.recipe.mixup, num_classes=self.model.num_classes)(images, labels)
-
-    @torch.no_grad()
-    def _taught(self, images: Tensor) -> Tensor | None:
-        with self.accelerator.autocast():
-            return None if self.teacher is None else self.teacher(images)
 
 
 def _avoid_single_pixel(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:

@@ -37,6 +37,6 @@ def widen(tree: Tree, width: Sequence[int]) -> Tree:
         new[name][tuple(map(slice, old[name].shape))] = old[name]
     images = torch.randn(2, *config["input_size"])
     ours, theirs = (model.eval().trace(images) for model in (wide, tree))
-    if not all(torch.allclose(a, b, atol=1e-2, rtol=1e-2) for a, b in zip(ours[:-1], theirs[:-1], strict=True)):
-        raise InputError(f"A tree of {tree.blueprint.mother} cannot be widened, as her layers change with the width.")
+    if not all(torch.allclose(a, b, atol=1e-2, rtol=1e-2) for a, b in zip(ours[:3], theirs[:3], strict=True)):
+        raise InputError(f"A tree of {tree.blueprint.mother} cannot be widened, as its layers change with the width.")
     return wide

@@ -1,0 +1,124 @@
+import json
+import shutil
+
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+
+from timm_sebow.mothers import inherit, pretrained_mother
+from timm_sebow.training.loop import Trainer
+from timm_sebow.wiring.selection import select
+from timm_sebow.wiring.transfer import in_supernet, transfer
+
+MOTHER = "test_resnet.r160_in1k"
+QUICK = ["--mother", MOTHER, "--inherit", "--img-size", 32, "--batch-size", 16]
+
+
+@pytest.fixture
+def weights(tmp_path, monkeypatch):
+    """Stands in for her weights on the Hub."""
+    mother = timm.create_model(MOTHER, zero_init_last=False)
+    save_file(mother.state_dict(), file := tmp_path / "mother.safetensors")
+    monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *args, **kwargs: load_file(file))
+    return file
+
+
+def test_the_real_resnet18_hands_down_her_features():
+    mother = pretrained_mother("resnet18.a1_in1k", 64)
+    images = F.interpolate(torch.randn(192, 3, 8, 8), 64, mode="bicubic")
+    shape = {"mother": "resnet18.a1_in1k", "topology": [[0], [0], [0]], "img_size": 64}
+
+    @torch.no_grad()
+    def agreement(tree):
+        """Of the similarities between unseen images, under her features and the tree's."""
+        features = (model.eval().forward_features(images[128:]).mean((2, 3)) for model in (mother, tree))
+        similarities = torch.stack([torch.pdist(F.normalize(each - each.mean(0))) for each in features])
+        return similarities.corrcoef()[0, 1]
+
+    tree = timm.create_model("sebow_tree", **shape, inherit=True)
+    new, kept = agreement(timm.create_model("sebow_tree", **shape, learner="copied")), agreement(tree)
+    inherit(tree, mother, images[:128])
+    assert new < kept < agreement(tree)
+
+
+def test_siblings_share_their_boundaries_and_differ_inside(weights):
+    supernet = timm.create_model("sebow_supernet", mother=MOTHER, inherit=True, img_size=32, num_classes=3)
+    one, other = (learner.state_dict() for learner in supernet.learners[3][:2])
+    hers = load_file(weights)
+    shortcut, inner = "layer4.0.downsample.1.weight", "layer4.0.conv1.weight"
+    assert torch.equal(one[shortcut], other[shortcut]) and not torch.equal(one[inner], other[inner])
+    assert all(torch.isin(ours[inner], hers[inner]).all() for ours in (one, other))
+
+
+def test_a_tree_takes_the_weights_of_its_own_nodes():
+    shared = {"mother": "test_resnet", "learner": "copied", "img_size": 32, "num_classes": 3}
+    supernet = timm.create_model("sebow_supernet", **shared).eval()
+    selection = select([[1], [0.1, 0.9], [0, 0.5, 0, 0.5]], supernet.wiring())
+    tree = timm.create_model("sebow_tree", **shared, topology=selection.topology).eval()
+    transfer(supernet, tree, in_supernet(selection.decisions))
+    supernet.receivers[3].logits.data[:, 1] = 100
+    images = torch.randn(4, 3, 32, 32)
+    torch.testing.assert_close(tree.trace(images).solver_output, supernet.trace(images).solver_output[:, [1, 3]])
+    maps = torch.randn(4, tree.blueprint.width[2], 2, 2)
+    torch.testing.assert_close(tree.senders["2_0"](maps), supernet.senders["2_1"](maps)[:, [1, 3]].log_softmax(1))
+
+
+def test_a_search_inherits_and_its_tree_loads_without_her(sebow, colours, weights, tmp_path):
+    run = tmp_path / "run"
+    printed = sebow("search", "--data", colours, *QUICK, "--epochs", 4, "--search-epochs", 1, "--output", run)
+    assert f"--mother {MOTHER} --inherit --recipe" in printed and "of its MACs" in printed
+    hers = load_file(weights)["conv1.0.weight"].flatten(1)
+    weights.unlink()
+    tree = timm.create_model(f"local-dir:{run / 'tree'}", pretrained=True)
+    ours = tree.learners[0][0].get_parameter("conv1.0.weight").flatten(1)
+    assert (F.normalize(ours) @ F.normalize(hers).T).amax(1).min() > 0.9
+    assert tuple(tree.pretrained_cfg["mean"]) == timm.models.get_pretrained_cfg(MOTHER).mean
+    assert json.loads((run / "metrics.json").read_text())["final"]["accuracy_single_path"] > 0.9
+    assert f"base_model: timm/{MOTHER}" in (run / "tree" / "README.md").read_text()
+    assert "accuracy" in sebow("train", "--data", colours, "--init", run, "--epochs", 1, "--output", tmp_path / "more")
+
+
+def test_a_distilling_search_resumes_to_the_same_weights(sebow, colours, weights, tmp_path, monkeypatch):
+    command = ["search", "--data", colours, *QUICK, "--distill", "--epochs", 2, "--search-epochs", 1, "--output"]
+    assert "teacher 1/1" in sebow(*command, tmp_path / "whole")
+    fit = Trainer.fit
+
+    def stop_after_the_search(trainer, phase, *args):
+        if phase not in ("teacher", "search"):
+            raise RuntimeError("stopped")
+        return fit(trainer, phase, *args)
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="stopped"):
+        patch.setattr(Trainer, "fit", stop_after_the_search)
+        sebow(*command, tmp_path / "parts")
+    assert "search: done already" in sebow(*command, tmp_path / "parts")
+    whole, parts = (load_file(tmp_path / name / "tree" / "model.safetensors") for name in ("whole", "parts"))
+    torch.testing.assert_close(parts, whole, atol=0, rtol=0)
+
+    monkeypatch.setattr("timm_sebow.training.recipes.DISTILL", 0.0)
+    sebow(*command, tmp_path / "untaught")
+    name = "learners.0.0.conv1.0.weight"
+    assert not torch.equal(load_file(tmp_path / "untaught" / "tree" / "model.safetensors")[name], whole[name])
+
+
+def test_weights_that_cannot_be_had_stop_the_run_with_her_name(refused, colours, weights, tmp_path):
+    shutil.copy(next(colours.glob("*/*.png")), weights)
+    assert f"download timm/{MOTHER}" in refused("train", "--data", colours, *QUICK, "--output", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--distill"], "needs --inherit"),
+        (["--inherit", "--learner", "plain"], "copied learners"),
+        (["--inherit", "--search-width", 16], "no --search-width"),
+        (["--inherit", "--mother", "resnet34.no_such_tag"], "not a registered"),
+        (["--inherit", "--mother", "regnetx_002", "--recipe", "paper"], "fast recipe"),
+        (["--inherit", "--mother", "resnet200"], "no weights"),
+    ],
+)
+def test_flags_that_cannot_inherit_are_refused(refused, colours, tmp_path, flags, message):
+    assert message in refused("search", "--data", colours, *flags, "--output", tmp_path / "run")
+    assert not (tmp_path / "run").exists()

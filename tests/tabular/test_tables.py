@@ -1,0 +1,125 @@
+import gzip
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from timm_sebow import BackpropForestClassifier
+from timm_sebow.config.tables import TableFormat
+from timm_sebow.tabular.job import is_forest, predict_table
+
+LABELS = ["007", "NA", "é b"]
+QUICK = ["--target", "label", "--n-estimators", 3, "--epochs", 30]
+
+
+def rows():
+    random = np.random.default_rng(0)
+    classes = np.arange(60) % 3
+    table = pd.DataFrame((random.normal(size=(60, 3)) + 5 * np.eye(3)[classes]).round(2), columns=["z", "b", "länge"])
+    return table.assign(label=np.array(LABELS)[classes])
+
+
+CLEAN = rows().to_csv(index=False, lineterminator="\n")
+
+
+@pytest.fixture
+def fit(sebow, tmp_path):
+    def run(name, content, *flags):
+        path, output = tmp_path / name, tmp_path / f"{name}-run"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        sebow("forest", "--data", path, "--test", path, *QUICK, "--output", output, *flags)
+        return json.loads((output / "metrics.json").read_text())
+
+    return run
+
+
+def test_it_fits_reports_saves_and_predicts(fit, sebow, refused, tmp_path):
+    metrics, run = fit("clean.csv", CLEAN), tmp_path / "clean.csv-run"
+    assert metrics["class_names"] == LABELS and metrics["final"]["accuracy"] == 1
+    assert is_forest(run) and not is_forest(tmp_path)
+    assert BackpropForestClassifier.load(run).score(rows().drop(columns="label"), rows()["label"]) == 1
+
+    rows()[["länge", "z", "b"]].assign(note="text").to_csv(tmp_path / "new.csv")
+    predictions = predict_table(run, tmp_path / "new.csv", TableFormat())
+    assert [(each["row"], each["label"]) for each in predictions] == list(enumerate(rows()["label"], 1))
+    assert "007" in sebow("predict", run, tmp_path / "new.csv")
+
+    before = (run / "forest.safetensors").read_bytes()
+    assert "exists already" in refused("forest", "--data", tmp_path / "clean.csv", *QUICK, "--output", run)
+    assert (run / "forest.safetensors").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags"),
+    [
+        ("excel.csv", "\ufeff" + CLEAN.replace("\n", ",\r\n") + ",,,,\r\n\r\n", []),
+        ("spaced.csv", CLEAN.replace(",", " , ").replace("é", "e\u0301").replace("ä", "a\u0308"), []),
+        ("unbroken.csv", CLEAN.replace("é b", "é\xa0b", 3), []),
+        (
+            "german.csv",
+            rows().to_csv(index=False, sep=";", decimal=",").encode("cp1252"),
+            ["--separator", ";", "--decimal", ",", "--encoding", "cp1252"],
+        ),
+        ("unicode.txt", CLEAN.replace(",", "\t").encode("utf-16"), ["--separator", "tab", "--encoding", "utf-16"]),
+        ("capitals.csv", CLEAN.replace("label", "Label"), []),
+        ("reordered.csv", rows().iloc[:, ::-1].to_csv(index=False), []),
+        ("named.csv", rows().assign(who="Ann").to_csv(index=False), ["--ignore", "who"]),
+        ("packed.csv.gz", gzip.compress(CLEAN.encode()), []),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
+)
+def test_an_export_gives_the_result_of_the_clean_file(fit, name, content, flags):
+    clean, export = fit("clean.csv", CLEAN), fit(name, content, *flags)
+    assert (export["class_names"], export["final"]) == (clean["class_names"], clean["final"])
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        ("", [], "Cannot read"),
+        ("a,label\n", [], "no rows"),
+        ("a;label\n1;x\n2;y\n", [], "--separator"),
+        ("a;label\n1,5;x\n2;y\n", [], "--separator"),
+        ("Sales\na,label\n1,x\n2,y\n", [], "title"),
+        ("a,label\n1,é\n2,y\n".encode("cp1252"), [], "--encoding"),
+        ("a;label\n1;x\n2,5;y\n", ["--separator", ";"], "row 2 of t.csv has '2,5' in the column 'a'"),
+        ("a;label\n1.234;x\n2,5;y\n", ["--separator", ";", "--decimal", ","], "'1.234'"),
+        ("a,label\ninf,x\n2,y\n", [], "'inf'"),
+        ("a,label\n1,x\n2,\n", [], "row 2 of t.csv has no 'label'"),
+        ("a,a,label\n1,2,x\n2,3,y\n", [], "more than one column called 'a'"),
+        (",a,label\n0,2,x\n1,3,y\n", [], "no name"),
+        ("a,class\n1,x\n2,y\n", [], "no column 'label'"),
+        ("a,label\n1,x\n2,x\n", [], "two or more classes"),
+        (CLEAN, ["--target", "z", "--ignore", "label"], "several rows each"),
+        (CLEAN, ["--ignore", "who"], "no column 'who'"),
+        (CLEAN, ["--image-shape", 2, 2], "image_shape"),
+        (CLEAN, ["--separator", ";;"], "one character"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_an_unusable_table_gets_one_sentence_and_leaves_nothing(
+    refused, tmp_path, monkeypatch, content, flags, message
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    assert message in refused("forest", "--data", "t.csv", *QUICK, "--output", "run", *flags)
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+
+
+def test_gaps_and_classes_that_only_the_test_table_has_are_reported(sebow, tmp_path):
+    (tmp_path / "train.csv").write_text(CLEAN + "#N/A,,TRUE,NA\n", encoding="utf-8")
+    (tmp_path / "test.csv").write_text(CLEAN + "1,2,3,7\n", encoding="utf-8")
+    files = ["--data", tmp_path / "train.csv", "--test", tmp_path / "test.csv", "--output", tmp_path / "run"]
+    printed = sebow("forest", *files, *QUICK)
+    assert "2 missing" in printed and "['7'] occur only" in printed and f"accuracy {60 / 61:.2%}" in printed
+
+
+def test_a_short_row_is_refused_and_likely_slips_are_told(sebow, refused, tmp_path):
+    rows = "".join(f"{row},,{('cat', 'Cat', 'dog')[row % 3]}\n" for row in range(30))
+    (tmp_path / "pets.csv").write_text(f"size,empty,kind\n{rows}435,,Total\n")
+    flags = ["--target", "kind", "--n-estimators", 2, "--epochs", 1, "--output", tmp_path / "run"]
+    printed = sebow("forest", "--data", tmp_path / "pets.csv", *flags)
+    assert all(each in printed for each in ("wholly empty, such as 'empty'", "'Total'", "2 labels differ only"))
+    (tmp_path / "new.csv").write_text("size,empty,kind\n1,,\n\n2,\n")
+    assert "Data row 2" in refused("predict", tmp_path / "run", tmp_path / "new.csv")

@@ -1,0 +1,132 @@
+import inspect
+import json
+import logging
+import shutil
+
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from PIL import Image
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import Compose, Normalize, ToTensor
+
+import timm_sebow
+from timm_sebow.data.pictures import decode
+from timm_sebow.data.sources import load_data
+
+TINY = {"width": 8, "epochs": 3, "batch_size": 16}
+
+
+@pytest.fixture(scope="module")
+def result(colours):
+    return timm_sebow.search(colours, **TINY, search_epochs=1, learners=[1, 2], flip=False, max_macs=4_000_000)
+
+
+def test_a_search_takes_pythons_own_types_and_needs_no_folder(result, colours):
+    settings = result.metrics["settings"]
+    assert (settings["width"], settings["flip"], settings["max_macs"]) == ([8], "no", 4_000_000)
+    assert result.folder is None and not result.model.training
+    assert "single-path" in str(result) and "<svg" in result._repr_html_()
+    final = timm_sebow.evaluate(result.model, colours, split="validation")
+    assert final == result.metrics["final"] | {"loss": pytest.approx(final["loss"], abs=1e-4)}
+
+
+def test_every_kind_of_data_holds_the_same_images(colours):
+    paths = sorted(colours.glob("*/*.png"))
+    pairs = [(Image.open(path), path.parent.name) for path in paths]
+    table = datasets.Dataset.from_dict({"image": list(map(str, paths)), "label": [label for _, label in pairs]})
+    kinds = [
+        pairs,
+        [(np.array(image), label) for image, label in pairs],
+        {"train": pd.DataFrame({"path": paths, "label": [label for _, label in pairs]})},
+        ImageFolder(colours),
+        ImageFolder(colours, ToTensor()),
+        table.cast_column("image", datasets.Image()).with_format("torch"),
+        datasets.DatasetDict(train=table),
+    ]
+    for data in map(load_data, kinds):
+        split = data.splits["train"]
+        assert (data.class_names, np.bincount(split.labels).tolist()) == (["blue", "green", "red"], [40, 30, 40])
+        assert np.array_equal(decode(split.images[0]["image"]), pairs[0][0])
+    with pytest.raises(ValueError, match="normalisation"):
+        load_data(ImageFolder(colours, Compose([ToTensor(), Normalize(0.5, 0.2)])))
+
+
+def test_predict_takes_any_image_and_leaves_the_model_alone(result, colours, tmp_path):
+    path = colours / "red" / "0.png"
+    tensor = timm.data.create_transform(**timm.data.resolve_model_data_config(result.model))(Image.open(path))
+    answers = timm_sebow.predict(result.model, [path, str(path), Image.open(path), np.array(Image.open(path)), tensor])
+    assert [each.confidence for each in answers] == pytest.approx([answers[0].confidence] * 5, abs=1e-5)
+    assert [each.file for each in answers] == [str(path)] * 2 + [None] * 3
+    assert answers[0].label in answers[0].group and result.model.inference == "multi_path"
+    assert len(timm_sebow.predict(result.model, colours / "green", output=tmp_path / "out.jsonl")) == 30
+    assert json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])["unknown"] in (True, False)
+    with pytest.raises(ValueError, match="Cannot read"):
+        timm_sebow.predict(result.model, [tmp_path / "none.png"])
+
+
+def test_a_model_without_groups_or_memory_says_so(branching, colours):
+    (answer,) = timm_sebow.predict(branching, colours / "red" / "0.png")
+    assert answer.unknown is None and len(answer.group) == (1 if answer.confidence > 0.9 else 3)
+
+
+def test_a_job_prints_nothing_and_leaves_the_process_as_it_was(colours, capsys, caplog, monkeypatch):
+    monkeypatch.setattr("timm_sebow.machine.ctypes", None)  # With which it would set the allocator.
+
+    def settings():
+        state = dict(AcceleratorState._shared_state)
+        return torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.get_rng_state().tolist(), state
+
+    before = settings()
+    with caplog.at_level(logging.INFO, "timm_sebow"), torch.no_grad():
+        for precision in ("bf16", "fp32"):
+            run = timm_sebow.train(colours, width=4, epochs=1, topology=[[0]], precision=precision, threads=2)
+            assert run.metrics["hardware"]["precision"] == precision
+    assert settings() == before and "tree 1/1" in caplog.text and not capsys.readouterr().out
+
+
+def test_the_callers_accelerator_is_used_and_keeps_what_it_had(colours, result):
+    try:
+        accelerator = Accelerator(mixed_precision="bf16")
+        own = accelerator.prepare(torch.nn.Linear(1, 1))
+        run = timm_sebow.train(colours, init=result.model, epochs=1, accelerator=accelerator)
+        assert run.metrics["hardware"]["precision"] == "bf16" and accelerator._models == [own]
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"distill": True}, "needs --inherit"),
+        ({"flip": "no"}, "True or False"),
+        ({"epochs": 2.5}, "whole number"),
+        ({"epochs": True}, "whole number"),
+        ({"max_macs": "4M"}, "whole number"),
+        ({"recipe": "slow"}, "one of"),
+        ({"validation_share": 1}, "between 0 and 1"),
+        ({"topology": "[[0]]"}, "list of lists"),
+        ({"data": 7}, "must be a path"),
+        ({"data": [1, 2]}, "pair"),
+    ],
+)
+def test_bad_settings_raise_value_error(settings, message):
+    with pytest.raises(ValueError, match=message):
+        timm_sebow.train(**settings)
+
+
+def test_the_functions_stay_functions_and_show_their_keywords():
+    for name in ("fit", "search", "train", "evaluate", "predict", "explain", "export", "deploy", "publish"):
+        assert inspect.isfunction(getattr(timm_sebow, name))
+    assert "max_macs" in inspect.signature(timm_sebow.fit).parameters and "looks:" in timm_sebow.fit.__doc__
+
+
+def test_explain_and_deploy_take_a_path_or_a_name(branching, colours, tmp_path):
+    run = shutil.copytree(branching, tmp_path / "run" / "tree").parent
+    assert timm_sebow.explain(run, colours / "red" / "0.png").route
+    assert timm_sebow.deploy("sebow_lean_vgg13")(torch.zeros(1, 3, 32, 32)).shape == (1, 10)

@@ -1,0 +1,39 @@
+"""Every command on a GPU. Run them with `pytest -m cuda`."""
+
+import json
+
+import pytest
+import torch
+
+pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
+QUICK = ["--epochs", 3, "--batch-size", 16]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["fit", "--looks", "test_resnet.r160_in1k@32", "test_vit.r160_in1k@96"],
+        ["search", *QUICK, "--width", 8, "--search-epochs", 1, "--baseline", "--precision", "fp16"],
+        ["search", *QUICK, "--inherit", "--distill", "--mother", "resnetblur50.bt_in1k", "--img-size", 64],
+        ["train", *QUICK, "--width", 8, "--mixup", 0.2, "--cutout", 4, "--teacher", "test_resnet.r160_in1k@32"],
+        ["train", *QUICK, "--model", "dndf", "--model-kwargs", "backbone=test_resnet"],
+    ],
+)
+def test_a_model_is_made_and_used(sebow, mothers, shades, tmp_path, command):
+    run, image, cuda = tmp_path / "run", shades / "test" / "dark red" / "0.png", ["--device", "cuda"]
+    sebow(*command, *cuda, "--data", shades, "--output", run)
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert metrics["hardware"]["device"] == "cuda"
+    for device in ("cuda", "cpu"):
+        sebow("evaluate", run, "--data", shades, "--device", device, "--output", path := tmp_path / f"{device}.json")
+        accuracy = json.loads(path.read_text())["final"]["accuracy_single_path"]
+        assert accuracy == pytest.approx(metrics["final"]["accuracy_single_path"], abs=0.06)
+    assert "0.png" in sebow("predict", run, image, *cuda)
+    assert "Wrote" in sebow("explain", run, "--data", shades, *cuda, "--output", tmp_path / "report.html")
+    assert "Wrote" in sebow("export", run, "--output", tmp_path / "tree.onnx")
+
+
+def test_the_benchmark_runs(sebow):
+    assert "single path over chain" in sebow(
+        "benchmark", "--only", "inference", "--width", 8, "--rounds", 1, "--device", "cuda"
+    )

@@ -1,0 +1,127 @@
+"""Settings of the jobs that take a trained model."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Literal
+
+from ..errors import InputError
+from .base import Config, Inference, Precision, Probability, Source, Within
+from .shared import DataConfig, HubConfig, MachineConfig
+from .tables import TableFormat
+
+Images = Annotated[int, Within(1, 65_536)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig(Config):
+    model: Source
+    """A pretrained model's name, a run's folder, its tree/ folder, or a Hub id."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DialConfig(ModelConfig):
+    threshold: Probability | None = None
+    """A look tree's dial, from 0 to 1: lower is cheaper. Default: as it was saved."""
+    keep_known: Probability = 0.95
+    """The share of images like the training ones that is not called unknown."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasureConfig(MachineConfig, DataConfig, DialConfig):
+    split: Literal["train", "validation", "test"] | None = None
+    """Default: test, else validation, else every image."""
+    batch_size: Images = 64
+    """Images per pass, in each process."""
+    precision: Precision = "fp32"
+    """A run's final figures are measured in fp32."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateConfig(MeasureConfig):
+    """Measure a trained model's accuracy, cost and traffic."""
+
+    second_branch: float | None = None
+    """Also measure a tree that follows each second choice with more than this probability, from 0 to 0.5."""
+    output: Path | None = None
+    """A new JSON file for the figures."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainConfig(MeasureConfig):
+    """Write a report on a trained tree, or explain its answer for one image."""
+
+    data: Source | None = None
+    """Labelled images, as for search. Default: none, and the report shows what was saved with the tree."""
+    image: Path | None = None
+    """One image to explain, in place of the report."""
+    output: Path | None = None
+    """A new HTML file. Default: report.html, or none with --image."""
+
+    def check(self) -> None:
+        if self.image and self.data is not None:
+            raise InputError("Give --image for one image's route, or --data for a report, but not both.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictConfig(MachineConfig, TableFormat, DialConfig):
+    """Classify image files, or with a saved forest the rows of tables."""
+
+    files: tuple[Source, ...]
+    """Images, or folders to search for them; for a forest, tables."""
+    output: Path | None = None
+    """A new .csv or .jsonl file. Default: none, and the command prints."""
+    format: Literal["table", "csv", "jsonl"] | None = None
+    """Default: as the name of --output says, or a table."""
+    inference: Inference = "single_path"
+    """multi_path mixes all leaves."""
+    second_branch: float | None = None
+    """A tree also follows each second choice with more than this probability, from 0 to 0.5. Default: none."""
+    batch_size: Images = 64
+    """Images per pass."""
+    precision: Precision = "fp32"
+    """auto takes bf16 where the hardware has it."""
+
+    def check(self) -> None:
+        self.chosen_format()
+
+    def chosen_format(self) -> str:
+        chosen = self.format or (self.output.suffix.lower()[1:] if self.output else "table")
+        if chosen not in ("table", "csv", "jsonl"):
+            raise InputError(f"Cannot tell a format from the name {self.output}: end it in .csv or .jsonl.")
+        return chosen
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig(DataConfig, DialConfig):
+    """Write a graph that runs without this package, at any batch size."""
+
+    output: Path = Path("tree.onnx")
+    """A new .onnx file, or .pt2 for a torch.export program."""
+    inference: Inference = "single_path"
+    """single_path skips the branches that no image takes."""
+    int8: bool = False
+    """Quantise each node where that is worth it, as measured on --data."""
+    routes: bool = False
+    """Add the output route, and group and unknown where the model has them."""
+    data: Source | None = None
+    """Labelled images, as for search: for --int8, and to check the file on."""
+
+    def check(self) -> None:
+        suffix = self.output.suffix.lower()
+        if suffix not in (".onnx", ".pt2"):
+            raise InputError(f"The name must end in .onnx, or in .pt2 for torch.export, and {self.output} does not.")
+        if suffix == ".onnx" and not (find_spec("onnxscript") and find_spec("onnxruntime")):
+            raise InputError('ONNX needs the export extra: in a clone, run pip install ".[export]".')
+        if suffix == ".pt2" and (self.int8 or self.routes):
+            raise InputError("--int8 and --routes are for .onnx files.")
+        if self.int8 and self.data is None:
+            raise InputError("--int8 needs --data, to calibrate and to measure on.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishConfig(HubConfig, ModelConfig):
+    """Put a trained model on the Hugging Face Hub."""
+
+    repo_id: str
+    """Such as user/pets-tree."""

@@ -1,0 +1,49 @@
+"""Settings that several jobs take."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from .base import Config, Precision, Seed, Source, Threads, Within
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineConfig(Config):
+    precision: Precision = "auto"
+    """auto takes bf16 where the hardware has it."""
+    threads: Threads | None = None
+    """CPU threads per process. Default: every core."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """auto takes a GPU if there is one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig(Config):
+    data: Source | None = None
+    """A folder or ZIP of images, a CSV of their labels, Parquet files, a Hub id, or digits, cifar10, cifar100,
+    tiny-imagenet or imagenet. Default: digits."""
+    data_config: str | None = None
+    """Which config to read, of a Hub data set that has several."""
+    image_column: str | None = None
+    """The column of images or file names, in a table with several candidates."""
+    label_column: str | None = None
+    """The column of labels, in a table with several candidates."""
+    top_folders: Literal["classes", "batches"] | None = None
+    """What the top folders are, where all have the same subfolders: classes, or batches that each hold the classes."""
+    skip_unreadable: bool = False
+    """Leave out the images that cannot be read, and go on."""
+    seed: Seed = 0
+    """Fixes the validation split, the initial weights and the augmentation."""
+    validation_share: Annotated[float, Within(0, 1, strict=True)] | None = None
+    """The share of the training images that is held out, where the data has no validation split. Default: 0.1."""
+    workers: Annotated[int, Within(0, 256)] | None = None
+    """Processes that decode data too large for memory. Default: one per core, at most 8."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HubConfig(Config):
+    public: bool = False
+    """Make the Hub repository public. Default: private."""
+    license: str | None = None
+    """The Hub's id of the published weights' licence, such as mit. Default: none is stated."""
+    data_credit: str | None = None
+    """Who made the data, for the model's card."""

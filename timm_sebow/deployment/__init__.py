@@ -1,0 +1,1 @@
+"""A model in forms that only classify: folded, exported, quantised."""

@@ -1,0 +1,99 @@
+"""A model in the form that torch runs fastest: BatchNorm folded, channels-last, and in the hardware's precision."""
+
+from collections import Counter
+from functools import partial
+from os import PathLike
+from typing import Any
+
+import torch
+from timm.data import resolve_input_data_config
+from timm.layers import BatchNormAct2d, Conv2dSame
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from ..errors import check_choice
+from ..hub.loading import as_model
+from ..machine import best_precision, memory_format
+from ..models.tree import INFERENCES, follow_second_branch
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Deployed(nn.Module):
+    """Takes images in any float type and layout, and answers in fp32."""
+
+    def __init__(self, model: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        layout = memory_format(next(model.parameters()).device)
+        self.model = model.to(dtype, memory_format=layout)  # type: ignore[call-overload]
+        self.dtype, self.layout = dtype, layout
+        self.pretrained_cfg = model.pretrained_cfg
+
+    @property
+    def folded(self) -> nn.Module:
+        """The model inside, for the functions that need its routes."""
+        return self.model
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x.to(self.dtype, memory_format=self.layout)).float()
+
+
+@torch.inference_mode(False)
+def deploy(
+    model: nn.Module | str | PathLike[str],
+    inference: str = "single_path",
+    precision: str = "auto",
+    second_branch: float | None = None,
+) -> nn.Module:
+    """A copy for classifying only, on the same device. It cannot be trained or saved, so keep the model itself too.
+
+    `precision` is `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the device has. `second_branch` is
+    as in a tree's `set_inference`.
+    """
+    check_choice("inference", inference, INFERENCES)
+    frozen = as_model(model, copy=True)
+    frozen = getattr(frozen, "folded", frozen).float().eval()
+    if check_choice("precision", precision, ("auto", *DTYPES)) == "auto":
+        precision = best_precision(next(frozen.parameters()).device)
+    set_inference = getattr(frozen, "set_inference", lambda inference: None)
+    set_inference("multi_path")  # So that one image shows every layer.
+    for conv, norm in _foldable(frozen):
+        layer = frozen.get_submodule(norm)
+        frozen.set_submodule(conv, fuse_conv_bn_eval(frozen.get_submodule(conv), layer))
+        frozen.set_submodule(norm, layer.act if isinstance(layer, BatchNormAct2d) else nn.Identity())
+    set_inference(inference)
+    if second_branch is not None:
+        follow_second_branch(frozen, inference, second_branch)
+    return Deployed(frozen, DTYPES[precision]).requires_grad_(False).eval()
+
+
+@torch.enable_grad()
+def _foldable(model: nn.Module) -> list[tuple[str, str]]:
+    """The names of each convolution whose output goes to one BatchNorm and nowhere else, and of that BatchNorm.
+
+    Autograd's graph tells, for blocks of any kind.
+    """
+    makers, norms, calls = {}, {}, Counter[str]()
+
+    def record(name: str, layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> None:
+        calls[name] += 1
+        if isinstance(layer, nn.Conv2d):
+            makers[output.grad_fn] = name
+        elif layer.running_mean is not None:
+            norms[given[0].grad_fn] = name
+
+    # Not their subclasses, some of which standardise their weights.
+    kinds = (nn.Conv2d, Conv2dSame, nn.BatchNorm2d, BatchNormAct2d)
+    layers = ((name, layer) for name, layer in model.named_modules() if type(layer) in kinds)
+    hooks = [layer.register_forward_hook(partial(record, name)) for name, layer in layers]
+    image = next(model.parameters()).new_zeros(1, *resolve_input_data_config(model)["input_size"])
+    waiting, readers = [model(image.requires_grad_()).grad_fn], Counter[Any]()
+    for hook in hooks:
+        hook.remove()
+    while waiting:
+        for node, _ in getattr(waiting.pop(), "next_functions", ()):
+            readers[node] += 1
+            if readers[node] == 1:
+                waiting.append(node)
+    pairs = Counter((makers[node], norm) for node, norm in norms.items() if node in makers and readers[node] == 1)
+    return [(conv, norm) for (conv, norm), count in pairs.items() if calls[conv] == calls[norm] == count]

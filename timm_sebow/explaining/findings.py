@@ -1,0 +1,102 @@
+"""What may be wrong with the data: labels that a probe disputes, and images that are nearly the same."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms.functional import pil_to_tensor
+
+from ..data.decoding import Reader
+from ..data.pictures import PixelRange
+from ..data.splits import Data
+
+MOST_EXAMINED = 20_000
+MOST_SUSPECTS = 10_000
+PRINT_SIDE = 12
+ALIKE = 0.95
+Prints = Mapping[str, tuple[Tensor, Tensor]]
+"""For each split, some rows and their `fine_print`s."""
+Place = tuple[str, int]
+"""A split and a row."""
+
+
+class Suspect(NamedTuple):
+    """A training image, with held-out probabilities of its label and of the class that fits it best besides."""
+
+    row: int
+    label_probability: float
+    suggested: int
+    suggested_probability: float
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`suspects` are in order of doubt. In each of the `duplicates`, the first image is the later in the data."""
+
+    data: Data
+    suspects: list[Suspect]
+    duplicates: list[tuple[Place, Place]]
+
+    def suspect_rows(self) -> Iterator[dict[str, Any]]:
+        train, names = self.data.splits["train"], self.data.class_names
+        files = train.images[[each.row for each in self.suspects]]["image"]
+        for each, file in zip(self.suspects, files, strict=True):
+            yield {
+                "file": train.describe("train", each.row, file),
+                "label": names[train.labels[each.row]],
+                "suggested": names[each.suggested],
+                "label_probability": round(each.label_probability, 6),
+                "suggested_probability": round(each.suggested_probability, 6),
+            }
+
+
+def fine_print(picture: Image.Image) -> Tensor:
+    """The edges of a tiny copy, which resizing, compression and brightness hardly change. It has unit length."""
+    grey = pil_to_tensor(picture.convert("L").resize((PRINT_SIDE,) * 2, Image.Resampling.BOX))[0].float()
+    return F.normalize(torch.cat([grey.diff(dim=axis).flatten() for axis in (0, 1)]), dim=0)
+
+
+def printed_rows(data: Data) -> dict[str, Tensor]:
+    return {
+        name: torch.arange(min(len(split), MOST_EXAMINED)) * len(split) // min(len(split), MOST_EXAMINED)
+        for name, split in data.splits.items()
+    }
+
+
+def read_prints(data: Data, pixel_range: PixelRange | None) -> Prints:
+    prints = {}
+    for name, rows in printed_rows(data).items():
+        read = dict(Reader(PRINT_SIDE, pixel_range).read(name, data.splits[name], fine_print, rows.tolist()))
+        prints[name] = torch.tensor(list(read)), torch.stack(list(read.values()))
+    return prints
+
+
+def examine(data: Data, held_out: Iterable[tuple[Tensor, Tensor]], prints: Prints) -> Findings:
+    """`held_out` yields training rows, and their logits from a probe that was fitted without them."""
+    labels, columns = torch.tensor(data.splits["train"].labels), []
+    for rows, logits in held_out:
+        probabilities, given = logits.softmax(1), labels[rows, None]
+        best, suggested = probabilities.scatter(1, given, -1).max(1)
+        columns.append((rows, probabilities.gather(1, given)[:, 0], suggested, best))
+    table = [torch.cat(column) for column in zip(*columns, strict=True)]
+    # All that are disputed, and at least the most doubtful tenth.
+    count = max(int((table[1] < table[3]).sum()), -(-len(table[0]) // 10))
+    order = (table[1] - table[3]).argsort(stable=True)[: min(count, MOST_SUSPECTS)]
+    suspects = [Suspect(*each) for each in zip(*(column[order].tolist() for column in table), strict=True)]
+    return Findings(data, suspects, _duplicates(prints))
+
+
+def _duplicates(prints: Prints) -> list[tuple[Place, Place]]:
+    """Each image with its nearest earlier one, if they are alike. Pairs across splits come first."""
+    places = [(name, row) for name, (rows, _) in prints.items() for row in rows.tolist()]
+    vectors, pairs = torch.cat([each for _, each in prints.values()]), []
+    for start in range(0, len(vectors), 512):
+        likeness, nearest = (vectors[start : start + 512] @ vectors[: start + 512].T).tril(start - 1).max(1)
+        for row in (likeness > ALIKE).nonzero()[:, 0].tolist():
+            one, other = places[start + row], places[nearest[row]]
+            pairs.append((one[0] == other[0], -float(likeness[row]), one, other))
+    return [(one, other) for *_, one, other in sorted(pairs)]

@@ -1,1 +1,0 @@
-"""The jobs behind the commands: they put data, models, training and saving together."""

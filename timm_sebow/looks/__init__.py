@@ -1,0 +1,1 @@
+"""Fitting a look tree: the features of each look, and the choice among their wirings."""

@@ -1,0 +1,247 @@
+"""The look tree: a cheap look descends the class tree as far as it is sure, and what gets stuck goes to the next."""
+
+import math
+import reprlib
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.layers import get_device_dtype
+from timm.models._input import update_model_args
+from torch import Tensor, nn
+
+from ..errors import InputError, check_choice, check_int
+from ..mothers.looks import Look, Viewer, adapted, conversion
+from .costs import Cost, run_counted, total
+from .hierarchy import Hierarchy, sure_node
+from .solver import KEEP_KNOWN, Answer, Solver, check_classes, remembers
+from .tree import INFERENCES
+
+FORMAT_VERSION = 1
+MAX_LOOKS = 8
+# A later look may not leave a group that an earlier one was this sure of. Less would cost accuracy.
+HOLD = 0.995
+
+
+def redivide(output: Tensor, logits: Tensor, layout: list[list[int]], hold: float) -> Tensor:
+    """Divide the probability of the group where each image is stuck by the new `logits`. All are [B, K]."""
+    _, inside = sure_node(output.detach(), layout, hold)
+    outside = inside.logical_not()
+    mass = output.masked_fill(outside, -torch.inf).logsumexp(1, keepdim=True)
+    return torch.where(inside, mass + logits.float().masked_fill(outside, -torch.inf).log_softmax(1), output)
+
+
+def is_stuck(output: Tensor, threshold: float) -> Tensor:
+    """Log-probabilities [B, K] -> whether no class has more than this probability [B]."""
+    return output.amax(1).exp() <= threshold
+
+
+def route(logits: list[Tensor], layout: list[list[int]], threshold: float, hold: float) -> tuple[Tensor, Tensor]:
+    """Every solver's logits [B, K] -> the tree's log-probabilities [B, K], and the look that answered [B]."""
+    output = logits[0].float().log_softmax(1)
+    taken = torch.zeros_like(output[:, 0], dtype=torch.long)
+    for later in logits[1:]:
+        stuck = is_stuck(output, threshold)
+        output = torch.where(stuck.unsqueeze(1), redivide(output, later, layout, max(hold, threshold)), output)
+        taken = taken + stuck.long()
+    return output, taken
+
+
+class LookTree(nn.Module):
+    """The input is normalised as for the first look's mother. Solver i reads the features of looks 0 to i.
+
+    Args:
+        threshold: The probability that a class must exceed for an image to leave.
+        hold: The same for a group to bind the later looks, unless `threshold` is higher.
+        inference: Both kinds give the same answer. `multi_path` runs every look on every image.
+    """
+
+    centre: Tensor
+
+    def __init__(
+        self,
+        looks: Sequence[Any],
+        hierarchy: dict[str, Any] | None = None,
+        threshold: float = 0.9,
+        hold: float = HOLD,
+        inference: str = "multi_path",
+        num_classes: int = 1000,
+        in_chans: int = 3,
+        global_pool: str = "avg",
+        drop_rate: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if not isinstance(looks, list | tuple):
+            raise InputError(f"looks must be a list, such as ['resnet18@160'], not {reprlib.repr(looks)}.")
+        check_int("The number of looks", len(looks), 1, MAX_LOOKS)
+        self.looks = [Look.resolve(look) for look in looks]
+        self.in_chans = check_int("in_chans", in_chans, 1, 1024)
+        self.hold = _check_probability("hold", hold)
+        self.drop = nn.Dropout(drop_rate)
+
+        mothers = [(look.mother, look.patches) for look in self.looks]
+        distinct = list(dict.fromkeys(mothers))
+        self.viewer_of = [distinct.index(mother) for mother in mothers]
+        self.viewers: Any = nn.ModuleList()
+        for mother in distinct:
+            own = [look for look, each in zip(self.looks, mothers, strict=True) if each == mother]
+            self.viewers.append(Viewer(own[0], {look.size for look in own}, in_chans))
+        first = self.looks[0].mean, self.looks[0].std
+        conversions = [conversion(first, (look.mean, look.std), in_chans) for look in self.looks]
+        self.sizes = [look.size for look in self.looks]
+        # TorchScript cannot tell the type of an empty list, so each starts with a number that is not used.
+        self.scales, self.shifts = ([[0.0, *each] for each in part] for part in zip(*conversions, strict=True))
+        viewers: list[Any] = list(self.viewers)
+        widths = [viewers[each].width for each in self.viewer_of]
+        self.ends = [0, *accumulate(widths)]
+        self.num_features = self.head_hidden_size = self.ends[-1]
+        self.register_buffer("centre", torch.zeros(self.num_features))
+
+        self.reset_classifier(num_classes, global_pool)
+        if hierarchy is not None and (groups := Hierarchy.from_json(hierarchy)).classes == num_classes:
+            self.set_hierarchy(groups)
+        self.set_threshold(threshold)
+        self.set_inference(inference)
+
+    def set_threshold(self, threshold: float) -> None:
+        """The dial, from 0 to 1. At 0 every image leaves after the first look, and at 1 every image gets the last."""
+        self.threshold = _check_probability("threshold", threshold)
+        update_model_args(self, threshold=self.threshold)
+
+    def set_inference(self, inference: str) -> None:
+        self.inference = check_choice("inference", inference, INFERENCES)
+        update_model_args(self, inference=inference)
+
+    def set_hierarchy(self, hierarchy: Hierarchy) -> None:
+        self.hierarchy, self.layout = hierarchy, hierarchy.layout
+        update_model_args(self, hierarchy=hierarchy.to_json())
+
+    @torch.jit.ignore
+    def model_args(self) -> dict[str, Any]:
+        """The architecture in full, as `config.json` stores it."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "looks": [look.to_json() for look in self.looks],
+            "threshold": self.threshold,
+            "hold": self.hold,
+            "hierarchy": self.hierarchy.to_json(),
+        }
+
+    @torch.jit.ignore
+    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+        return {"viewers": r"^viewers\.(\d+)"}
+
+    @torch.jit.ignore
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        for viewer in self.viewers:
+            viewer.mother.set_grad_checkpointing(enable)
+
+    @torch.jit.ignore
+    def get_classifier(self) -> nn.Module:
+        return self.solvers
+
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        """Each mother pools in its own way, so `global_pool` only says whether features are flat or [B, C, 1, 1]."""
+        self.num_classes = check_classes(num_classes)
+        self.global_pool = check_choice("global_pool", "avg" if global_pool is None else global_pool, ("avg", ""))
+        if num_classes and not self.global_pool:
+            raise InputError("Solvers need pooled features, so global_pool='' needs num_classes=0.")
+        placement = get_device_dtype(self.viewers)
+        solvers = [Solver(end, num_classes, **placement) for end in self.ends[1:] if num_classes]
+        self.solvers: Any = nn.ModuleList(solvers).train(self.training)
+        self.set_hierarchy(Hierarchy.flat(max(1, num_classes)))
+
+    def shown(self, look: int, x: Tensor) -> Tensor:
+        """The model's input -> that of a look's mother."""
+        return adapted(x, [self.sizes[look], self.sizes[look]], self.scales[look][1:], self.shifts[look][1:])
+
+    def features(self, look: int, x: Tensor) -> Tensor:
+        """Images [B, C, H, W] -> one look's features [B, width], centred and of unit length."""
+        x = self.shown(look, x)
+        for index, viewer in enumerate(self.viewers):
+            if index == self.viewer_of[look]:
+                x = viewer(x)
+        return F.normalize(x - self.centre[self.ends[look] : self.ends[look + 1]], dim=1)
+
+    def _descend(self, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """Run each look only on the images that are still stuck.
+
+        Returns the log-probabilities, and for each look that ran, the rows that it saw and its solver's input.
+        """
+        rows = torch.arange(x.shape[0], device=x.device)
+        features = self.features(0, x)
+        seen = [(rows, features)]
+        output = latest = features
+        for look, solver in enumerate(self.solvers):
+            if look == 0:
+                output = latest = solver(features).float().log_softmax(1)
+            elif rows.shape[0] > 0:
+                stuck = is_stuck(latest, self.threshold).nonzero()[:, 0]
+                rows = rows[stuck]
+                if rows.shape[0] > 0:
+                    features = torch.cat([features[stuck], self.features(look, x[rows])], 1)
+                    latest = redivide(latest[stuck], solver(features), self.layout, max(self.hold, self.threshold))
+                    output = output.index_copy(0, rows, latest)
+                    seen.append((rows, features))
+        return output.to(x.dtype), seen
+
+    @torch.jit.ignore
+    def answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
+        output, seen = self._descend(x)
+        taken = x.new_empty(len(x), dtype=torch.long)
+        unknown = torch.empty_like(taken, dtype=torch.bool) if remembers(self.solvers) else None
+        for look, (rows, features) in enumerate(seen):
+            taken[rows] = look
+            if unknown is not None:
+                unknown[rows] = self.solvers[look].is_unknown(features, keep_known)
+        return Answer(output, taken, unknown)
+
+    @torch.jit.ignore
+    def route(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Images [B, C, H, W] -> log-probabilities [B, K], and the look that answered [B]."""
+        return self.answer(x)[:2]
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        """[B, num_features, 1, 1]: the features of every look."""
+        return torch.cat([self.features(look, x) for look in range(len(self.sizes))], 1)[:, :, None, None]
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        if self.global_pool != "":
+            x = x.flatten(1)
+        if pre_logits or self.num_classes == 0:
+            return x
+        logits: list[Tensor] = []
+        for look, solver in enumerate(self.solvers):
+            logits.append(solver(self.drop(x[:, : self.ends[look + 1]])))
+        if self.training:  # An even mixture, so that every solver learns from every image.
+            return (torch.stack(logits).float().log_softmax(2).logsumexp(0) - math.log(len(logits))).to(x.dtype)
+        return route(logits, self.layout, self.threshold, self.hold)[0].to(x.dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Images [B, C, H, W] -> log-probabilities [B, K]."""
+        sparse = self.inference == "single_path" and not self.training and self.num_classes > 0
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a block only under this test alone)
+            if sparse and (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+                sparse = False  # A trace would freeze one route.
+        return self._descend(x)[0] if sparse else self.forward_head(self.forward_features(x))
+
+    @torch.jit.ignore
+    def path_costs(self, image: Tensor) -> tuple[Cost, list[Cost]]:
+        paths, parts = [], []
+        for look, solver in enumerate(self.solvers):
+            viewer = run_counted(self.viewers[self.viewer_of[look]], self.shown(look, image))[1]
+            again = self.viewer_of[look] in self.viewer_of[:look]
+            parts += [
+                viewer._replace(params=0) if again else viewer,
+                run_counted(solver, torch.zeros_like(solver.weight[:1]))[1],
+            ]
+            paths.append(total(parts))
+        return paths[-1], paths
+
+
+def _check_probability(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise InputError(f"{name} must be a number from 0 to 1, not {reprlib.repr(value)}.")
+    return float(value)

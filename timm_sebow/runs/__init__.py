@@ -1,0 +1,1 @@
+"""A run as named stages, with its plan and its folder."""

@@ -1,0 +1,31 @@
+"""The data that a job's settings name."""
+
+from dataclasses import replace
+
+import numpy as np
+from accelerate import Accelerator
+
+from ..config.shared import DataConfig
+from ..data.batches import find_unreadable
+from ..data.sources import load_data
+from ..data.splits import Data
+from ..errors import InputError
+from ..progress import warn
+
+
+def read_data(config: DataConfig, accelerator: Accelerator, nested: bool = False) -> Data:
+    with accelerator.local_main_process_first():  # One process downloads, and the others find it cached.
+        columns = config.image_column, config.label_column
+        data = load_data(config.data, *columns, config.data_config, config.top_folders, nested)
+    for note in data.notes:
+        warn(note)
+    if not config.skip_unreadable or not (failures := sorted(find_unreadable(data, progress=True).failures)):
+        return data
+    warn(f"Skipped {len(failures):,} unreadable image(s), such as {failures[0][2]}.")
+    kept = {
+        name: split.select(~np.isin(np.arange(len(split)), [row for each, row, _ in failures if each == name]))
+        for name, split in data.splits.items()
+    }
+    if not (kept := {name: split for name, split in kept.items() if len(split)}):
+        raise InputError(f"No image of {data.name} can be read.")
+    return replace(data, splits=kept)

@@ -1,0 +1,69 @@
+"""What every kind of run works with, and how each ends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from accelerate import Accelerator
+
+from ..data.pictures import range_notes
+from ..data.splits import Data
+from ..explaining.findings import Findings
+from ..explaining.similar import PhotoIndex
+from ..files import atomic, write_json
+from ..hub.card import write_card
+from ..hub.saving import save_model
+from ..progress import warn
+from ..reports.report import REPORT_MARK, Surveyed, write_report
+from ..reports.results import cautions
+from ..reports.rows import write_rows
+from .folder import RunFolder
+
+_SUSPECTS = "file,label,suggested,"
+
+
+@dataclass(frozen=True)
+class Job:
+    """
+    Args:
+        plan: As the run's record holds it.
+        metrics: What `metrics.json` is to hold, so far.
+        claim: Takes the folder. It is called once the input is known to be usable, so that bad input leaves nothing.
+    """
+
+    config: Any
+    accelerator: Accelerator
+    data: Data
+    folder: RunFolder
+    plan: dict[str, Any]
+    metrics: dict[str, Any]
+    resuming: bool
+    claim: Callable[[], None]
+
+    def save(
+        self,
+        model: Any,
+        data_config: dict[str, Any],
+        surveyed: Surveyed | None,
+        findings: Findings | None,
+        index: PhotoIndex | None,
+    ) -> None:
+        """Write the results, and last of all the model."""
+        if not self.accelerator.is_main_process:
+            return
+        folder, names, metrics = self.folder, self.data.class_names, self.metrics
+        for caution in cautions(metrics):
+            warn(caution)
+        report = folder.free_name("report.html", REPORT_MARK)
+        metrics["report"] = report.name
+        if notes := range_notes(data_config.get("pixel_range")):
+            model.pretrained_cfg["notes"] = notes
+        write_json(folder.metrics, metrics)
+        write_report(report, model, data_config["input_size"], names, metrics, surveyed, findings)
+        if findings:
+            path = folder.free_name("suspects.csv", _SUSPECTS)
+            with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
+                write_rows(findings.suspect_rows(), "csv", file)
+        if index:
+            index.save(folder.path)
+        save_model(model, folder.tree, names, data_config, write_card(model, names, metrics))

@@ -1,0 +1,115 @@
+"""`fit`, `search` and `train`: start a run, resume it, or find it finished."""
+
+import platform
+from contextlib import ExitStack
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from accelerate import Accelerator
+from accelerate.utils import broadcast_object_list
+
+from .. import __version__
+from ..config.base import command_line
+from ..config.runs import FitConfig, RunConfig, SearchConfig
+from ..data.audit import doubts, overview
+from ..data.splits import Data
+from ..errors import InputError
+from ..files import read_json, write_json
+from ..hub.loading import load_model
+from ..hub.publishing import check_destination, publish
+from ..progress import say, warn
+from ..training.runtime import describe_hardware, runtime
+from .fitting import plan_fit, run_fit
+from .folder import RUN_FORMAT_VERSION, RunFolder
+from .inputs import read_data
+from .job import Job
+from .plan import plan_run
+from .result import Result
+from .stages import run_stages
+
+_LIBRARIES = ("torch", "timm", "accelerate", "datasets")
+
+
+def run(config: RunConfig, accelerator: Accelerator | None = None, default_parent: Path | None = None) -> Result:
+    """With no `output`, the run's folder is in `default_parent`, or else temporary."""
+    if config.push_to_hub is not None:
+        check_destination(config.push_to_hub)
+    with runtime(config, accelerator, getattr(config, "log_with", ())) as accelerator, ExitStack() as stack:
+        data = _training_data(config, accelerator)
+        kept = config.output or (default_parent and default_parent / Path(data.name).name)
+        path = kept or Path(broadcast_object_list([stack.enter_context(TemporaryDirectory())])[0])
+        folder = RunFolder(path)
+        metrics = _finished(config, accelerator, data, folder)
+        model = load_model(folder.tree).eval()
+        if config.push_to_hub is not None and accelerator.is_main_process:
+            stated: dict[str, Any] = {name: getattr(config, name) for name in ("public", "license", "data_credit")}
+            say(f"Published to {publish(folder.tree, config.push_to_hub, **stated)}.")
+        accelerator.wait_for_everyone()
+    return Result(model, metrics, kept)
+
+
+def _training_data(config: Any, accelerator: Accelerator) -> Data:
+    fitting = isinstance(config, FitConfig)
+    data = read_data(config, accelerator, nested=fitting and config.hierarchy == "folders")
+    data.check_trainable()
+    say(overview(data))
+    for doubt in doubts(data, balanced=fitting or config.balance) if accelerator.is_main_process else ():
+        warn(doubt)
+    if fitting and config.validation_share is None:
+        return data
+    data = data.for_training(config.seed, config.validation_share)
+    return data if fitting or (config.train_share or 1) == 1 else data.with_fewer(config.train_share, config.seed)
+
+
+def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFolder) -> dict[str, Any]:
+    """Do what is left to do, and return what `metrics.json` holds."""
+    fitting = isinstance(config, FitConfig)
+    record = {
+        "format_version": RUN_FORMAT_VERSION,
+        "job": "fit" if fitting else "search" if isinstance(config, SearchConfig) else "train",
+        "requested": config.requested(),
+        "plan": plan_fit(config, data) if fitting else plan_run(config, data, accelerator.num_processes).to_json(),
+        "data": config.data if isinstance(config.data, str) else data.name,
+        "fingerprint": data.fingerprint(),
+    }
+    earlier = folder.earlier_run()
+    # All that an unfinished fit has are features, which hold whatever the settings.
+    afresh = not earlier or (fitting and earlier["job"] == "fit" and not folder.tree.exists())
+    if earlier and not afresh:
+        folder.check_same(earlier, record)
+        if folder.tree.exists():
+            say(f"{folder.path} is finished already, and stays as it is.")
+            return read_json(folder.metrics)
+        record = earlier  # And not today's defaults, so that a run goes on as it began after an upgrade too.
+
+    hardware = describe_hardware(accelerator)
+    say(f"Settings: {command_line(record['plan']['settings'])}")
+    say("Hardware: {name} ({device}), {precision}, {processes} process(es) of {threads} thread(s).".format(**hardware))
+    header = {
+        "format_version": RUN_FORMAT_VERSION,
+        **{key: record[key] for key in ("job", "requested", "fingerprint")},
+        "data": {"name": data.name, "credit": config.data_credit or data.credit},
+        "settings": {"data": record["data"], **record["plan"]["settings"]},
+        "versions": {"timm-sebow": __version__, "python": platform.python_version()}
+        | {name: version(name) for name in _LIBRARIES},
+        "hardware": hardware,
+        "images": {name: len(split) for name, split in data.splits.items()},
+        "class_names": data.class_names,
+    }
+    with ExitStack() as stack:
+
+        def claim() -> None:
+            if accelerator.is_main_process:
+                stack.enter_context(folder.locked())
+            if folder.tree.exists() or (not earlier and folder.record.exists()):
+                raise InputError(f"Another run has just used {folder.path}: choose another --output.")
+            accelerator.wait_for_everyone()
+            if accelerator.is_main_process and afresh:
+                write_json(folder.record, record)
+
+        job = Job(config, accelerator, data, folder, record["plan"], header, not afresh, claim)
+        (run_fit if fitting else run_stages)(job)
+        accelerator.wait_for_everyone()
+    return read_json(folder.metrics)

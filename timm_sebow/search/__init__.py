@@ -1,1 +1,0 @@
-"""From a trained supernet's statistics to a topology."""

@@ -1,0 +1,117 @@
+"""What a step computes, and what a model answers, for each kind of model. The loop knows only tasks."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..forest import DeepForest
+from ..forest.layer import full_precision
+from ..models import LookTree, Supernet, Trace, Tree
+from ..models.network import mix
+from ..models.solver import KEEP_KNOWN, remembers
+from .losses import routed_loss
+from .recipes import Recipe, temperature
+
+Total = Callable[[Tensor], Tensor]
+"""Sums a tensor over the processes."""
+
+
+class Outcome(NamedTuple):
+    """For B images: log-probabilities [B, K] under each kind of inference, and whatever else the model has."""
+
+    multi_path: Tensor
+    single_path: Tensor
+    taken: Tensor | None = None  # [B], of `solvers` solvers
+    solvers: int = 0
+    unknown: Tensor | None = None
+    trace: Trace | None = None
+
+
+class Task(nn.Module):
+    """Any timm classifier, as a tree of one node. Autocast and gradient averaging wrap `forward` alone."""
+
+    phase = "model"
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Any:
+        output = self.model(images).float().log_softmax(1).unsqueeze(1)
+        sure = output.new_zeros(len(images), 1)
+        return Trace(sure, sure, output, sure[:, 0].long())
+
+    def begin_step(self, step: int, steps: int) -> None:
+        """Set what follows a schedule."""
+
+    def loss(self, trace: Any, labels: Tensor, recipe: Recipe, taught: Tensor | None, total: Total) -> Tensor:
+        return routed_loss(trace, labels, recipe, taught)
+
+    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
+        """One dense pass gives both kinds of inference."""
+        trace = self.forward(images)
+        single = trace.solver_output[torch.arange(images.shape[0], device=images.device), trace.taken]
+        mixed = mix(trace.solver_reach, trace.solver_output)
+        return Outcome(mixed, single, trace.taken, trace.solver_output.shape[1], trace=trace)
+
+    def record(self, node_reach: list[float]) -> dict[str, Any]:
+        """What an epoch's record keeps besides the usual."""
+        return {}
+
+
+class TreeTask(Task):
+    phase = "tree"
+
+    def forward(self, images: Tensor) -> Trace:
+        return self.model.trace(images)
+
+    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
+        outcome: Any = super().outcome(images)
+        if not remembers(solvers := self.model.solvers.values()):
+            return outcome
+        each = [solver.is_unknown(x, keep_known) for solver, x in zip(solvers, outcome.trace.pooled, strict=True)]
+        return outcome._replace(unknown=torch.stack(each, 1).gather(1, outcome.taken[:, None])[:, 0])
+
+
+class SupernetTask(TreeTask):
+    phase = "model"
+
+    def begin_step(self, step: int, steps: int) -> None:
+        self.model.set_temperature(temperature(step, steps))
+
+    def record(self, node_reach: list[float]) -> dict[str, Any]:
+        return {"node_reach": node_reach, "wiring": self.model.wiring()}
+
+
+class LookTask(Task):
+    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
+        output, taken, unknown = self.model.answer(images, keep_known)
+        return Outcome(output.float(), output.float(), taken, len(self.model.looks), unknown)
+
+
+class ForestTask(Task):
+    def forward(self, images: Tensor) -> Any:
+        return self.model.trace(images)
+
+    def loss(self, trace: Any, labels: Tensor, recipe: Recipe, taught: Tensor | None, total: Total) -> Tensor:
+        if taught is not None:  # Leaves count classes, so a teacher's answer joins the label.
+            shares = labels if labels.ndim == 2 else nn.functional.one_hot(labels, taught.shape[1]).float()
+            labels = shares.lerp(taught.float().softmax(1), recipe.distill)
+        loss = trace.loss(labels, recipe.label_smoothing)
+        self.model.update_leaves(trace, labels, recipe.label_smoothing, total)
+        return loss
+
+    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
+        """Under soft and under hard routing, from one pass of the backbone."""
+        pairs = list(zip(self.model.forests, self.model.forest_inputs(images), strict=True))
+        with full_precision(images):
+            soft = [forest.mix(forest.reach(x)) for forest, x in pairs]
+            hard = [forest.lookup(forest.descend(x)[0]) for forest, x in pairs]
+        return Outcome(torch.cat(soft).mean(0).t().log(), torch.cat(hard).mean(0).t().log())
+
+
+def task_for(model: nn.Module) -> Task:
+    tasks = {Tree: TreeTask, Supernet: SupernetTask, LookTree: LookTask, DeepForest: ForestTask}
+    return next((task for kind, task in tasks.items() if isinstance(model, kind)), Task)(model)

@@ -1,0 +1,30 @@
+"""A model whose answers another learns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..mothers.looks import adapted, conversion
+
+
+class Teacher(nn.Module):
+    """Takes the student's input, and gives logits in the student's order of classes.
+
+    Args:
+        own, student: The two models' data configs.
+        order: For each of the student's classes, the model's output.
+    """
+
+    def __init__(self, model: nn.Module, own: dict[str, Any], student: dict[str, Any], order: Sequence[int]) -> None:
+        super().__init__()
+        self.model, self.order, self.size = model.eval(), list(order), list(own["input_size"][1:])
+        self.conversion = conversion((student["mean"], student["std"]), (own["mean"], own["std"]))
+
+    def shown(self, images: Tensor) -> Tensor:
+        return adapted(images, self.size, *self.conversion)
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(self.shown(images))[:, self.order]
