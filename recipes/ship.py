@@ -1,8 +1,8 @@
 """Make a run's tree one of the package's pretrained models, with its card and its record.
 
-    python recipes/ship.py sebow_a_vgg13.cifar10 runs/a-narrow runs/a --data cifar10
+    python recipes/ship.py sebow_a_vgg13.cifar10 runs/a-taught --data cifar10
 
-The figures on the card are measured anew, from the fp16 weights that ship.
+It replaces the weights of that name. The figures on the card are measured anew, from the fp16 weights that ship.
 """
 
 import shutil
@@ -15,24 +15,23 @@ import timm
 import torch
 import torch.nn.functional as F
 import tyro
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from timm.data import resolve_model_data_config
 
+from timm_sebow import evaluate
 from timm_sebow.config.base import command_line, show
-from timm_sebow.config.models import EvaluateConfig
 from timm_sebow.config.runs import TrainingConfig
 from timm_sebow.data.sources import CREDITS, PRESETS
 from timm_sebow.files import read_json, write_json
-from timm_sebow.hub.card import PICTURE, write_card
+from timm_sebow.hub.card import write_card
 from timm_sebow.hub.loading import load_model
 from timm_sebow.hub.saving import save_model
 from timm_sebow.models.labels import class_names
 from timm_sebow.models.shipped import WEIGHTS
 from timm_sebow.models.tree import INFERENCES
-from timm_sebow.runs.evaluate import run_evaluation
 from timm_sebow.runs.folder import RunFolder
 
-CARDS = Path(__file__).parents[1] / "hub_cards"
+RECORDS = Path(__file__).parents[1] / "records"
 IMAGES_PER_LEAF = 2
 
 
@@ -43,7 +42,8 @@ class Settings:
     name: tyro.conf.Positional[str]
     """<architecture>.<tag>. The tag ends with the name of the data's preset, after a _ if there is more to it."""
     runs: tyro.conf.Positional[tuple[Path, ...]]
-    """The runs that led to the tree, in order. Each after the first started from the one before."""
+    """The runs that led to the tree, in order. Each started from the one before, and the first perhaps from the
+    weights that are replaced."""
     data: str
     """Where the data is."""
     note: str = ""
@@ -69,11 +69,13 @@ def minutes(record: dict[str, Any]) -> float:
 def history(stages: list[dict[str, Any]], note: str) -> str:
     lines = ["## Stages", "", "Each stage starts from the one before, widened where its `--width` is larger.", ""]
     lines += ["| stage | width | epochs | minutes | accuracy, single-path |", "|---" * 5 + "|"]
+    width = None
     for number, each in enumerate(stages, start=1):
         settings = each["settings"]
+        width = settings["width"] or width
         search = f"{settings['search_epochs']} to search, " if "selection" in each else ""
         lines.append(
-            f"| {number} | {show(settings['width'])} | {search}{settings['epochs']} | {minutes(each):.0f} "
+            f"| {number} | {show(width)} | {search}{settings['epochs']} | {minutes(each):.0f} "
             f"| {each['final']['accuracy_single_path']:.2%} ({each['final']['split']}) |"
         )
     remarks = "The first stage's early epochs see smaller images. "
@@ -100,10 +102,10 @@ def recorded_outputs(tree: Any) -> dict[str, torch.Tensor]:
 def main(settings: Settings) -> None:
     architecture, tag = settings.name.split(".")
     preset = tag.rpartition("_")[2]
-    weights, cards = WEIGHTS / settings.name, CARDS / settings.name
-    if weights.exists() or cards.exists():
-        raise SystemExit(f"{settings.name} is shipped already. To replace it, delete {weights} and {cards}.")
+    weights, records = WEIGHTS / settings.name, RECORDS / settings.name
     stages = [stage(run, preset) for run in settings.runs]
+    if stages[0]["settings"].get("init") in (settings.name, architecture):
+        stages = read_json(records / "record.json")["stages"] + stages
     tree: Any = load_model(str(settings.runs[-1]))
     named = timm.create_model(architecture, device="meta")
     if (tree.blueprint, tree.sender_kind, tree.topology) != (named.blueprint, named.sender_kind, named.topology):
@@ -112,21 +114,15 @@ def main(settings: Settings) -> None:
 
     with TemporaryDirectory() as scratch:
         folder = Path(scratch, "tree")
-        save_model(tree, folder, class_names(tree), resolve_model_data_config(tree), "")
-        state = load_file(folder / "model.safetensors")
-        halved = {name: value.half() if value.is_floating_point() else value.clone() for name, value in state.items()}
-        save_file(halved, folder / "model.safetensors")
-        final = run_evaluation(EvaluateConfig(model=str(folder), data=settings.data, split="test"))
-
-        longest = max(stages, key=minutes)
-        card = write_card(tree, class_names(tree), longest | {"final": final}, source=settings.name)
+        save_model(tree.half(), folder, class_names(tree), resolve_model_data_config(tree), "")
+        final = evaluate(folder, settings.data, split="test")
+        last = {key: value for key, value in stages[-1].items() if key != "before"}
+        card = write_card(tree, class_names(tree), last | {"final": final}, source=settings.name)
         card = card.replace("## Use\n", history(stages, settings.note) + "## Use\n", 1)
-        write_json(cards / "record.json", {"format_version": 1, "final": final, "stages": stages})
-        save_file(recorded_outputs(load_model(str(folder))), cards / "outputs.safetensors")
-        shutil.move(folder / PICTURE, cards)
-        for place in (folder, cards):
-            (place / "README.md").write_text(card, encoding="utf-8")
-        shutil.copytree(folder, weights)
+        (folder / "README.md").write_text(card, encoding="utf-8")
+        write_json(records / "record.json", {"format_version": 1, "final": final, "stages": stages})
+        save_file(recorded_outputs(load_model(folder)), records / "outputs.safetensors")
+        shutil.copytree(folder, weights, dirs_exist_ok=True)
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def test_predict_takes_any_image_and_leaves_the_model_alone(result, colours, tmp
 
 def test_a_model_without_groups_or_memory_says_so(branching, colours):
     (answer,) = timm_sebow.predict(branching, colours / "red" / "0.png")
-    assert answer.unknown is None and len(answer.group) == (1 if answer.confidence > 0.9 else 3)
+    assert answer.unknown is None and len(answer.group) == (1 if answer.confidence > 0.97 else 3)
 
 
 def test_a_job_prints_nothing_and_leaves_the_process_as_it_was(colours, capsys, caplog, monkeypatch):

@@ -24,7 +24,7 @@ def test_the_command_reports_every_ratio(sebow, tmp_path, monkeypatch):
         "benchmark", "--width", 4, "--rounds", 1, "--precision", "bf16", "--output", tmp_path / "speed.json"
     )
     ratios = json.loads((tmp_path / "speed.json").read_text())["ratios"]
-    assert len(ratios) == 26
+    assert len(ratios) == 28
     assert all(ratio["ratio"] > 0 and ratio["name"] in printed for ratio in ratios)
 
 

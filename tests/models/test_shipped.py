@@ -10,27 +10,26 @@ from timm.data import resolve_model_data_config
 import timm_sebow
 from timm_sebow.models.shipped import WEIGHTS
 
-CARDS = Path(__file__).parents[2] / "hub_cards"
-NAMES = sorted(folder.name for folder in CARDS.iterdir())
+RECORDS = Path(__file__).parents[2] / "records"
+NAMES = sorted(folder.name for folder in RECORDS.iterdir())
 
 
-def test_every_pretrained_name_has_a_card():
+def test_every_pretrained_name_has_a_record():
     assert NAMES and sorted(timm.list_pretrained("sebow*")) == NAMES
 
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("inference", ["multi_path", "single_path"])
 def test_it_gives_its_recorded_outputs(name, inference):
-    recorded = load_file(CARDS / name / "outputs.safetensors")
+    recorded = load_file(RECORDS / name / "outputs.safetensors")
     tree = timm.create_model(name, pretrained=True, inference=inference).eval()
     torch.testing.assert_close(tree(recorded["images"].float()), recorded[inference], atol=2e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_branches_and_its_card_states_its_record(name):
-    final = json.loads((CARDS / name / "record.json").read_text())["final"]
-    card = (CARDS / name / "README.md").read_text()
-    assert card == (WEIGHTS / name / "README.md").read_text()
+    final = json.loads((RECORDS / name / "record.json").read_text())["final"]
+    card = (WEIGHTS / name / "README.md").read_text()
     assert f"{final['accuracy_single_path']:.2%}" in card
     assert sum(share >= 0.05 for share in final["leaf_traffic"]) >= 2
 

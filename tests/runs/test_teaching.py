@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 
 import timm_sebow
-from timm_sebow.config.runs import SearchConfig, TrainConfig
+from timm_sebow.config.runs import TrainConfig
 from timm_sebow.data.sources import load_data
+from timm_sebow.models.spec import TreeSpec
 from timm_sebow.runs import defaults
 from timm_sebow.runs.plan import plan_run
 from timm_sebow.training import loop, recipes
@@ -64,14 +65,13 @@ def test_a_pretrained_baseline_starts_from_a_probe(colours, mothers):
     assert head.sum(0).abs().max() < 0.2 * head.abs().max()  # What it adds to one class, it takes from the others.
 
 
-def test_exits_and_inheritance_combine(mothers, monkeypatch, colours, caplog):
-    caplog.set_level(logging.INFO, "timm_sebow")
+def test_exits_and_inheritance_combine(mothers, monkeypatch, colours):
     monkeypatch.setattr(defaults, "MIN_IMAGES", 5)
+    width = [16, 32, 64, 64]
+    budget = TreeSpec(MOTHER, "copied", 3, 32, width=width, topology=[[0]] * 3).paths()[0].macs - 1
     settings = {"mother": MOTHER, "inherit": True, "img_size": 32, "epochs": 1, "search_epochs": 1}
-    whole = plan_run(SearchConfig(**settings), load_data(str(colours)).for_training(0)).spec
-    budget = round(1.5 * whole.paths()[0].macs)
-    result = timm_sebow.search(colours, **settings, max_macs=budget, baseline=True)
-    assert "Exits, for a mean" in caplog.text and result.metrics["final"]["macs_single_path"] <= budget
+    result = timm_sebow.search(colours, **settings, width=width, max_macs=budget)
+    assert result.model.exit_margins() and result.metrics["final"]["macs_single_path"] <= budget
 
 
 def test_fine_tuning_takes_a_tenth_of_the_rate_and_reports_before_and_after(sebow, colours, mothers, tmp_path):

@@ -1,4 +1,4 @@
-"""The lean tree in its deployment form, against itself as loaded and against its mother."""
+"""The lean tree in its deployment form, against itself as loaded and its mother. And what routing costs there."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,12 +7,14 @@ from typing import Any, cast
 import timm
 import torch
 from accelerate import Accelerator
+from torch import nn
 
 from ..deployment.folding import deploy
 from .inference import milliseconds, sample_images, spread_traffic
-from .timing import Ratio, take_turns
+from .timing import Ratio, seconds, take_turns
 
 BATCH_SIZES = (1, 256)
+SMALL = {"width": [16, 24, 48, 112], "topology": [[0], [0], [0, 0, 0]], "exits": [[1, 0], [2, 0]]}
 
 
 @torch.no_grad()
@@ -30,3 +32,25 @@ def deployed_against_mother(accelerator: Accelerator, width: int, rounds: int) -
         yield Ratio(f"lean tree as loaded over deployed in {precision}, batch {size}", "ms a batch", loaded, ours)
         name = f"vgg13_bn's convolutions over the lean tree, both deployed in {precision}, batch {size}"
         yield Ratio(name, "ms a batch", original, ours, "4x or more" if size == 256 else "")
+    small = timm.create_model("sebow_lean_vgg13", **SMALL, exit_margins=[1, 1], device=device).eval()
+    spread_traffic(small, sample_images(device), [0.3, 0.35])
+    for title, each in (("lean tree", tree), ("small tree with exits", small)):
+        yield _routing(title, deploy(each, precision="fp32"), device, rounds)
+
+
+def _routing(title: str, deployed: Any, device: torch.device, rounds: int) -> Ratio:
+    """Against the very layers that each image meets, chained with no routing between them."""
+    tree, images = deployed.folded, sample_images(device)[:64].split(1)
+    chains = [
+        nn.Sequential(
+            *(tree.learners[s][j] for s, j in tree.topology.path(end)), tree.global_pool, solver, nn.LogSoftmax(1)
+        )
+        for end, solver in zip(tree.topology.solvers, tree.solvers.values(), strict=True)
+    ]
+    own = [chains[int(tree.route(image)[1])] for image in images]
+
+    def timed(models: Any) -> float:
+        return 1000 * seconds(lambda: [model(x) for model, x in zip(models, images, strict=True)], device) / len(images)
+
+    ours, theirs = take_turns([partial(timed, [deployed] * len(images)), partial(timed, own)], rounds)
+    return Ratio(f"deployed {title} over chains of its paths, batch 1", "ms a batch", ours, theirs, "1.2x or less")

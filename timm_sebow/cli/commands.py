@@ -1,5 +1,6 @@
 """Each command: its job, and the job's result as text."""
 
+import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -31,8 +32,8 @@ def _make(config: RunConfig) -> None:
     result = start_run(config, default_parent=Path("runs"))
     assert result.folder
     say(str(result))
-    source = f"local-dir:{(result.folder / 'tree').as_posix()}"
-    say(f"Load it with timm.create_model({source!r}, pretrained=True), after `import timm_sebow`.")
+    source = json.dumps(f"local-dir:{(result.folder / 'tree').as_posix()}", ensure_ascii=False)
+    say(f"Load it with timm.create_model({source}, pretrained=True), after `import timm_sebow`.")
     if report := result.metrics.get("report", "report.html" * (result.folder / "report.html").exists()):
         say(f"Look inside it with {show(result.folder / report)}.")
 

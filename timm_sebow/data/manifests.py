@@ -20,8 +20,8 @@ def read_manifests(
 ) -> Data | None:
     """None if no table labels these images, or none says more than their folders do."""
     folders = {path.parent for path in images}
-    flat = len(folders) == 1 or all(split_named(each.name) or _FLAT.fullmatch(each.name) for each in folders)
-    meant = flat or bool(image_column or label_column)
+    flat = all(each == root or split_named(each.name) or _FLAT.fullmatch(each.name) for each in folders)
+    meant = flat or len(folders) == 1 or bool(image_column or label_column)
     index = _index(root, images) if tables else {}
     rows: dict[str, list[tuple[str, str]]] = defaultdict(list)
     labelled: dict[Path, set[str]] = defaultdict(set)
@@ -49,6 +49,11 @@ def read_manifests(
     if not rows or not (meant or any(len(labels) > 1 for labels in labelled.values())):
         if image_column or label_column:
             raise InputError(f"No table in {root} has such columns, with the names of its images.")
+        if flat:
+            raise InputError(
+                f"The images in {root} are not in class folders, and {tables[0]} does not label them: it needs a first "
+                "row that names its columns, with no title above, and then a file's name and a label in each row."
+            )
         return None
     if unlisted := [path for path in images if path not in split_of]:
         notes.append(f"Ignored {len(unlisted):,} image(s) that have no label in a table, such as {unlisted[0]}.")
@@ -87,7 +92,7 @@ def _read(
         raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8.") from error
     except Exception as error:  # The sniffer and the parser each raise their own.
         raise InputError(f"Cannot read {path}: {summary(error)}.") from error
-    cells = cells.fillna("").rename(columns=str.strip).apply(lambda column: column.str.strip())
+    cells = cells.fillna("").rename(columns=str.strip).apply(lambda column: column.str.replace("\xa0", " ").str.strip())
     cells = cells.loc[(cells != "").any(axis=1), (cells != "").any(axis=0)]
     files = [name for name in cells if cells[name].head(200).map(lambda cell: bool(_matches(cell, index))).mean() > 0.5]
     # Numbers that count rows or name classes can pass for the names of files.

@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from timm.data import resolve_input_data_config
 from timm.layers import BatchNormAct2d, Conv2dSame
 from torch import Tensor, nn
@@ -14,9 +15,29 @@ from torch.nn.utils import fuse_conv_bn_eval
 from ..errors import check_choice
 from ..hub.loading import as_model
 from ..machine import best_precision, memory_format
+from ..models import Network
+from ..models.routers import PooledNorm, PooledSender
 from ..models.tree import INFERENCES, follow_second_branch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Pointwise(nn.Conv2d):
+    """A 1×1 convolution as a product over channels-last maps, which on a CPU has far less to set up for each call."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return F.conv2d(x, self.weight, self.bias)
+        return F.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
+
+
+class Mean(nn.Module):
+    """timm's average pooling, as one call where that makes three."""
+
+    pool_type = "avg"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3))
 
 
 class Deployed(nn.Module):
@@ -61,10 +82,32 @@ def deploy(
         layer = frozen.get_submodule(norm)
         frozen.set_submodule(conv, fuse_conv_bn_eval(frozen.get_submodule(conv), layer))
         frozen.set_submodule(norm, layer.act if isinstance(layer, BatchNormAct2d) else nn.Identity())
+    _lighten(frozen)
     set_inference(inference)
     if second_branch is not None:
         follow_second_branch(frozen, inference, second_branch)
     return Deployed(frozen, DTYPES[precision]).requires_grad_(False).eval()
+
+
+@torch.no_grad()
+def _lighten(model: Any) -> None:
+    """For one image, a small layer's time goes on being called. So make fewer and cheaper calls."""
+    layers: list[Any] = list(model.modules())
+    for layer in layers:
+        if type(layer) is PooledSender and type(layer.features) is PooledNorm:
+            _fold_into(layer.fc, layer.features)
+            layer.set_submodule("features", nn.Identity())
+        pointwise = type(layer) is nn.Conv2d and layer.kernel_size == layer.stride == (1, 1) and layer.padding == (0, 0)
+        if pointwise and layer.groups == 1 and layer.weight.is_cpu:
+            layer.__class__ = Pointwise
+    if isinstance(model, Network) and model.global_pool.pool_type == "avg":
+        model.global_pool = Mean()
+
+
+def _fold_into(linear: nn.Linear, norm: Any) -> None:
+    """Make a linear layer standardise its own input."""
+    linear.weight.div_((norm.running_var + norm.eps).sqrt())
+    linear.bias.sub_(linear.weight @ norm.running_mean)
 
 
 @torch.enable_grad()

@@ -37,7 +37,7 @@ class Prediction:
         file: Its path, if it came from one.
         label, confidence: The most probable class, and its probability.
         route: The way that it took.
-        group: The classes in the smallest group that has more than 90% of the probability.
+        group: The classes in the smallest group that has more than 97% of the probability.
         unknown: Whether it is unlike the training images. None if the model cannot tell.
     """
 

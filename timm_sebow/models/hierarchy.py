@@ -15,7 +15,7 @@ from ..errors import InputError
 MAX_DEPTH = 64
 MAX_NAME = 200
 # The group that a model answers with has more than this probability.
-SURE = 0.9
+SURE = 0.97
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,11 @@ class Solver(nn.Linear):
         """[B, C] -> [B]: above zero where the image leaves here."""
         return lead(self.forward(pooled), self.out_features) - self.margin
 
+    def is_sure(self, pooled: Tensor) -> bool:
+        """The same for one image [1, C]."""
+        best: list[float] = self.forward(pooled)[0].topk(min(2, self.out_features)).values.tolist()
+        return best[0] - best[-1] > self.margin
+
     @torch.no_grad()
     def sharpen(self, factor: float) -> None:
         """Divide the temperature by `factor`. The same images leave as before."""

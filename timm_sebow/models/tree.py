@@ -174,15 +174,29 @@ class Tree(Network):
                 used += 1
         return torch.stack([reach[index] for index in range(len(reach))], 1)
 
+    def _way(self, node: int, maps: Tensor) -> int:
+        """The first choice for one image, in as few operations as can be: each costs more than its arithmetic."""
+        if self.sure_exits[node]:
+            for index, solver in enumerate(self.solvers.values()):
+                if self.solver_nodes[index] == node and solver.is_sure(self.global_pool(maps)):
+                    return len(self.targets[node]) - 1
+        for index, sender in enumerate(self.senders.values()):
+            if self.sender_nodes[index] == node:
+                return int(sender(maps).argmax())
+        return 0
+
     def _send(self, node: int, parcel: Parcel, hedged: bool, waiting: dict[int, Parcel]) -> None:
         """Hand a node's maps to the targets that are followed."""
         maps, rows, reach = parcel
-        targets, choice = self.targets[node], self.choose(node, maps)
+        targets = self.targets[node]
+        if maps.shape[0] <= 1 and not hedged:
+            waiting[targets[self._way(node, maps) if maps.shape[0] == 1 else 0]] = parcel
+            return
+        choice = self.choose(node, maps)
         if not hedged:
-            # The one thing that the host must read back from the device.
             picked: list[int] = choice.argmax(1).tolist()
-            if len(picked) == 0 or min(picked) == max(picked):
-                waiting[targets[picked[0] if len(picked) > 0 else 0]] = parcel
+            if min(picked) == max(picked):
+                waiting[targets[picked[0]]] = parcel
                 return
         weights = self.weigh(node, choice, True) if hedged else followed(choice, 0.5)
         for option, target in enumerate(targets):

@@ -72,7 +72,7 @@ def search(run: Run) -> None:
     if folder.selection.exists():
         searched = read_json(folder.selection)
         say(f"search: done already, with the topology {searched['topology']}.")
-        trainer.logged_epochs += plan.search_recipe.epochs
+        trainer.skip(plan.search_recipe.epochs)
     else:
         run.seed("supernet weights")
         supernet = plan.supernet.create()

@@ -77,6 +77,10 @@ class Trainer:
         """Count a later phase in the time left. `model` may be a sketch."""
         self.forecast[phase] = sum(self._work(model, recipe, epochs or range(recipe.epochs)).values())
 
+    def skip(self, epochs: int) -> None:
+        """Count epochs that were done before this process began, so that trackers' steps go on from there."""
+        self.logged_epochs += epochs
+
     def _work(self, model: nn.Module, recipe: Recipe, epochs: range) -> dict[int, float]:
         """Of each epoch: the MACs of an image, at that epoch's size."""
         macs, full = max(1, measure(model, self.config["input_size"])[0].macs), self.config["input_size"][1]
@@ -98,7 +102,7 @@ class Trainer:
             progress = load_checkpoint(path, parts)
             resuming = f"resuming after step {progress.step:,} of {stepper.steps:,}"
             say(f"{title}: {'done already' if len(progress.curve) >= len(epochs) else resuming}.")
-        self.logged_epochs += len(progress.curve)
+        self.skip(len(progress.curve))
         self.accelerator.wait_for_everyone()
 
         def save() -> None:

@@ -1,0 +1,35 @@
+"""Draw the README's pictures from a fit: `python recipes/figures.py runs/caltech101 PHOTO`."""
+
+import textwrap
+from pathlib import Path
+
+import tyro
+from matplotlib.figure import Figure
+
+import timm_sebow
+from timm_sebow.files import read_json
+from timm_sebow.reports.figures import plot_tradeoff
+
+
+def main(run: Path, photo: Path, /, output: Path = Path("docs/images")) -> None:
+    """Write `looks.png`, the run's accuracy against its cost, and `explained.png`, its explanation of a photo."""
+    looks = read_json(run / "metrics.json")["looks"]
+    figure = Figure(figsize=(9.6, 3.5), layout="constrained")
+    for axes, cost in zip(figure.subplots(1, 2), ("macs", "milliseconds"), strict=True):
+        plot_tradeoff(axes, looks, cost)
+    figure.savefig(output / "looks.png", dpi=100)
+
+    told = timm_sebow.explain(run, photo)
+    pictures = [("the photo", told.picture), (f"what spoke for {told.predictions[0][0]}", told.heat_map)]
+    pictures += [(f"similar: {each.label}", each.picture) for each in told.similar[:3]]
+    figure = Figure(figsize=(9.6, 2.7), layout="constrained")
+    figure.suptitle(textwrap.fill(told.story, 115), size=11, parse_math=False)
+    for axes, (title, picture) in zip(figure.subplots(1, len(pictures)), pictures, strict=True):
+        axes.imshow(picture)
+        axes.set_title(title, size=9, y=-0.14, parse_math=False)
+        axes.set_axis_off()
+    figure.savefig(output / "explained.png", dpi=100)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,77 @@
+"""Write the API reference from the docstrings: `python recipes/reference.py > docs/api.md`."""
+
+import inspect
+import re
+from dataclasses import fields
+from typing import Any
+
+import timm_sebow
+from timm_sebow.config.models import EvaluateConfig, ExportConfig, PredictConfig
+from timm_sebow.config.runs import FitConfig, RunConfig, SearchConfig, TrainConfig, TrainingConfig
+from timm_sebow.explaining.explanation import Explanation
+from timm_sebow.explaining.predictions import Prediction
+from timm_sebow.runs.result import Result
+
+INTRODUCTION = """# API reference
+
+A function's keywords are its command's flags, with Python's own types: `--max-macs 4M --flip no` is
+`max_macs=4_000_000, flip=False`. [The notebook](example.ipynb) shows them at work.
+
+- `data` is [anything that `--data` takes, or data in memory](data.md#sources). A `model` is a module, a pretrained
+  model's name, a run's folder, a saved model's folder or a Hub id.
+- Bad input raises `ValueError`. Nothing is printed: for the log, call `logging.basicConfig(level="INFO")`.
+- A function leaves your model and the process's settings as it found them. If you pass your own `accelerator`, its
+  device and precision hold.
+- See also [`Topology`](models.md#topology) and [`BackpropForestClassifier`](tables.md#the-estimator)."""
+CONFIGS: dict[str, Any] = {
+    "fit": (FitConfig, RunConfig),
+    "search": (SearchConfig, TrainingConfig),
+    "train": (TrainConfig, TrainingConfig),
+    "evaluate": (EvaluateConfig, RunConfig),
+    "predict": (PredictConfig, EvaluateConfig),
+    "export": (ExportConfig, EvaluateConfig),
+}
+
+
+def keywords(config: Any, base: Any = None, only: Any = None) -> str:
+    """A table of the config's fields, in which those that are as in `base` are only named."""
+    docs, shared = config.docs(), base.docs() if base else {}
+    own = [each for each in fields(config) if each.name != "data" and (only is None or each.name in only)]
+    rows = [
+        f"| `{each.name}={each.default!r}` | {docs[each.name]} |"
+        for each in own
+        if docs[each.name] != shared.get(each.name)
+    ]
+    named = ", ".join(f"`{each.name}`" for each in own if docs[each.name] == shared.get(each.name))
+    return "\n".join(["| keyword | meaning |", "|---|---|", *rows, *([f"\nAs above: {named}."] if named else [])])
+
+
+def described(thing: Any) -> str:
+    text, _, arguments = str(inspect.getdoc(thing)).partition("\n\nKeywords:")[0].partition("\n\nArgs:\n")
+    entries = (" ".join(each.split()).split(": ", 1) for each in re.split(r"\n(?=    \S)", arguments) if each)
+    return "\n".join([text, "", *(f"- `{name}`: {meaning}" for name, meaning in entries)]).strip()
+
+
+def reference() -> str:
+    parts = [INTRODUCTION, "## Keywords of every run", keywords(RunConfig)]
+    for name in (*CONFIGS, "explain", "deploy", "publish"):
+        function = getattr(timm_sebow, name)
+        parameters = inspect.signature(function).parameters
+        if name == "search":
+            parts += ["## Keywords of search and train", keywords(TrainingConfig, RunConfig)]
+        places = [each.name for each in parameters.values() if each.kind != each.KEYWORD_ONLY]
+        parts += [
+            f"## {name}",
+            f"`{name}({', '.join(places)}{', ...' * (len(places) < len(parameters))})`",
+            described(function),
+        ]
+        if name in CONFIGS:
+            config, base = CONFIGS[name]
+            parts.append(keywords(config, base, set(parameters) - set(places)))
+    for kind in (Result, Prediction, Explanation):
+        parts += [f"## {kind.__name__}", described(kind)]
+    return "\n\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(reference())

@@ -1,0 +1,82 @@
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+
+import timm_sebow
+from timm_sebow.cli import main as command
+
+RECIPES = Path(__file__).parents[2] / "recipes"
+
+
+def recipe(name):
+    """The script's own globals, so that a test can make its constants smaller."""
+    return runpy.run_path(RECIPES / f"{name}.py")["main"].__globals__
+
+
+@pytest.fixture
+def split_colours(make_classes, tmp_path):
+    for seed, split in enumerate(("train", "test")):
+        make_classes(tmp_path / "data" / split, {"red": 22, "green": 22, "blue": 22}, seed=seed)
+    return tmp_path / "data"
+
+
+def test_the_forest_heads_are_compared(colours, tmp_path, capsys):
+    script = recipe("dndf")
+    script["take_turns"] = lambda sides, rounds: [[side()] for side in sides]
+    script["main"](data=str(colours), epochs=1, seeds=(0,), output=tmp_path / "out")
+    assert len(json.loads((tmp_path / "out" / "results.json").read_text())["runs"]) == 3
+    assert "hard routing" in capsys.readouterr().out and (tmp_path / "out" / "diagnostics.png").exists()
+
+
+def test_the_table_forest_is_compared(tmp_path, capsys):
+    (tmp_path / "toy").mkdir()
+    for split in ("train", "test"):
+        x = np.r_[-2:-1:30j, 1:2:30j]
+        pd.DataFrame({"x": x, "label": x > 0}).to_csv(tmp_path / "toy" / f"{split}.csv", index=False)
+    recipe("forests")["main"](tmp_path, names=("toy",), seeds=(0,))
+    assert "| toy | back-propagation forest | 0.00 |" in capsys.readouterr().out
+
+
+def test_inherited_trees_are_compared_with_their_probes(split_colours, mothers, tmp_path, capsys):
+    script = recipe("inheritance")
+    settings = script["Settings"](
+        str(split_colours), ("test_resnet.r160_in1k",), 32, tmp_path / "runs", epochs=1, fine_tune=True
+    )
+    script["main"](settings)
+    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| test_resnet")]
+    assert len(rows) == 1 and "100.0%" in rows[0]
+
+
+def test_the_mothers_are_tried_and_failures_are_named(tmp_path, capsys, monkeypatch):
+    script = recipe("mothers")
+    monkeypatch.setattr(timm, "list_modules", lambda: ["resnet", "coat", "sebow"])
+    script["smallest"] = {"resnet": "test_resnet", "coat": "coat_lite_tiny"}.get
+    script["main"](script["Settings"](tmp_path / "mothers.json"))
+    printed = capsys.readouterr().out
+    assert "1 of 2 families work" in printed and "coat_lite_tiny, refused" in printed
+
+
+def test_a_run_is_shipped_with_the_stages_before_it(tmp_path, split_colours):
+    script, name = recipe("ship"), "sebow_lean_vgg13.cifar10"
+    shutil.copytree(script["RECORDS"] / name, tmp_path / "records" / name)
+    earlier = len(json.loads((tmp_path / "records" / name / "record.json").read_text())["stages"])
+    script.update(RECORDS=tmp_path / "records", WEIGHTS=tmp_path / "weights")
+    command(["train", "--data", str(split_colours), "--init", name, "--epochs", "1", "--output", str(tmp_path / "run")])
+    script["main"](script["Settings"](name, (tmp_path / "run",), str(split_colours)))
+    record = json.loads((tmp_path / "records" / name / "record.json").read_text())
+    assert len(record["stages"]) == earlier + 1 and str(tmp_path) not in json.dumps(record)
+    assert timm_sebow.evaluate(tmp_path / "weights" / name, split_colours) == record["final"]
+    assert f"--init {name}" in (tmp_path / "weights" / name / "README.md").read_text()
+
+
+def test_trust_is_measured_and_the_figures_are_drawn(fitted, shades, mothers, tmp_path, capsys):
+    recipe("trust")["main"](shades, shades, fitted.folder, fitted.folder, looks=tuple(map(str, fitted.model.looks)))
+    assert "Of 6 swapped labels" in capsys.readouterr().out
+    recipe("figures")["main"](fitted.folder, shades / "test" / "dark red" / "0.png", output=tmp_path)
+    assert {path.name for path in tmp_path.glob("*.png")} == {"looks.png", "explained.png"}

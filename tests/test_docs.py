@@ -1,0 +1,39 @@
+import re
+import runpy
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("timm_sebow/weights/*/README.md"))]
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_and_anchor_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", prose(target), re.M) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+            anchor
+        )
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8").strip() == runpy.run_path(
+        ROOT / "recipes" / "reference.py"
+    )["reference"]()
+
+
+def test_the_notebook_runs_and_its_results_draw_themselves(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    notebook = nbformat.read(ROOT / "docs" / "example.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    drawn = [each for cell in notebook.cells for each in cell.get("outputs", []) if "text/html" in each.get("data", {})]
+    assert len(drawn) >= 3 and not list(tmp_path.iterdir())
