@@ -96,7 +96,10 @@ def test_doubts_about_a_table_are_settled_by_flags_or_refused(tmp_path, make_cla
     data = load_data(str(table), label_column="breed")
     assert data.class_names == ["007", "NA"] and "1 image(s) that have no label" in data.notes[0]
     table.write_text("Our pets, 2024\n\nfile,label\n0.png,a\n1.png,b\n")
-    with pytest.raises(InputError, match="no title above"):
+    with pytest.raises(InputError, match="Row 2"):
+        load_data(str(tmp_path))
+    table.write_text("file,label\n")
+    with pytest.raises(InputError, match="does not label them"):
         load_data(str(tmp_path))
     for rows, message in {"9.png,a": "Row 4 .* fits 0 images", "2.png,": "no label", "0.png,b": "'a'.*'b'"}.items():
         table.write_text(f"file,label\n0.png,a\n1.png,b\n{rows}\n")

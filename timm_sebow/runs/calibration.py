@@ -15,7 +15,7 @@ from ..training.evaluation import Columns
 from ..wiring.exits import choose_margins
 from ..wiring.grouping import found_hierarchy
 from ..wiring.memory import held_out_likeness, remember
-from ..wiring.probes import best_sharpness, even_sample, fit_probe
+from ..wiring.probes import best_sharpness, even_sample, fit_probe, log_loss
 from ..wiring.transfer import transfer
 from .state import Run
 
@@ -63,7 +63,8 @@ def calibrate(run: Run) -> None:
     train, held = (run.trainer.over(split, run.plan.recipe).collect(read, rows[split]) for split in rows)
     # A margin grows with its logits, and has a limit.
     most = min(MOST_SHARPNESS, *(MAX_MARGIN / max(1, solver.margin) for solver in solvers))
-    sharpness = min(most, best_sharpness(held["output"], held["labels"], most=MOST_SHARPNESS))
+    # By the Brier score, a tree that learned smoothed labels would stay too modest about its easy images.
+    sharpness = min(most, best_sharpness(held["output"], held["labels"], most=MOST_SHARPNESS, score=log_loss))
     for solver in solvers:
         solver.sharpen(sharpness)
 

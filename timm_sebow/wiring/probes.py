@@ -1,5 +1,6 @@
 """Linear probes by ridge regression, whose leave-one-out answers are exact and need no further fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -21,7 +22,17 @@ def brier(probabilities: Tensor, labels: Tensor) -> Tensor:
     return probabilities.square().sum(1) - 2 * probabilities.gather(1, labels[:, None])[:, 0] + 1
 
 
-def best_sharpness(logits: Tensor, labels: Tensor, weights: Tensor | None = None, most: float = 1000.0) -> float:
+def log_loss(probabilities: Tensor, labels: Tensor) -> Tensor:
+    return -probabilities.gather(1, labels[:, None])[:, 0].clamp(min=1e-30).log()
+
+
+def best_sharpness(
+    logits: Tensor,
+    labels: Tensor,
+    weights: Tensor | None = None,
+    most: float = 1000.0,
+    score: Callable[[Tensor, Tensor], Tensor] = brier,
+) -> float:
     """The factor on held-out `logits` [n, K] that makes their confidence honest: one over the temperature."""
     weights = torch.ones(len(labels)) if weights is None else weights
     # As if one more answer were wrong (Platt, 1999), or a few that are all right would make it certain.
@@ -29,7 +40,7 @@ def best_sharpness(logits: Tensor, labels: Tensor, weights: Tensor | None = None
 
     def loss(exponent: float) -> float:
         probabilities = (logits * most**exponent).softmax(1)
-        return float(brier(probabilities, labels).lerp(brier(probabilities, others), doubt) @ weights)
+        return float(score(probabilities, labels).lerp(score(probabilities, others), doubt) @ weights)
 
     # The loss is flat at both ends, so a coarse pass comes first.
     start = min(torch.linspace(-0.5, 1, 13).tolist(), key=loss)
