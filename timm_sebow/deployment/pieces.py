@@ -47,10 +47,11 @@ class Whole(Part):
         if isinstance(model, Tree):
             outcome: Any = task_for(model).outcome(images, self.keep_known)
             return [outcome.multi_path, outcome.taken, outcome.unknown][: len(self.results)]
-        features = model.forward_features(images).flatten(1)
-        inputs = [features[:, :end] for end in model.ends[1:]]
-        pairs = list(zip(model.solvers, inputs, strict=True))
-        output, taken = route([solver(x) for solver, x in pairs], model.layout, model.threshold, model.hold)
+        views = [model.view(look, images) for look in range(len(model.looks))]
+        features = torch.cat([model.centred(look, view) for look, view in enumerate(views)], 1)
+        logits = [solver(features[:, :end]) for solver, end in zip(model.solvers, model.ends[1:], strict=True)]
+        output, taken = route(logits, model.layout, model.threshold, model.hold)
+        pairs = zip(model.solvers, views, strict=True)
         if "unknown" not in self.results:
             return [output, taken]
         unknown = torch.stack([solver.is_unknown(x, self.keep_known) for solver, x in pairs], 1)
@@ -80,10 +81,11 @@ class Glance(Part):
 
     def forward(self, images: Tensor, *earlier: Tensor) -> list[Tensor]:
         tree, look = self.model, self.place
-        features, solver = torch.cat([*earlier[:1], tree.features(look, images)], 1), tree.solvers[look]
+        view, solver = tree.view(look, images), tree.solvers[look]
+        features = torch.cat([*earlier[:1], tree.centred(look, view)], 1)
         logits, hold = solver(features), max(tree.hold, tree.threshold)
         output = redivide(earlier[1], logits, tree.layout, hold) if earlier else logits.log_softmax(1)
-        results = self._results(output, look, solver, features)
+        results = self._results(output, look, solver, view)
         if look == len(tree.looks) - 1:
             return results
         return [*results, is_stuck(output, tree.threshold).long() - 1, images.clone(), features, output.clone()]

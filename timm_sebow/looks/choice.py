@@ -57,11 +57,12 @@ def path_macs(candidates: Sequence[Candidate], classes: int) -> Tensor:
 
 
 def file_bytes(candidates: Sequence[Candidate], classes: int) -> int:
-    """For the looks of one tree, and no less than the truth. Each solver remembers as many values as it has weights."""
+    """For the looks of one tree, and no less than the truth."""
     mothers = {each.look.mother: each.size for each in candidates}  # At its last size, which is its largest.
-    widths = torch.tensor([each.viewer.width for each in candidates]).cumsum(0)
+    widths = torch.tensor([each.viewer.width for each in candidates])
+    solvers = int((classes * (widths.cumsum(0) + widths + 1) + 2 * widths).sum())  # Each with its memory.
     header = 150 * sum(len(each.viewer.state_dict()) + 40 for each in candidates)
-    return sum(mothers.values()) + 4 * int((widths * (2 * classes + 2) + classes).sum()) + header
+    return sum(mothers.values()) + 4 * solvers + header
 
 
 def options(

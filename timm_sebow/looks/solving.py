@@ -40,8 +40,11 @@ class Solving:
         weighted = (self.weights[self.labels[rows]] @ self._raw("train", rows) for rows in chunks)
         self.centre = sum(weighted, torch.zeros(sum(self.widths))) / self.weights[self.labels].sum()
         self.moments = Moments(sum(self.widths), self.weights)
-        for rows, x in self.chunks():
-            self.moments.add(x, self.labels[rows])
+        self.directions = torch.zeros(self.classes, sum(self.widths))  # Each class's sum, not centred.
+        for rows in chunks:
+            raw = self._raw("train", rows)
+            self.moments.add(self._unit(raw - self.centre), self.labels[rows])
+            self.directions.index_add_(0, self.labels[rows], self._unit(raw))
         self.judges = self._judges()
         self.penalties: dict[int, Tensor] = {}
         self.logits: dict[Wiring, Tensor] = {}
@@ -50,8 +53,11 @@ class Solving:
         digests = [self.data.splits[split].digests[row] for row in rows.tolist()]
         return torch.cat([self.cache.get(each.key, digests) for each in self.candidates], 1)
 
+    def _unit(self, x: Tensor) -> Tensor:
+        return torch.cat(list(map(F.normalize, x.split(self.widths, 1))), 1)
+
     def features(self, split: str, rows: Tensor) -> Tensor:
-        return torch.cat(list(map(F.normalize, (self._raw(split, rows) - self.centre).split(self.widths, 1))), 1)
+        return self._unit(self._raw(split, rows) - self.centre)
 
     def chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Rows of the training split, and their features."""
@@ -64,7 +70,8 @@ class Solving:
         rows = even_sample(everyone, MOST_JUDGES)
         labels, trained = everyone[rows], rows < len(self.labels)
         parts = {"train": rows[trained], "validation": rows[~trained] - len(self.labels)}
-        x = torch.cat([self.features(name, part) for name in splits for part in parts[name].split(CHUNK) if len(part)])
+        self.judged = [(name, part) for name in splits for part in parts[name].split(CHUNK) if len(part)]
+        x = torch.cat([self.features(*each) for each in self.judged])
         often = (everyone.bincount() / labels.bincount(minlength=len(everyone.bincount())).clamp(min=1))[labels]
         return Judges(x, labels, class_weights(labels, self.classes)[labels], self.weights[labels] * trained, often)
 
@@ -112,10 +119,13 @@ class Solving:
             solver.weight.copy_(probe.weight)
             solver.bias.zero_()
 
-        judges, inputs = self.judges, [columns[:end] for end in tree.ends[1:]]
-        sums = [self.moments.sums[:, each] for each in inputs]
+        judges, inputs = self.judges, [self.columns((index,)) for index in chosen.wiring]
+        views, sums = (
+            torch.cat([self._unit(self._raw(*each)) for each in self.judged]),
+            [self.directions[:, each] for each in inputs],
+        )
         likeness = [
-            held_out_likeness(judges.x[:, each], judges.labels, judges.trained, total)
+            held_out_likeness(views[:, each], judges.labels, judges.trained, total)
             for each, total in zip(inputs, sums, strict=True)
         ]
         _, taken = route(list(logits), tree.layout, tree.threshold, tree.hold)

@@ -3,7 +3,7 @@
 import math
 import reprlib
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -51,6 +51,8 @@ def route(logits: list[Tensor], layout: list[list[int]], threshold: float, hold:
 
 class LookTree(nn.Module):
     """The input is normalised as for the first look's mother. Solver i reads the features of looks 0 to i.
+
+    It remembers those of look i alone, and not centred: among few classes, centred strangers look like any of them.
 
     Args:
         threshold: The probability that a class must exceed for an image to leave.
@@ -149,7 +151,11 @@ class LookTree(nn.Module):
         if num_classes and not self.global_pool:
             raise InputError("Solvers need pooled features, so global_pool='' needs num_classes=0.")
         placement = get_device_dtype(self.viewers)
-        solvers = [Solver(end, num_classes, **placement) for end in self.ends[1:] if num_classes]
+        solvers = [
+            Solver(end, num_classes, remembered=end - start, **placement)
+            for start, end in pairwise(self.ends)
+            if num_classes
+        ]
         self.solvers: Any = nn.ModuleList(solvers).train(self.training)
         self.set_hierarchy(Hierarchy.flat(max(1, num_classes)))
 
@@ -157,22 +163,26 @@ class LookTree(nn.Module):
         """The model's input -> that of a look's mother."""
         return adapted(x, [self.sizes[look], self.sizes[look]], self.scales[look][1:], self.shifts[look][1:])
 
-    def features(self, look: int, x: Tensor) -> Tensor:
-        """Images [B, C, H, W] -> one look's features [B, width], centred and of unit length."""
+    def view(self, look: int, x: Tensor) -> Tensor:
+        """Images [B, C, H, W] -> one look's features [B, width]."""
         x = self.shown(look, x)
         for index, viewer in enumerate(self.viewers):
             if index == self.viewer_of[look]:
                 x = viewer(x)
-        return F.normalize(x - self.centre[self.ends[look] : self.ends[look + 1]], dim=1)
+        return x
+
+    def centred(self, look: int, view: Tensor) -> Tensor:
+        """As solvers read them: centred, and of unit length."""
+        return F.normalize(view - self.centre[self.ends[look] : self.ends[look + 1]], dim=1)
 
     def _descend(self, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         """Run each look only on the images that are still stuck.
 
-        Returns the log-probabilities, and for each look that ran, the rows that it saw and its solver's input.
+        Returns the log-probabilities, and for each look that ran, the rows that it saw and its view of them.
         """
         rows = torch.arange(x.shape[0], device=x.device)
-        features = self.features(0, x)
-        seen = [(rows, features)]
+        seen = [(rows, self.view(0, x))]
+        features = self.centred(0, seen[0][1])
         output = latest = features
         for look, solver in enumerate(self.solvers):
             if look == 0:
@@ -181,10 +191,10 @@ class LookTree(nn.Module):
                 stuck = is_stuck(latest, self.threshold).nonzero()[:, 0]
                 rows = rows[stuck]
                 if rows.shape[0] > 0:
-                    features = torch.cat([features[stuck], self.features(look, x[rows])], 1)
+                    seen.append((rows, self.view(look, x[rows])))
+                    features = torch.cat([features[stuck], self.centred(look, seen[look][1])], 1)
                     latest = redivide(latest[stuck], solver(features), self.layout, max(self.hold, self.threshold))
                     output = output.index_copy(0, rows, latest)
-                    seen.append((rows, features))
         return output.to(x.dtype), seen
 
     @torch.jit.ignore
@@ -192,10 +202,10 @@ class LookTree(nn.Module):
         output, seen = self._descend(x)
         taken = x.new_empty(len(x), dtype=torch.long)
         unknown = torch.empty_like(taken, dtype=torch.bool) if remembers(self.solvers) else None
-        for look, (rows, features) in enumerate(seen):
+        for look, (rows, view) in enumerate(seen):
             taken[rows] = look
             if unknown is not None:
-                unknown[rows] = self.solvers[look].is_unknown(features, keep_known)
+                unknown[rows] = self.solvers[look].is_unknown(view, keep_known)
         return Answer(output, taken, unknown)
 
     @torch.jit.ignore
@@ -205,7 +215,8 @@ class LookTree(nn.Module):
 
     def forward_features(self, x: Tensor) -> Tensor:
         """[B, num_features, 1, 1]: the features of every look."""
-        return torch.cat([self.features(look, x) for look in range(len(self.sizes))], 1)[:, :, None, None]
+        looks = [self.centred(look, self.view(look, x)) for look in range(len(self.sizes))]
+        return torch.cat(looks, 1)[:, :, None, None]
 
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
         if self.global_pool != "":

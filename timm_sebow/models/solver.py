@@ -28,6 +28,7 @@ class Solver(nn.Linear):
 
     Args:
         margin: For an exit that decides for itself: the lead of its best class at which an image leaves.
+        remembered: The width C of the features that it remembers, if they are not its input.
 
     It may remember its training images, as the `centre` [C] of their features, each class's direction from there
     (`means` [K, C]), and evenly spaced quantiles of held-out images' likeness (`cutoffs`). Those come and go with the
@@ -38,9 +39,11 @@ class Solver(nn.Linear):
     means: Tensor | None
     cutoffs: Tensor | None
 
-    def __init__(self, channels: int, classes: int, margin: float = NO_MARGIN, **placement: Any) -> None:
+    def __init__(
+        self, channels: int, classes: int, margin: float = NO_MARGIN, remembered: int | None = None, **placement: Any
+    ) -> None:
         super().__init__(channels, classes, **placement)
-        self.margin = margin
+        self.margin, self.remembered = margin, remembered or channels
         for name in MEMORY:
             self.register_buffer(name, None)
 
@@ -74,7 +77,8 @@ class Solver(nn.Linear):
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
         if f"{prefix}weight" in state:
-            sizes = (self.in_features,), tuple(self.weight.shape), (state.get(f"{prefix}cutoffs", self.bias).numel(),)
+            quantiles = state.get(f"{prefix}cutoffs", self.bias).numel()
+            sizes = (self.remembered,), (self.out_features, self.remembered), (quantiles,)
             remembers = any(prefix + name in state for name in MEMORY)
             for name, size in zip(MEMORY, sizes, strict=True):
                 setattr(self, name, self.weight.new_zeros(size) if remembers else None)
