@@ -1,6 +1,6 @@
 """What may be wrong with the data: labels that a probe disputes, and images that are nearly the same."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -75,14 +75,17 @@ def read_prints(data: Data, pixel_range: PixelRange | None) -> Prints:
     return prints
 
 
-def examine(data: Data, held_out: Iterable[tuple[Tensor, Tensor]], prints: Prints) -> Findings:
-    """`held_out` yields training rows, and their logits from a probe that was fitted without them."""
-    labels, columns = torch.tensor(data.splits["train"].labels), []
-    for rows, logits in held_out:
-        probabilities, given = logits.softmax(1), labels[rows, None]
-        best, suggested = probabilities.scatter(1, given, -1).max(1)
-        columns.append((rows, probabilities.gather(1, given)[:, 0], suggested, best))
-    table = [torch.cat(column) for column in zip(*columns, strict=True)]
+def doubt(rows: Tensor, held_out: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    """The fields of `Suspect` for these training rows, from the logits of a probe that was fitted without them."""
+    probabilities = held_out.softmax(1)
+    best, suggested = probabilities.scatter(1, labels[:, None], -1).max(1)
+    return dict(
+        zip(Suspect._fields, (rows, probabilities.gather(1, labels[:, None])[:, 0], suggested, best), strict=True)
+    )
+
+
+def examine(data: Data, doubts: Mapping[str, Tensor], prints: Prints) -> Findings:
+    table = [doubts[name] for name in Suspect._fields]
     # All that are disputed, and at least the most doubtful tenth.
     count = max(int((table[1] < table[3]).sum()), -(-len(table[0]) // 10))
     order = (table[1] - table[3]).argsort(stable=True)[: min(count, MOST_SUSPECTS)]

@@ -17,6 +17,7 @@ from torch import Tensor
 from ..data.pictures import PixelRange, decode
 from ..errors import InputError
 from ..files import atomic
+from ..training.evaluation import stacked
 
 FILE_NAME = "photos.safetensors"
 FORMAT_VERSION = 1
@@ -39,11 +40,11 @@ class PhotoIndex:
     about: dict[str, Any]
 
     @classmethod
-    def of(cls, config: Any, data: Any, centre: Tensor, features: Iterable[tuple[Tensor, Tensor]]) -> "PhotoIndex":
-        """`features` yields training rows, and what the model's solvers read of them."""
+    def of(cls, config: Any, data: Any, centre: Tensor, rows: Tensor, features: Iterable[Tensor]) -> "PhotoIndex":
+        """`features` yields, in chunks, what the model's solvers read of these training rows."""
         projection = torch.randn(len(centre), CODE_LENGTH, generator=torch.Generator().manual_seed(0)).half()
-        parts = [(rows, F.normalize((x - centre) @ projection.float()).half()) for rows, x in features]
-        rows, codes = (torch.cat(each) for each in zip(*parts, strict=True))
+        chunks = ({"codes": F.normalize((x - centre) @ projection.float()).half()} for x in features)
+        codes = stacked(chunks, len(rows))["codes"]
         train, paths = data.splits["train"], []
         for part in rows.split(1024):
             paths += [None if file["bytes"] else file["path"] for file in train.images[part.tolist()]["image"]]

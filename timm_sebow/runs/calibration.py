@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..explaining.findings import MOST_EXAMINED, examine, read_prints
+from ..explaining.findings import MOST_EXAMINED, doubt, examine, read_prints
 from ..explaining.similar import PhotoIndex
 from ..models import Tree
 from ..models.choices import MAX_MARGIN
@@ -81,6 +81,8 @@ def calibrate(run: Run) -> None:
     if run.trainer.accelerator.is_main_process:
         probe = fit_probe(train["pooled"], train["labels"], tree.num_classes)
         run.findings = examine(
-            data, [(rows["train"], probe.held_out)], read_prints(data, run.plan.config.get("pixel_range"))
+            data,
+            doubt(rows["train"], probe.held_out, train["labels"]),
+            read_prints(data, run.plan.config.get("pixel_range")),
         )
-        run.index = PhotoIndex.of(run.job.config, data, probe.centre, [(rows["train"], train["pooled"])])
+        run.index = PhotoIndex.of(run.job.config, data, probe.centre, rows["train"], [train["pooled"]])

@@ -4,18 +4,20 @@ import math
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import torch
 from accelerate.utils import broadcast_object_list
+from torch import Tensor
 
 from ..config.runs import FitConfig
 from ..data.batches import StreamedSet, find_unreadable
 from ..data.decoding import find_pixel_range
 from ..data.splits import Data
 from ..errors import InputError
-from ..explaining.findings import Findings, examine, printed_rows
+from ..explaining.findings import Findings, doubt, examine, printed_rows
 from ..explaining.similar import PhotoIndex
 from ..looks.cache import FeatureCache, open_cache
 from ..looks.choice import Option, choose, file_bytes, path_macs, wirings
@@ -27,7 +29,7 @@ from ..models.looks import MAX_LOOKS, route
 from ..mothers.looks import Look
 from ..progress import say
 from ..reports.results import final_figures
-from ..training.evaluation import Pass, Survey, outcome_columns, survey
+from ..training.evaluation import Columns, Pass, Survey, outcome_columns, stacked, survey
 from ..training.runtime import Normalizer
 from ..training.tasks import Outcome
 from ..wiring.grouping import folder_hierarchy, given_hierarchy
@@ -166,24 +168,20 @@ def _wire(job: Job, candidates: list[Candidate], cache: FeatureCache) -> tuple[A
     job.metrics["looks"] = _comparison(job, solving, plain, solving.options(chosen.wiring, hierarchy), chosen)
     tree, probes = solving.build(chosen, hierarchy)
 
-    parts = []
+    def left_out(rows: Tensor, logits: list[Tensor]) -> Columns:
+        (output, taken), labels = route(logits, tree.layout, tree.threshold, tree.hold), solving.labels[rows]
+        return outcome_columns(Outcome(output, output, taken), labels, hierarchy) | doubt(rows, logits[-1], labels)
 
-    def left_out() -> Any:
-        for rows, logits in solving.left_out(chosen.wiring, probes):
-            output, taken = route(logits, tree.layout, tree.threshold, tree.hold)
-            parts.append(outcome_columns(Outcome(output, output, taken), solving.labels[rows], hierarchy))
-            yield rows, logits[-1]
-
+    table = stacked(starmap(left_out, solving.left_out(chosen.wiring, probes)), len(solving.labels))
     prints = {}
     for name, rows in printed_rows(data).items():
         prints[name] = rows, cache.get(PRINTS, [data.splits[name].digests[row] for row in rows.tolist()])
-    findings = examine(data, left_out(), prints)
-    crossed = Survey({name: torch.cat([part[name] for part in parts]) for name in parts[0]}, classes, len(probes))
+    findings, crossed = examine(data, table, prints), Survey(table, classes, len(probes))
     figures = final_figures(tree, [3, *[max(tree.sizes)] * 2], "cross-validation", crossed.figures())
     job.metrics.update(cross_validation=figures, final=figures)
     columns = solving.columns(chosen.wiring)
     index = PhotoIndex.of(
-        config, data, torch.zeros(len(columns)), ((rows, x[:, columns]) for rows, x in solving.chunks())
+        config, data, torch.zeros(len(columns)), table["row"], (x[:, columns] for _, x in solving.chunks())
     )
     return tree, findings, index
 

@@ -1,6 +1,6 @@
 """A pass over a split: what became of each image, and the figures that follow from that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,18 @@ BINS = 10
 MOST_CONFUSIONS = 150
 
 
+def stacked(chunks: Iterable[Columns], count: int) -> Columns:
+    """Chunks of `count` rows in all, joined. Kept in a list, each would pin far larger freed blocks in the heap."""
+    table: Columns = {}
+    done = 0
+    for chunk in chunks:
+        table = table or {name: x.new_empty(count, *x.shape[1:], device="cpu") for name, x in chunk.items()}
+        for name, x in chunk.items():
+            table[name][done : done + len(x)] = x
+        done += len(x)
+    return table
+
+
 @dataclass(frozen=True)
 class Pass:
     """How to go over a split."""
@@ -40,15 +52,17 @@ class Pass:
         rows = torch.arange(len(self.images)) if rows is None else rows
         own = torch.arange(len(rows))[accelerator.process_index :: accelerator.num_processes]
         parts = [part for part in own.split(self.batch_size) if len(part)]
-        batches = []
-        with progress_bar(self.title or "", len(parts), shown=bool(self.title)) as bar:
-            loaded = self.images.batches([Request(rows[part]) for part in parts], accelerator.device)
-            for part, (pixels, labels) in zip(parts, loaded, strict=True):
-                batches.append({name: x.cpu() for name, x in read(self.normalize(pixels), labels).items()} | {"": part})
-                bar.update()
-        batches = gather_object(batches)
-        order = torch.cat([batch.pop("") for batch in batches]).argsort()
-        return {name: torch.cat([batch[name] for batch in batches])[order] for name in batches[0]}
+        loaded = self.images.batches([Request(rows[part]) for part in parts], accelerator.device)
+
+        def chunks() -> Iterable[Columns]:
+            with progress_bar(self.title or "", len(parts), shown=bool(self.title)) as bar:
+                for part, (pixels, labels) in zip(parts, loaded, strict=True):
+                    yield read(self.normalize(pixels), labels) | {"": part}
+                    bar.update()
+
+        shares = list(filter(None, gather_object([stacked(chunks(), len(own))])))
+        order = torch.cat([share.pop("") for share in shares]).argsort()
+        return {name: torch.cat([share[name] for share in shares])[order] for name in shares[0]}
 
 
 @dataclass(frozen=True)
