@@ -172,7 +172,9 @@ def _int8(root: Piece, graphs: Any, grouper: Any, splits: dict[str, Any]) -> Any
         "|      |     MB |      ms | accuracy |",
     ]
     lines.append("|------|-------:|--------:|---------:|")
-    for name, each, time in zip(("fp32", "int8"), models, milliseconds(models, timed), strict=True):
+    for name, each, time in zip(
+        ("fp32", "int8"), models, milliseconds(models, _first(splits[split], TIMED)), strict=True
+    ):
         lines.append(
             f"| {name} | {each.ByteSize() / 1e6:>6.2f} | {time:>7.2f} | {score(each, splits[split]).accuracy:>8.2%} |"
         )

@@ -96,7 +96,7 @@ class Viewer(nn.Module):
 def adapted(x: Tensor, size: list[int], scale: list[float], shift: list[float]) -> Tensor:
     """One model's input as another's: at this size, and scaled and shifted by channel, unless those are empty."""
     if x.shape[2] != size[0] or x.shape[3] != size[1]:
-        x = F.interpolate(x.float(), size, mode="bicubic", antialias=True).to(x.dtype)
+        x = F.interpolate(x.float().contiguous(), size, mode="bicubic", antialias=True).to(x.dtype)
     if len(scale) > 0:
         both = torch.tensor([scale, shift], dtype=x.dtype, device=x.device)[:, :, None, None]
         x = x * both[0] + both[1]
