@@ -91,6 +91,7 @@ def test_a_job_prints_nothing_and_leaves_the_process_as_it_was(colours, capsys, 
 
 
 def test_the_callers_accelerator_is_used_and_keeps_what_it_had(colours, result):
+    AcceleratorState._reset_state(reset_partial_state=True)  # Of any other test that made its own.
     try:
         accelerator = Accelerator(mixed_precision="bf16")
         own = accelerator.prepare(torch.nn.Linear(1, 1))

@@ -55,11 +55,11 @@ def test_inherited_trees_are_compared_with_their_probes(split_colours, mothers, 
 
 def test_the_mothers_are_tried_and_failures_are_named(tmp_path, capsys, monkeypatch):
     script = recipe("mothers")
-    monkeypatch.setattr(timm, "list_modules", lambda: ["resnet", "coat", "sebow"])
-    script["smallest"] = {"resnet": "test_resnet", "coat": "coat_lite_tiny"}.get
+    monkeypatch.setattr(timm, "list_modules", lambda: ["coat", "twins", "sebow"])
+    script["smallest"] = {"coat": "coat_lite_tiny", "twins": "twins_pcpvt_small"}.get  # The first shares layers.
     script["main"](script["Settings"](tmp_path / "mothers.json"))
     printed = capsys.readouterr().out
-    assert "1 of 2 families work" in printed and "coat_lite_tiny, refused" in printed
+    assert "1 of 2 families work" in printed and "twins_pcpvt_small, refused" in printed
 
 
 def test_a_run_is_shipped_with_the_stages_before_it(tmp_path, split_colours):

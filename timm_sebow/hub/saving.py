@@ -24,7 +24,7 @@ def save_model(
     """The folder appears whole or not at all. The model is left on the CPU, in the layout that safetensors needs."""
     model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     model_args: dict[str, Any] = getattr(model, "model_args", dict)()
-    with atomic(folder) as partial:
+    with atomic(folder) as partial, model.register_state_dict_post_hook(lambda *call: _unshare(call[1])):
         try:
             save_for_hf(
                 model,
@@ -52,3 +52,12 @@ def save_model(
         (partial / "README.md").write_text(card, encoding="utf-8")
         if picture := draw(model, class_names or list(map(str, range(config["num_classes"])))):
             (partial / PICTURE).write_text(picture, encoding="utf-8")
+
+
+def _unshare(state: dict[str, torch.Tensor]) -> None:
+    """Some mothers hold one layer under two names, which safetensors refuses."""
+    seen = set()
+    for name, tensor in state.items():
+        if (storage := tensor.untyped_storage().data_ptr()) in seen:
+            state[name] = tensor.clone()
+        seen.add(storage)
