@@ -28,6 +28,10 @@ def test_the_command_reports_every_ratio(sebow, tmp_path, monkeypatch):
     assert all(ratio["ratio"] > 0 and ratio["name"] in printed for ratio in ratios)
 
 
+def test_in_fp32_winograd_is_timed(sebow):
+    assert "Winograd" in sebow("benchmark", "--only", "training", "--width", 4, "--rounds", 1, "--precision", "fp32")
+
+
 def test_the_tradeoff_trains_times_and_draws_every_model(sebow, colours, tmp_path):
     flags = ["--data", colours, "--budgets", "2M", "--seeds", 0, "--epochs", 1, "--rounds", 1, "--precision", "fp32"]
     printed = sebow("benchmark", "--only", "tradeoff", *flags, "--folder", tmp_path, "--output", tmp_path / "rows.json")

@@ -19,7 +19,7 @@ from ..looks.mothers import look_tree
 from ..models import LookTree
 from ..runs.evaluate import renumbered
 from .fitting import CPU, sample
-from .timing import Ratio, seconds, take_turns
+from .timing import Ratio, milliseconds, seconds, take_turns
 
 TIMED = 256
 
@@ -45,13 +45,16 @@ def exports_on_data(config: BenchmarkConfig, accelerator: Accelerator) -> Iterat
     test = renumbered(data.splits["test"], data.class_names, tree)
     images = sample(tree, test, len(test)).contiguous()
     labels = torch.tensor(test.labels)[torch.randperm(len(test), generator=torch.Generator().manual_seed(0))]
-    fp32, int8 = (100 * float((_run(each, images, 32).argmax(1) == labels).float().mean()) for each in runners[:2])
+    outputs = (torch.cat([answers(each, x) for x in images.split(32)]) for each in runners[:2])
+    fp32, int8 = (100 * float((each.argmax(1) == labels).float().mean()) for each in outputs)
     yield Ratio("export time over 30 s", "s", [exporting], [30.0], "1x or less")
     yield Ratio("file size, int8 over fp32", "MB", [sizes[1]], [sizes[0]], "a third or less, or 45 MB for a look tree")
     yield Ratio("test accuracy, int8 over fp32", "%", [int8], [fp32], "within 0.5 points")
     inputs = [images[:TIMED], images[:TIMED], sample(rival, test, TIMED).contiguous()]
     for size in (1,) if looks else (1, 32):
-        sides = [partial(_milliseconds, runner, x, size) for runner, x in zip(runners, inputs, strict=True)]
+        sides = [
+            partial(milliseconds, partial(answers, runner), x, size) for runner, x in zip(runners, inputs, strict=True)
+        ]
         fp32_ms, int8_ms, rival_ms = take_turns(sides, config.rounds)
         yield Ratio(
             f"time at batch {size}, {title} over fp32",
@@ -66,9 +69,5 @@ def exports_on_data(config: BenchmarkConfig, accelerator: Accelerator) -> Iterat
         yield Ratio(f"time at batch {size}, fp32 over int8", "ms an image", fp32_ms, int8_ms, "more than 1x")
 
 
-def _run(runner: Any, images: Tensor, batch_size: int) -> Tensor:
-    return torch.cat([torch.from_numpy(runner.run(None, {"images": x.numpy()})[0]) for x in images.split(batch_size)])
-
-
-def _milliseconds(runner: Any, images: Tensor, batch_size: int) -> float:
-    return 1000 * seconds(partial(_run, runner, images, batch_size), CPU) / len(images)
+def answers(runner: Any, images: Tensor) -> Tensor:
+    return torch.from_numpy(runner.run(None, {"images": images.numpy()})[0])

@@ -31,7 +31,7 @@ from ..progress import say
 from ..runs.fitting import DEFAULT_LOOKS
 from ..training.runtime import Normalizer, place
 from ..wiring.probes import fit_probe
-from .timing import Ratio, seconds, take_turns
+from .timing import Ratio, milliseconds, seconds, take_turns
 
 BATCH_SIZES = (1, 64)
 TIMED = 192
@@ -83,7 +83,7 @@ def tree_against_probes(config: BenchmarkConfig, accelerator: Accelerator) -> It
     inputs = [sample(model, data.splits["test"], TIMED) for model in (rival, tree)]
     models = [deploy(model, precision="fp32") for model in (rival, tree)]
     for size in BATCH_SIZES:
-        sides = [partial(_milliseconds, model, x, size) for model, x in zip(models, inputs, strict=True)]
+        sides = [partial(milliseconds, model, x, size) for model, x in zip(models, inputs, strict=True)]
         theirs, ours = take_turns(sides, config.rounds)
         yield Ratio(f"time at batch {size}, both deployed, {name}", "ms an image", theirs, ours, "1.7x to 2.5x or more")
     yield Ratio(
@@ -133,8 +133,3 @@ def sample(model: Any, split: Split, count: int) -> Tensor:
     return Normalizer(config, CPU)(
         torch.stack([prepare.pixels(prepare.read(file)) for file in split.images[rows]["image"]])
     )
-
-
-@torch.no_grad()
-def _milliseconds(model: Any, images: Tensor, batch_size: int) -> float:
-    return 1000 * seconds(lambda: [model(batch) for batch in images.split(batch_size)], CPU) / len(images)

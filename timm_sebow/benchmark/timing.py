@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,12 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     start = now()
     work()
     return now() - start
+
+
+@torch.no_grad()
+def milliseconds(model: Callable[[Tensor], object], images: Tensor, batch_size: int) -> float:
+    """For each image."""
+    return 1000 * seconds(lambda: [model(batch) for batch in images.split(batch_size)], images.device) / len(images)
 
 
 def take_turns(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,9 +31,12 @@ SEARCH, TRAIN = (
 LOOP_STEPS = 10
 
 
-def _bare_steps(model: Any, recipe: Recipe, accelerator: Accelerator, count: int) -> Callable[[], float]:
+def _bare_steps(
+    model: Any, recipe: Recipe, accelerator: Accelerator, count: int, winograd: bool = True
+) -> Callable[[], float]:
     """A function that takes `count` steps on one ready-made batch, and returns the images per second."""
     stepper = Stepper(model, recipe, 10**6, accelerator)
+    stepper.kernels = stepper.kernels if winograd else nullcontext
     images = torch.randn(recipe.batch_size, 3, 32, 32).to(accelerator.device, memory_format=torch.channels_last)
     labels = torch.randint(10, (recipe.batch_size,), device=accelerator.device)
 
@@ -52,6 +56,10 @@ def default_against_plain(accelerator: Accelerator, width: int, rounds: int) -> 
         ours, theirs, tuned = take_turns([default, untouched, kept], rounds)
     yield Ratio("supernet step, default over plain", "images/s", ours, theirs, "3x or more with bf16")
     yield Ratio("supernet step, default over plain with freed memory kept", "images/s", ours, tuned)
+    if accelerator.device.type == "cpu" and accelerator.mixed_precision == "no":
+        tree = partial(timm.create_model, "sebow_a_vgg13", width=width)
+        ours, theirs = take_turns([_bare_steps(tree(), TRAIN, accelerator, 1, each) for each in (True, False)], rounds)
+        yield Ratio("tree step, Winograd's convolutions over torch's", "images/s", ours, theirs, "more than 1x")
 
 
 def loop_against_step(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:

@@ -1,7 +1,7 @@
 """One optimiser step, as the loop and the benchmark both take it."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from .optimizers import create_optimizer, create_schedule
 from .recipes import Recipe
 from .runtime import place, tuned_kernels
 from .tasks import task_for
+from .winograd import Winograd
 
 
 class Stepper:
@@ -35,6 +36,9 @@ class Stepper:
         self.strided = [
             each for each in model.modules() if at_risk and type(each) is nn.Conv2d and each.stride == (2, 2)
         ]
+        self.kernels = (
+            Winograd if accelerator.device.type == "cpu" and accelerator.mixed_precision == "no" else nullcontext
+        )
         self.mixup = MixUp(alpha=recipe.mixup, num_classes=model.num_classes) if recipe.mixup else None
         optimizer = create_optimizer(model, recipe)
         self.schedule = create_schedule(optimizer, recipe, steps)
@@ -48,13 +52,15 @@ class Stepper:
         self.task.begin_step(step, self.steps)
         if self.mixup:
             images, labels = self.mixup(images, labels)
-        with torch.no_grad(), self.accelerator.autocast():
+        with torch.no_grad(), self.accelerator.autocast(), self.kernels():
             taught = self.teacher(images) if self.teacher else None
         with torch.enable_grad(), tuned_kernels(), ExitStack() as hooks:
             for layer in self.strided:
                 hooks.enter_context(layer.register_forward_pre_hook(_avoid_single_pixel))
             total = partial(self.accelerator.reduce, reduction="sum")
-            loss = self.task.loss(self.prepared(images), labels, self.recipe, taught, total)
+            with self.kernels():
+                trace = self.prepared(images)
+            loss = self.task.loss(trace, labels, self.recipe, taught, total)
             self.accelerator.backward(loss)
         self.optimizer.step()
         self.optimizer.zero_grad()
