@@ -6,6 +6,7 @@ It replaces the weights of that name. The figures on the card are measured anew,
 """
 
 import shutil
+from collections import defaultdict
 from dataclasses import dataclass, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,11 +18,13 @@ import torch.nn.functional as F
 import tyro
 from safetensors.torch import save_file
 from timm.data import resolve_model_data_config
+from torch import nn
 
 from timm_sebow import evaluate
+from timm_sebow.benchmark.fitting import sample
 from timm_sebow.config.base import command_line, show
 from timm_sebow.config.runs import TrainingConfig
-from timm_sebow.data.sources import CREDITS, PRESETS
+from timm_sebow.data.sources import CREDITS, PRESETS, load_data
 from timm_sebow.files import read_json, write_json
 from timm_sebow.hub.card import write_card
 from timm_sebow.hub.loading import load_model
@@ -33,6 +36,7 @@ from timm_sebow.runs.folder import RunFolder
 
 RECORDS = Path(__file__).parents[1] / "records"
 IMAGES_PER_LEAF = 2
+FILTER_IMAGES, IDLE = 256, 0.1
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,11 @@ def stage(run: Path, preset: str) -> dict[str, Any]:
     typed = {name: value for name, value in requested.items() if value != defaults.get(name) or name == "seed"}
     flags = {"data": preset} | typed | {"output": f"runs/{run.name}"}
     command = f"sebow {metrics['job']} {command_line(flags)}"
+    if (merging := run / "merging.json").exists():
+        given = {name: value for name, value in read_json(merging).items() if name != "threads"}
+        command = f"python recipes/merging.py {command_line(given | {'data': preset, 'output': flags['output']})}"
+        metrics["settings"] |= {"width": given["width"], "members": given["members"], "init": None}
+        metrics["requested"] |= {"init": None}
     data = {"name": PRESETS[preset][0], "credit": CREDITS[PRESETS[preset][0]]}
     return {"command": command} | metrics | {"settings": metrics["settings"] | {"data": preset}, "data": data}
 
@@ -68,6 +77,8 @@ def minutes(record: dict[str, Any]) -> float:
 
 def history(stages: list[dict[str, Any]], note: str) -> str:
     lines = ["## Stages", "", "Each stage starts from the one before, widened where its `--width` is larger.", ""]
+    if any("members" in each["settings"] for each in stages):
+        lines[2] += " One that merges starts from its `--members`, and learns from their ensemble."
     lines += ["| stage | width | epochs | minutes | accuracy, single-path |", "|---" * 5 + "|"]
     width = None
     for number, each in enumerate(stages, start=1):
@@ -78,7 +89,7 @@ def history(stages: list[dict[str, Any]], note: str) -> str:
             f"| {number} | {show(width)} | {search}{settings['epochs']} | {minutes(each):.0f} "
             f"| {each['final']['accuracy_single_path']:.2%} ({each['final']['split']}) |"
         )
-    remarks = "The first stage's early epochs see smaller images. "
+    remarks = "The first stage's early epochs see smaller images. " * bool(stages[0]["recipe"]["small_images"])
     remarks += f"The weights are stored in fp16, and the results above are theirs. {note}"
     return "\n".join([*lines, "", "```", *(each["command"] for each in stages), "```", "", remarks.strip(), "", ""])
 
@@ -99,12 +110,31 @@ def recorded_outputs(tree: Any) -> dict[str, torch.Tensor]:
     return outputs
 
 
+@torch.no_grad()
+def filter_shares(tree: Any, images: torch.Tensor) -> torch.Tensor:
+    """For each filter: how much it moves the layers that read it, over what its layer's median filter does."""
+    moved: dict[torch.Tensor, Any] = defaultdict(int)
+
+    def read(layer: Any, given: tuple[torch.Tensor]) -> None:
+        (x,) = given
+        if x is not images:
+            moved[x] += x.transpose(0, 1).flatten(1).var(1) * layer.weight.transpose(0, 1).flatten(1).square().sum(1)
+
+    layers = [*tree.learners.modules(), *(each for each in tree.senders.modules() if tree.sender_kind == "conv")]
+    readers = [layer for layer in (*layers, *tree.solvers.values()) if isinstance(layer, nn.Conv2d | nn.Linear)]
+    hooks = [layer.register_forward_pre_hook(read) for layer in readers]
+    tree.eval().trace(images)
+    for hook in hooks:
+        hook.remove()
+    return torch.cat([(each / each.median()).sqrt() for each in moved.values()])
+
+
 def main(settings: Settings) -> None:
     architecture, tag = settings.name.split(".")
     preset = tag.rpartition("_")[2]
     weights, records = WEIGHTS / settings.name, RECORDS / settings.name
     stages = [stage(run, preset) for run in settings.runs]
-    if stages[0]["settings"].get("init") in (settings.name, architecture):
+    if {stages[0]["settings"].get("init"), *stages[0]["settings"].get("members", ())} & {settings.name, architecture}:
         stages = read_json(records / "record.json")["stages"] + stages
     tree: Any = load_model(str(settings.runs[-1]))
     named = timm.create_model(architecture, device="meta")
@@ -116,12 +146,18 @@ def main(settings: Settings) -> None:
         folder = Path(scratch, "tree")
         save_model(tree.half(), folder, class_names(tree), resolve_model_data_config(tree), "")
         final = evaluate(folder, settings.data, split="test")
+        images = sample(shipped := load_model(folder), load_data(settings.data).splits["train"], FILTER_IMAGES)
+        shares = filter_shares(shipped, images)
+        idle = (
+            f"Of its {len(shares):,} filters, {int((shares < IDLE).sum())} move the next layer less than {IDLE:.0%} as "
+            "much as their layer's median filter does."
+        )
         last = {key: value for key, value in stages[-1].items() if key != "before"}
         card = write_card(tree, class_names(tree), last | {"final": final}, source=settings.name)
-        card = card.replace("## Use\n", history(stages, settings.note) + "## Use\n", 1)
+        card = card.replace("## Use\n", history(stages, f"{settings.note} {idle}".strip()) + "## Use\n", 1)
         (folder / "README.md").write_text(card, encoding="utf-8")
         write_json(records / "record.json", {"format_version": 1, "final": final, "stages": stages})
-        save_file(recorded_outputs(load_model(folder)), records / "outputs.safetensors")
+        save_file(recorded_outputs(shipped), records / "outputs.safetensors")
         shutil.copytree(folder, weights, dirs_exist_ok=True)
 
 
