@@ -9,30 +9,37 @@ from pathlib import Path
 
 import pytest
 import timm
+import torch
+from safetensors.torch import load_file
 
 import timm_sebow
 from timm_sebow.cli import main
 
 FIXTURES = Path(__file__).parent / "fixtures"
-SURFACE = json.loads((FIXTURES / "surface-86f1c8e.json").read_text())
+SURFACES = [json.loads(path.read_text()) for path in sorted(FIXTURES.glob("surface-*.json"))]
 
 
-@pytest.mark.parametrize("command", SURFACE["commands"])
-def test_every_released_flag_is_still_there(command, capsys):
+def released(part):
+    return [pytest.param(*pair, id=pair[0]) for surface in SURFACES for pair in surface[part].items()]
+
+
+@pytest.mark.parametrize(("command", "flags"), released("commands"))
+def test_every_released_flag_is_still_there(command, flags, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert set(SURFACE["commands"][command]) <= set(re.findall(r"--([a-z-]+)", capsys.readouterr().out))
+    assert set(flags) <= set(re.findall(r"--([a-z-]+)", capsys.readouterr().out))
 
 
-def test_every_released_model_name_is_still_there():
-    assert set(SURFACE["models"]) <= set(timm.list_models())
-    assert set(SURFACE["pretrained"]) <= set(timm.list_pretrained())
+@pytest.mark.parametrize("surface", SURFACES)
+def test_every_released_model_name_is_still_there(surface):
+    assert set(surface["models"]) <= set(timm.list_models())
+    assert set(surface["pretrained"]) <= set(timm.list_pretrained())
 
 
-@pytest.mark.parametrize("name", SURFACE["functions"])
-def test_every_released_argument_keeps_its_place_and_default(name):
+@pytest.mark.parametrize(("name", "arguments"), released("functions"))
+def test_every_released_argument_keeps_its_place_and_default(name, arguments):
     now = inspect.signature(getattr(timm_sebow, name)).parameters
-    for place, (argument, (kind, default)) in enumerate(SURFACE["functions"][name].items()):
+    for place, (argument, (kind, default)) in enumerate(arguments.items()):
         assert default is None or repr(now[argument].default) == default
         assert kind == "KEYWORD_ONLY" or (list(now)[place], now[argument].kind.name) == (argument, kind)
 
@@ -44,6 +51,20 @@ def test_a_run_that_was_stopped_among_its_branches_resumes(sebow, tmp_path):
     curves = json.loads((run / "metrics.json").read_text())["curves"]
     assert [(row["phase"], row["epoch"]) for row in curves[2:]] == [("chain", 3), ("tree", 4), ("tree", 5), ("tree", 6)]
     assert curves[2]["train_loss"] == pytest.approx(1.946, abs=1e-3)
+
+
+def test_an_inherited_search_of_format_2_goes_on_as_it_was_planned(sebow, mothers, tmp_path):
+    run = shutil.copytree(FIXTURES / "format3" / "run", tmp_path / "run")
+    flags = "--mother test_resnet.r160_in1k --inherit --img-size 32 --train-share 0.1 --epochs 1 --precision fp32"
+    assert "search 1/1" in sebow("search", *flags.split(), "--output", run)
+    assert timm.create_model(f"local-dir:{run / 'supernet'}", pretrained=True).counts == [1, 1, 2, 4]
+
+
+def test_a_tree_of_format_3_answers_as_it_did():
+    recorded = load_file(FIXTURES / "format3" / "outputs.safetensors")
+    tree = timm.create_model(f"local-dir:{FIXTURES / 'format3' / 'tree'}", pretrained=True).eval()
+    torch.testing.assert_close(tree.answer(recorded.pop("images"))._asdict(), recorded, atol=1e-4, rtol=1e-4)
+    assert tree.hierarchy.classes == 10
 
 
 @pytest.mark.parametrize("name", ["estimator\nBackpropForestClassifier", "layer\nForest", "scaling\nScaling"])

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import timm
+import torch
 
 import timm_sebow
 from timm_sebow.cli import main as command
@@ -46,11 +47,43 @@ def test_the_table_forest_is_compared(tmp_path, capsys):
 def test_inherited_trees_are_compared_with_their_probes(split_colours, mothers, tmp_path, capsys):
     script = recipe("inheritance")
     settings = script["Settings"](
-        str(split_colours), ("test_resnet.r160_in1k",), 32, tmp_path / "runs", epochs=1, fine_tune=True
+        str(split_colours),
+        ("test_resnet.r160_in1k",),
+        32,
+        tmp_path / "runs",
+        epochs=1,
+        fine_tune=("test_resnet.r160_in1k",),
     )
     script["main"](settings)
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| test_resnet")]
     assert len(rows) == 1 and "100.0%" in rows[0]
+
+
+def test_every_wiring_is_tried(shades, mothers, tmp_path, capsys):
+    script = recipe("wiring")
+    script["main"](script["Settings"](str(shades), tmp_path, 32, width=16, search_epochs=1, epochs=1, seeds=(0,)))
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [row[0] for row in rows] == [f"| {variant}" for variant in script["VARIANTS"]]
+    assert (rows[0][1], rows[1][1]) == ("1.0", "4.0")
+
+
+@torch.no_grad()
+def test_trees_merged_at_their_whole_width_answer_as_their_ensemble(varied_images):
+    script = recipe("merging")
+    script["RIDGE"] = 1e-4
+    shape = {"topology": [[0, 0], [0, 1]], "img_size": 16, "num_classes": 3}
+    members = [timm.create_model("sebow_tree", width=width, **shape) for width in (4, 8)]
+    for member in members:
+        torch.optim.swa_utils.update_bn([varied_images], member)
+    ensemble = torch.stack([member.eval().trace(varied_images).solver_output for member in members]).mean(0)
+    merged = script["merge"](members, [12], varied_images).trace(varied_images).solver_output
+    torch.testing.assert_close(merged, ensemble.log_softmax(2), atol=0.02, rtol=0)
+
+
+def test_merging_drops_first_the_channel_that_others_stand_in_for():
+    seen = torch.randn(500, 4) * torch.tensor([1, 1, 1, 0.3])
+    seen[:, 2] = seen[:, 0] + seen[:, 1]
+    assert recipe("merging")["need"](seen, torch.eye(4)).argsort()[1] == 3
 
 
 def test_the_mothers_are_tried_and_failures_are_named(tmp_path, capsys, monkeypatch):
@@ -73,6 +106,13 @@ def test_a_run_is_shipped_with_the_stages_before_it(tmp_path, split_colours):
     assert len(record["stages"]) == earlier + 1 and str(tmp_path) not in json.dumps(record)
     assert timm_sebow.evaluate(tmp_path / "weights" / name, split_colours) == record["final"]
     assert f"--init {name}" in (tmp_path / "weights" / name / "README.md").read_text()
+
+
+def test_idle_filters_are_counted(varied_images):
+    tree = timm.create_model("sebow_tree", width=8, topology=[[0]], num_classes=3, img_size=16)
+    tree.learners[1][0][0].weight.data[:, 5] = 0
+    shares = recipe("ship")["filter_shares"](tree, varied_images)
+    assert len(shares) == 32 and shares[8 + 5] == 0 and shares.median() == 1
 
 
 def test_trust_is_measured_and_the_figures_are_drawn(fitted, shades, mothers, tmp_path, capsys):

@@ -8,7 +8,8 @@ from safetensors.torch import load_file
 
 from timm_sebow.models.spec import TreeSpec
 from timm_sebow.reports.results import comparison
-from timm_sebow.runs.budget import dearest_tree, equal_chain, spend
+from timm_sebow.runs.budget import _paths, dearest_tree, equal_chain, spend
+from timm_sebow.topology import Topology
 
 # At this rate no sender learns to drop a leaf, so the tree branches.
 BRANCHING = ["--epochs", 2, "--search-epochs", 1, "--batch-size", 16, "--lr", 1e-5, "--precision", "fp32"]
@@ -93,3 +94,16 @@ def test_only_a_gap_beyond_the_noise_names_a_winner(tree, images, verdict):
 def test_a_budget_that_cannot_be_kept_is_refused(refused, colours, tmp_path, flags, message):
     assert message in refused("search", *flags, "--data", colours, "--output", tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_copies_are_not_tried_wider_than_their_mother(monkeypatch):
+    spec = TreeSpec("test_resnet", "copied", 3, 32, topology=[[0]] * 3, channels={}).resolved()
+    tried = []
+
+    def counted(spec, width):
+        tried.append(width)
+        assert len(tried) < 30
+        return _paths(spec, width)
+
+    monkeypatch.setattr("timm_sebow.runs.budget._paths", counted)
+    assert spend(spec, Topology(spec.topology), 10**9, given=False, exits=False).width == spec.width

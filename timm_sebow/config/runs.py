@@ -76,7 +76,8 @@ class TrainingConfig(RunConfig):
     mother: str | None = None
     """Any timm model, such as resnet18.a1_in1k or convnext_atto. Default: vgg13, or resnet18 with --inherit."""
     inherit: bool = False
-    """Start from the mother's pretrained weights, and fine-tune."""
+    """Start from the mother's pretrained weights. Unless a flag sets the size, it is narrowed only as far as its
+    accuracy holds."""
     distill: bool = False
     """With --inherit, first fine-tune the mother, and let it teach the tree."""
     learner: Literal["plain", "copied"] | None = None
@@ -84,7 +85,7 @@ class TrainingConfig(RunConfig):
     inheriting."""
     width: tuple[int, ...] | None = None
     """Filters per learner: one number, or one per section. 96, 144 and 256 are the paper's A, B and C.
-    Default for copied learners: as many as make a path cost half of the mother."""
+    Default for copied learners: as many as make a path cost half of the mother, or more if they inherit."""
     max_macs: Count | None = None
     """The most that an image may cost on average, such as 40M. The width is chosen to spend it, unless it is given."""
     recipe: Literal["fast", "paper"] = "fast"
@@ -137,7 +138,8 @@ class SearchConfig(TrainingConfig):
     sections: int | None = None
     """How many sections the mother is cut into. Default: 4, or 5 for plain learners on images over 64 pixels."""
     learners: tuple[int, ...] | None = None
-    """The supernet's learners per section. Default: 1 2 4 8 8, or 1 1 2 4 8 if they are copied or have a budget."""
+    """The supernet's learners per section. Default: 1 2 4 8 8, or 1 1 2 4 8 if they are copied or have a budget. An
+    inherited tree has exits in place of branches, unless this or another flag of the supernet or the size is given."""
     receiver: Literal["softmax", "gumbel_soft", "gumbel_hard"] | None = None
     """How learners mix their inputs. Default: softmax under fast, gumbel_hard under paper."""
     max_params: Count | None = None

@@ -16,6 +16,7 @@ def tree_account(tree: Any, x: Tensor, names: Sequence[str], output: Tensor, tak
     topology, traffic, label = tree.topology, Traffic.of(tree), int(output.argmax())
     end = topology.solvers[taken]
     path, solver = topology.path(end), tree.solvers[node_key(end)]
+    has_class_token = tree.blueprint.copy and tree.blueprint.copy.class_token
 
     def usual(node: Any, exits: bool = False) -> list[str] | None:
         if traffic is None:
@@ -24,7 +25,10 @@ def tree_account(tree: Any, x: Tensor, names: Sequence[str], output: Tensor, tak
 
     def heat_of(node: Any, maps: Tensor, choice: int, sender: Any = None) -> Tensor:
         """For a node's sender, or else for the solver. Exact from its maps, unless those are too coarse."""
-        heat = layer_heat(solver.weight, maps, choice) if sender is None else sender_heat(sender, maps, choice)
+        own = maps.shape[1] // 2 if has_class_token and not topology.children(node) else None  # The rest has no place.
+        heat = (
+            sender_heat(sender, maps, choice) if sender else layer_heat(solver.weight[:, :own], maps[:, :own], choice)
+        )
         if len(heat) >= MIN_MAP:
             return heat
         learners = [tree.learners[section][index] for section, index in topology.path(node)]

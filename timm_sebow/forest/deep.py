@@ -10,7 +10,7 @@ import timm
 import torch
 import torch.nn.functional as F
 from timm.layers import get_device_dtype
-from timm.models import get_pretrained_cfg, model_entrypoint
+from timm.models import get_pretrained_cfg
 from timm.models._input import update_model_args
 from torch import Tensor, nn
 
@@ -20,7 +20,7 @@ from ..models.network import POOLS
 from ..models.routers import PooledNorm
 from ..models.solver import check_classes
 from ..models.tree import INFERENCES
-from ..mothers import check_registered
+from ..mothers import check_registered, is_ours
 from .layer import Forest, full_precision
 from .subsets import random_columns
 
@@ -47,7 +47,7 @@ class ForestTrace(NamedTuple):
 def check_backbone(name: Any) -> str:
     """The architecture in `name`, without its tag."""
     architecture = check_registered("backbone", name)
-    if model_entrypoint(architecture).__module__.startswith("timm_sebow."):
+    if is_ours(architecture):
         raise InputError(f"The backbone must be a plain timm model, and {architecture!r} is one of timm-sebow's.")
     return architecture
 

@@ -14,7 +14,7 @@ from ..forest import DeepForest
 from ..models import LookTree, Network, Tree
 from ..progress import printable
 from ..reports.overview import describe
-from ..reports.results import comparisons, looks_table, results_table
+from ..reports.results import comparisons, looks_table, results_table, was_searched
 
 PICTURE = "tree.svg"
 _BULKY = ("class_traffic", "channels", "hierarchy")
@@ -126,12 +126,16 @@ def _training(metrics: dict[str, Any]) -> str:
     settings, hardware = metrics["settings"], metrics["hardware"]
     pretrained = any(re.fullmatch("pretrained.*=True", pair) for pair in settings.get("model_kwargs") or ())
     start = "Fine-tuned" if pretrained or settings.get("init") or settings.get("inherit") else "Trained"
-    searched = (
-        f" A search of {settings['search_epochs']} epoch(s) chose the topology." if "selection" in metrics else ""
-    )
+    searched = f" A search of {settings['search_epochs']} epoch(s) chose the topology." if was_searched(metrics) else ""
     cutout = f", with Cutout of {side}" if (side := settings.get("cutout")) else ""
+    epochs = (
+        sum(each["epochs"] for each in steps if each["kept"])
+        if (steps := metrics.get("narrowing"))
+        else settings["epochs"]
+    )
+    how = f"{start} with timm-sebow's `{settings['recipe']}` recipe for {epochs} epoch(s)"
     return (
-        f"{start} with timm-sebow's `{settings['recipe']}` recipe for {settings['epochs']} epoch(s), on "
+        f"{how if epochs else 'Only its solvers were fitted'}, on "
         f"{metrics['images']['train']:,} images of {_text(metrics['data']['name'])} at {settings['img_size']} pixels"
         f"{cutout} (seed {settings['seed']}, {_text(str(hardware['name']))}).{searched}"
     )

@@ -65,13 +65,24 @@ def _construct(
     stem: str | None = None,
     learner: str | None = None,
     channels: object = None,
+    class_token: bool = False,
     inherit: bool = False,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
     **kwargs: Any,
 ) -> Network:
     size = max(img_size)
-    resolve = partial(Blueprint.resolve, mother, width, size, cuts=cuts, stem=stem, learner=learner, channels=channels)
+    resolve = partial(
+        Blueprint.resolve,
+        mother,
+        width,
+        size,
+        cuts=cuts,
+        stem=stem,
+        learner=learner,
+        channels=channels,
+        class_token=class_token,
+    )
     with torch.device(device or torch.get_default_device()):
         network = make(resolve, **kwargs)
     fixed = getattr(get_pretrained_cfg(mother), "fixed_input_size", False)

@@ -17,9 +17,8 @@ from .choices import followed
 from .routers import SENDERS, PooledSender, Sender
 from .solver import NO_MARGIN, Solver, check_classes
 
-FORMAT_VERSION = 3
-# A model with nothing that format 3 added is saved in this one, which earlier releases read too.
-PLAIN_FORMAT = 2
+# A model is saved in the oldest of these formats that can hold it, so that earlier releases read it too.
+PLAIN_FORMAT, MEMORY_FORMAT, FORMAT_VERSION = 2, 3, 4
 POOLS = ("avg", "max", "avgmax", "")
 
 
@@ -31,6 +30,7 @@ class Trace(NamedTuple):
     solver_output: Tensor  # [B, L, K]
     taken: Tensor  # [B]: the solver that an image meets if every sender's first choice is followed
     pooled: Sequence[Tensor] = ()  # For each solver, its input [B, C]
+    maps: Sequence[Tensor] = ()  # For each solver, the same before pooling [B, C, H, W]
 
 
 def mix(solver_reach: Tensor, solver_output: Tensor) -> Tensor:
@@ -116,7 +116,8 @@ class Network(nn.Module):
     @torch.jit.ignore
     def model_args(self) -> dict[str, Any]:
         """The architecture in full, as `config.json` stores it."""
-        return {"format_version": PLAIN_FORMAT, **self.blueprint.model_args(), "sender": self.sender_kind}
+        args = self.blueprint.model_args() | {"sender": self.sender_kind}
+        return {"format_version": FORMAT_VERSION if "class_token" in args else PLAIN_FORMAT, **args}
 
     @torch.jit.ignore
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
@@ -183,8 +184,9 @@ class Network(nn.Module):
         nodes = len(maps)
         reach = self._log_reach(x, self._weights(choices, False))
         taken = self._log_reach(x, [followed(choice.detach(), 0.5) for choice in choices])[:, nodes:].argmax(1)
-        pooled = [self.global_pool(maps[node]) for node in self.solver_nodes]
-        return Trace(reach[:, :nodes], reach[:, nodes:], self._solve(pooled), taken, pooled)
+        maps = [maps[node] for node in self.solver_nodes]
+        pooled = [self.global_pool(each) for each in maps]
+        return Trace(reach[:, :nodes], reach[:, nodes:], self._solve(pooled), taken, pooled, maps)
 
     def _is_single_path(self) -> bool:
         return self.inference == "single_path" and not self.training

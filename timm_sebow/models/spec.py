@@ -24,6 +24,7 @@ class TreeSpec:
     cuts: Sequence[str] | None = None
     stem: str | None = None
     channels: dict[str, Any] | None = None
+    class_token: bool | None = None
     sender: str | None = None
     topology: Sequence[Sequence[int]] | None = None
     exits: Sequence[Sequence[int]] | None = None

@@ -15,7 +15,7 @@ from .choices import check_margins, followed, leaving, with_even_exit, with_sure
 from .costs import Cost, run_counted, total
 from .graph import single_path_graph
 from .hierarchy import Hierarchy
-from .network import FORMAT_VERSION, Network, node_key
+from .network import MEMORY_FORMAT, Network, node_key
 from .solver import KEEP_KNOWN, NO_MARGIN, Answer, remembers
 
 INFERENCES = ("multi_path", "single_path")
@@ -90,7 +90,7 @@ class Tree(Network):
         groups = self.hierarchy and self.hierarchy.to_json()
         optional = {"exit_margins": self.exit_margins(), "class_traffic": self.class_traffic, "hierarchy": groups}
         if groups or remembers(self.solvers.values()):
-            args["format_version"] = FORMAT_VERSION
+            args["format_version"] = max(args["format_version"], MEMORY_FORMAT)
         return args | {name: value for name, value in optional.items() if value}
 
     def set_inference(self, inference: str, second_branch: float | None = None) -> None:

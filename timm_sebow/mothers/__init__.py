@@ -1,7 +1,7 @@
 """Cut a timm model into sections, and make learners of its own kind of block."""
 
 from .base import MAX_PARAMS
-from .blueprint import SMALL_IMAGE, Blueprint, check_registered, default_learner
+from .blueprint import SMALL_IMAGE, Blueprint, check_registered, default_learner, is_ours
 from .inheritance import check_pretrained, inherit, pretrained_mother
 
 __all__ = [
@@ -12,5 +12,6 @@ __all__ = [
     "check_registered",
     "default_learner",
     "inherit",
+    "is_ours",
     "pretrained_mother",
 ]

@@ -45,19 +45,19 @@ class Blueprint:
         stem: str | None = None,
         learner: str | None = None,
         channels: object = None,
+        class_token: object = False,
     ) -> "Blueprint":
         """Check the arguments, which may come from a downloaded file, and fill in the defaults."""
-        name = check_registered("mother", mother)
-        if timm.models.model_entrypoint(name).__module__.startswith("timm_sebow."):
-            raise InputError(f"{name!r} cannot be a mother, as it is one of timm-sebow's own models.")
+        name = check_mother(mother)
         if sections is None:
             stated = [len(value) for value in (cuts, width) if isinstance(value, list | tuple) and len(value) > 1]
             sections = stated[0] if stated else None
         if check_choice("learner", default_learner(name) if learner is None else learner, LEARNERS) == "copied":
             check_choice("With copied learners, stem", "mother" if stem is None else stem, ["mother"])
-            return cls._copied(name, width, img_size, sections, cuts, channels)
-        if channels is not None:
-            raise InputError("channels describes copied learners, and these are plain.")
+            return cls._copied(Copy.resolve(name, img_size, sections, cuts, channels, class_token), width, channels)
+        if channels is not None or class_token is not False:
+            key = "class_token" if channels is None else "channels"
+            raise InputError(f"{key} describes copied learners, and these are plain.")
 
         family = _mother(name)
         small = img_size <= SMALL_IMAGE
@@ -73,16 +73,13 @@ class Blueprint:
         )
 
     @classmethod
-    def _copied(
-        cls, name: str, width: object, img_size: int, sections: int | None, cuts: object, channels: object
-    ) -> "Blueprint":
-        copy = Copy.resolve(name, img_size, sections, cuts, channels)
+    def _copied(cls, copy: Copy, width: object, channels: object) -> "Blueprint":
         widths = None if width is None else _widths(width, len(copy.cuts), 2**16)
         if channels is None:
             copy = copy.narrowed(widths)
         elif widths not in (None, copy.width()):
             raise InputError(f"The layers' channels give the width {list(copy.width())}, not {reprlib.repr(width)}.")
-        return cls(name, copy.width(), copy.cuts, "mother", copy)
+        return cls(copy.mother, copy.width(), copy.cuts, "mother", copy)
 
     def sections(self, in_chans: int) -> list[Section]:
         if self.copy:
@@ -110,7 +107,11 @@ class Blueprint:
         if not self.copy:
             return shared | {"learner": "plain"}
         channels = {name: list(sizes) for name, sizes in self.copy.channels}
-        return shared | {"learner": "copied", "channels": channels}
+        return (
+            shared
+            | {"learner": "copied", "channels": channels}
+            | ({"class_token": True} if self.copy.class_token else {})
+        )
 
 
 def default_learner(name: str) -> str:
@@ -138,6 +139,17 @@ def check_registered(role: str, name: object) -> str:
         ):
             return architecture
     raise InputError(f"The {role} {reprlib.repr(name)} is not a registered timm model: see timm.list_models().")
+
+
+def is_ours(name: str) -> bool:
+    """Of a registered model."""
+    return timm.models.model_entrypoint(name).__module__.startswith("timm_sebow.")
+
+
+def check_mother(name: object) -> str:
+    if is_ours(architecture := check_registered("mother", name)):
+        raise InputError(f"{architecture!r} cannot be a mother, as it is one of timm-sebow's own models.")
+    return architecture
 
 
 @functools.cache

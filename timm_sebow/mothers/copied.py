@@ -13,7 +13,7 @@ from typing import Any
 import timm
 import torch
 from timm.models import get_pretrained_cfg
-from torch import nn
+from torch import fx, nn
 
 from ..errors import InputError, check_int, summary
 from ..topology import MAX_SECTIONS
@@ -48,15 +48,18 @@ class CopiedSection(Section):
 
 @dataclass(frozen=True)
 class Copy:
-    """A mother at one input size, cut and narrowed."""
+    """A mother at one input size, cut and narrowed. With `class_token`, the leaves see that beside the mean token."""
 
     mother: str
     img_size: int
     cuts: tuple[str, ...]
     channels: Channels
+    class_token: bool = False
 
     @classmethod
-    def resolve(cls, mother: str, img_size: int, sections: int | None, cuts: Any, channels: object) -> "Copy":
+    def resolve(
+        cls, mother: str, img_size: int, sections: int | None, cuts: Any, channels: object, class_token: object = False
+    ) -> "Copy":
         """With no `channels`, at its full width."""
         check_int("With copied learners, img_size", img_size, 1, MAX_IMG_SIZE)
         if sections is not None:
@@ -67,11 +70,15 @@ class Copy:
             with _explained(mother, img_size):
                 cuts = original.default_cuts(sections)
         check_cuts(cuts, original.joints, sections)
-        return cls(mother, img_size, tuple(cuts), sizes)
+        if class_token is not False and not (class_token is True and pools_token(mother)):
+            raise InputError(
+                f"class_token must be false, or true for a mother that pools one, which {mother} does not."
+            )
+        return cls(mother, img_size, tuple(cuts), sizes, class_token is True)
 
-    def narrowed(self, width: tuple[int, ...] | None = None) -> "Copy":
-        """As near as it allows to this width, or else to half its MACs."""
-        return replace(self, channels=_narrowed(replace(self, channels=()), width))
+    def narrowed(self, width: tuple[int, ...] | None = None, work: float = WORK) -> "Copy":
+        """As near as it allows to this width, or else to this share of its MACs."""
+        return replace(self, channels=_narrowed(replace(self, channels=()), width, work))
 
     def work(self) -> float:
         """The share of its convolutions' and linear layers' MACs that a path needs."""
@@ -92,10 +99,29 @@ class Copy:
             if not next(mother.parameters()).is_meta:
                 _check_cut(mother, templates, parts.joints[END].layout, (in_chans, self.img_size, self.img_size))
         joints = (parts.joints[cut] for cut in self.cuts)
-        return [
+        sections: list[Section] = [
             CopiedSection(template, joint.channels, max(1, round(self.img_size / math.isqrt(joint.pixels))))
             for template, joint in zip(templates, joints, strict=False)
         ]
+        return [*sections[:-1], _with_class_token(sections[-1])] if self.class_token else sections
+
+
+def _with_class_token(section: Any) -> Section:
+    """Tokens [B, C, L, 1] -> [B, 2C, L, 1]: each has the first beside it, so that pooling keeps that one whole."""
+    graph = section.template.graph
+    output = graph.output_node()
+    with graph.inserting_before(output):
+        x: Any = fx.Proxy(output.args[0])
+        output.args = (torch.cat([x, x.narrow(2, 0, 1).expand_as(x)], 1).node,)  # type: ignore[attr-defined]
+    section.template.recompile()
+    return replace(section, channels=2 * section.channels)
+
+
+@functools.cache
+def pools_token(name: str) -> bool:
+    with torch.device("meta"):
+        sketch = timm.create_model(name, num_classes=0)
+    return getattr(sketch, "global_pool", None) == "token" and getattr(sketch, "num_prefix_tokens", 0) > 0
 
 
 def create(name: str, img_size: int, in_chans: int = 3, **kwargs: Any) -> Any:
@@ -123,14 +149,14 @@ def narrower(name: str, img_size: int, cuts: tuple[str, ...]) -> Narrower:
 
 
 @functools.lru_cache(32)
-def _narrowed(whole: Copy, width: tuple[int, ...] | None) -> Channels:
+def _narrowed(whole: Copy, width: tuple[int, ...] | None, work: float) -> Channels:
     rule = narrower(whole.mother, whole.img_size, whole.cuts)
     with torch.device("meta"):
         if width:
             kept = rule.by_section([new / old for new, old in zip(width, whole.width(), strict=True)])
         else:
             joints = anatomy(whole.mother, whole.img_size, 3, ()).joints
-            kept = rule.by_work(WORK, [0.5 if joints[cut].pixels <= TINY_MAP else 1 for cut in whole.cuts])
+            kept = rule.by_work(work, [0.5 if joints[cut].pixels <= TINY_MAP else 1 for cut in whole.cuts])
     asked = [new < old for new, old in zip(width, whole.width(), strict=True)] if width else [True] * len(whole.cuts)
     narrowed = {name for name, axes in kept.items() if 0 in axes}
     unchanged = [

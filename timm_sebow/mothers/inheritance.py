@@ -36,8 +36,8 @@ def pretrained_mother(name: str, img_size: int, in_chans: int = 3, num_classes: 
 
 
 @torch.no_grad()
-def inherit(network: Any, mother: Any, images: Tensor | None = None) -> None:
-    """Give each learner of `network` the mother's most important channels.
+def inherit(network: Any, mother: Any, images: Tensor | None = None) -> Kept:
+    """Give each learner of `network` the mother's most important channels. Returns those of the first siblings.
 
     With sample images [B, C, H, W], importance counts how much a channel varies on them, and each layer is refitted
     to make up for the channels that it no longer gets.
@@ -80,6 +80,28 @@ def inherit(network: Any, mother: Any, images: Tensor | None = None) -> None:
         network.train(training)
     for hook in hooks:
         hook.remove()
+    return keep({bundle: bundle.first(count, orders[bundle]) for bundle, count in counts.items()})
+
+
+@torch.no_grad()
+def hand_back(chain: Any, mother: Any, kept: Kept) -> Any:
+    """A copy of the mother with the weights of a chain that inherited these channels, and that reads no others.
+
+    A narrower chain can inherit from that, and so from what this one has learned. The two compute the same, unless
+    a LayerNorm has lost channels.
+    """
+    numbered, whole = copy.deepcopy(mother).double(), copy.deepcopy(mother).to(memory_format=torch.contiguous_format)
+    for tensor in numbered.state_dict().values():
+        tensor.copy_(torch.arange(tensor.numel()).view(tensor.shape))
+    thin(numbered, kept)
+    places, state = numbered.state_dict(), whole.state_dict()
+    for (learner,) in chain.learners:
+        for name, weight in learner.state_dict().items():
+            if name in state:
+                if 1 in kept.get(name, {}) and state[name].shape[0] > 1:
+                    state[name][kept[name].get(0, slice(None))] = 0
+                state[name].view(-1)[places[name].flatten().long()] = weight.flatten().to(state[name])
+    return whole
 
 
 def _deal(order: Tensor, count: int, sibling: int) -> Tensor:

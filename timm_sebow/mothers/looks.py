@@ -12,11 +12,12 @@ import timm
 import torch
 import torch.nn.functional as F
 from timm.layers import register_notrace_function
-from timm.models import get_pretrained_cfg, model_entrypoint
+from timm.models import get_pretrained_cfg
 from torch import Tensor, nn
 
 from ..errors import InputError, check_int, summary
-from .blueprint import check_registered
+from .blueprint import check_mother
+from .copied import pools_token
 
 MIN_SIZE, MAX_SIZE = 16, 1024
 
@@ -47,7 +48,7 @@ class Look:
             cfg = _checked_cfg(name)
             side = int(size) if at else cfg.input_size[-1]
             tagged = f"{name}.{cfg.tag}" if cfg.tag and "." not in name else name
-            value = {"mother": tagged, "size": side, "mean": cfg.mean, "std": cfg.std, "patches": _pools_token(name)}
+            value = {"mother": tagged, "size": side, "mean": cfg.mean, "std": cfg.std, "patches": pools_token(name)}
         if not isinstance(value, dict) or value.keys() != {field.name for field in fields(cls)}:
             raise InputError(f"A look has a mother, size, mean, std and patches, not {reprlib.repr(value)}.")
         _checked_cfg(value["mother"])
@@ -56,7 +57,7 @@ class Look:
             listed = isinstance(value[key], list | tuple) and len(value[key]) == 3
             if not listed or not all(type(each) in (int, float) and low < each < math.inf for each in value[key]):
                 raise InputError(f"A look's {key} must be three numbers above {low}, not {reprlib.repr(value[key])}.")
-        if value["patches"] is not False and not (value["patches"] is True and _pools_token(value["mother"])):
+        if value["patches"] is not False and not (value["patches"] is True and pools_token(value["mother"])):
             raise InputError(f"patches must be false, or true for a mother with a class token, in {value['mother']}.")
         mean, std = (tuple(map(float, value[key])) for key in ("mean", "std"))
         return cls(value["mother"], value["size"], mean, std, value["patches"])
@@ -126,13 +127,5 @@ def takes_several_sizes(look: Look) -> bool:
 
 
 def _checked_cfg(name: Any) -> Any:
-    if model_entrypoint(check_registered("mother", name)).__module__.startswith("timm_sebow."):
-        raise InputError(f"{name!r} cannot be a mother, as it is one of timm-sebow's own models.")
+    check_mother(name)
     return get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-
-
-@functools.cache
-def _pools_token(name: str) -> bool:
-    with torch.device("meta"):
-        sketch = timm.create_model(name, num_classes=0)
-    return getattr(sketch, "global_pool", None) == "token" and getattr(sketch, "num_prefix_tokens", 0) > 0

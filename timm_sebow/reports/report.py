@@ -18,7 +18,7 @@ from .figures import reliability_plot, tradeoff_plots, training_curves, wiring_c
 from .leaves import leaf_examples, leaf_figures
 from .overview import describe, draw
 from .pages import render
-from .results import cautions, has_top5, verdict
+from .results import cautions, has_top5, verdict, was_searched
 from .traffic import Traffic, node_name
 
 if TYPE_CHECKING:
@@ -75,8 +75,8 @@ def write_report(
         "confusion": confusion(final, names),
         "reliability": reliability_plot(final["reliability"]) if "reliability" in final else None,
         "surveyed": surveyed and surveyed[0],
-        "curves": training_curves(metrics["curves"]) if "curves" in metrics else None,
-        "search": _search(metrics, names) if "selection" in metrics else None,
+        "curves": training_curves(metrics["curves"]) if metrics.get("curves") else None,
+        "search": _search(metrics, names) if was_searched(metrics) else None,
         "leaves": [],
         "mix": None,
         "sure_exits": isinstance(model, Tree) and bool(model.exit_margins()),

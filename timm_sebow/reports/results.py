@@ -60,6 +60,10 @@ def results_table(final: dict[str, Any]) -> str:
     return "\n".join([heading, "", *lines, *([""] * (not traffic)), *_trust(final)]).rstrip()
 
 
+def was_searched(metrics: dict[str, Any]) -> bool:
+    return "selection" in metrics and any(record["phase"] == "search" for record in metrics["curves"])
+
+
 def has_top5(final: dict[str, Any]) -> bool:
     return len(final.get("per_class_accuracy", ())) >= TOP5_CLASSES
 

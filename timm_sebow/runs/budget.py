@@ -58,7 +58,7 @@ def spend(spec: TreeSpec, topology: Topology, budget: int, given: bool, exits: b
     width = least
     if not given:
         shape = GROWTH[: len(least)] if spec.learner == "plain" else plain.resolved().width or ()
-        width = _widest(lambda each: cost(each).mean, least, shape, budget)
+        width = _widest(lambda each: cost(each).mean, least, _most(plain), shape, budget)
     return Spending(width, budget if _paths(plain, width).long > budget else None)
 
 
@@ -87,7 +87,16 @@ def _as_chain(spec: TreeSpec) -> TreeSpec:
 
 
 def _widest_chain(chain: TreeSpec, least: Sequence[int], shape: Sequence[int], macs: int) -> TreeSpec:
-    return replace(chain, width=_widest(lambda each: _paths(chain, each).long, least, shape, macs), channels=None)
+    return replace(
+        chain, width=_widest(lambda each: _paths(chain, each).long, least, _most(chain), shape, macs), channels=None
+    )
+
+
+def _most(spec: TreeSpec) -> Sequence[int]:
+    """Copies are never wider than their mother, so past its width more filters would seem to cost nothing."""
+    if spec.learner == "plain":
+        return [MAX_WIDTH] * (len(spec.topology or ()) + 1)
+    return replace(spec, width=None, channels={}).resolved().width or ()
 
 
 def _paths(spec: TreeSpec, width: Sequence[int] | None) -> _Paths:
@@ -99,18 +108,23 @@ def _paths(spec: TreeSpec, width: Sequence[int] | None) -> _Paths:
     return _Paths(max(short), max(macs.values()))
 
 
-def _widest(cost: Callable[[list[int]], int], least: Sequence[int], shape: Sequence[int], budget: int) -> list[int]:
+def _widest(
+    cost: Callable[[list[int]], int], least: Sequence[int], most: Sequence[int], shape: Sequence[int], budget: int
+) -> list[int]:
     """In the proportions of `shape`. What is left goes, a step at a time, to the section furthest behind them."""
     scaled = [
-        [max(low, STEP * (steps * part // max(shape))) for low, part in zip(least, shape, strict=True)]
-        for steps in range(MAX_WIDTH // STEP + 1)
+        [
+            min(high, max(low, STEP * (steps * part // max(shape))))
+            for low, high, part in zip(least, most, shape, strict=True)
+        ]
+        for steps in range(max(most) // STEP + 1)
     ]
     width = scaled[max(0, bisect_right(scaled, budget, key=cost) - 1)]
     growing = set(range(len(width)))
     while growing:
         section = min(growing, key=lambda each: ((width[each] + STEP) / shape[each], each))
         wider = [each + STEP * (index == section) for index, each in enumerate(width)]
-        if wider[section] <= MAX_WIDTH and cost(wider) <= budget:
+        if wider[section] <= most[section] and cost(wider) <= budget:
             width = wider
         else:
             growing.remove(section)

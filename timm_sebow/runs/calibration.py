@@ -23,6 +23,11 @@ MOST_HELD_OUT = 10_000
 MOST_SHARPNESS = 5.0
 
 
+def held_out_rows(run: Run) -> Tensor:
+    count = len(run.trainer.sets["validation"])
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:MOST_HELD_OUT]
+
+
 def fit_exits(run: Run) -> None:
     """Set the exits to the budget, and take out those that are not worth keeping."""
     if not (run.plan.exit_budget and run.spec):
@@ -53,13 +58,10 @@ def calibrate(run: Run) -> None:
     def read(images: Tensor, labels: Tensor) -> Columns:
         trace = tree.trace(images)
         output = trace.solver_output[torch.arange(len(labels), device=labels.device), trace.taken]
-        columns = {"labels": labels, "taken": trace.taken, "output": output, "pooled": torch.cat([*trace.pooled], 1)}
-        return columns
+        return {"labels": labels, "taken": trace.taken, "output": output, "pooled": torch.cat([*trace.pooled], 1)}
 
     rows = {"train": even_sample(run.trainer.sets["train"].labels, MOST_EXAMINED)}
-    rows["validation"] = torch.randperm(len(data.splits["validation"]), generator=torch.Generator().manual_seed(0))[
-        :MOST_HELD_OUT
-    ]
+    rows["validation"] = held_out_rows(run)
     train, held = (run.trainer.over(split, run.plan.recipe).collect(read, rows[split]) for split in rows)
     # A margin grows with its logits, and has a limit.
     most = min(MOST_SHARPNESS, *(MAX_MARGIN / max(1, solver.margin) for solver in solvers))

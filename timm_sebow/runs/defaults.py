@@ -1,20 +1,21 @@
 """The defaults that depend on the data and on the mother."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import timm
 import torch
 from timm.models import resolve_pretrained_cfg
 from torch import Tensor, nn
 
-from ..config.runs import TrainingConfig
+from ..config.runs import TrainConfig, TrainingConfig
 from ..data.decoding import typical_size
 from ..data.splits import Data
 from ..errors import InputError
 from ..models import Network
 from ..models.spec import TreeSpec
 from ..mothers import SMALL_IMAGE, check_pretrained, check_registered, default_learner
+from ..mothers.copied import pools_token
 from ..training import recipes
 from ..training.recipes import Recipe
 from ..wiring.exits import MIN_IMAGES
@@ -24,6 +25,7 @@ ACTIVATION_BYTES = 4 * 2**30
 MIN_BATCH = 4
 # The root's width in a search on many images, where later sections are wider.
 FIRST_WIDTH = 32
+Narrowing = Literal["gradual", "at once"] | None
 
 
 def default_img_size(data: Data, recipe: str) -> int:
@@ -46,7 +48,22 @@ def tree_spec(config: TrainingConfig, data: Data) -> TreeSpec:
         size = config.img_size or _own_size(mother)
     elif not config.img_size:  # Copies keep the mother's strides, so they need larger images than plain learners do.
         size = workable_size(mother, max(size, SMALL_IMAGE))
-    return TreeSpec(mother, learner, len(data.class_names), size, width=width or None)
+    spec = TreeSpec(mother, learner, len(data.class_names), size, width=width or None)
+    if config.inherit:
+        spec = replace(spec, class_token=pools_token(name) or None, channels={} if narrowing(config) else None)
+    return spec
+
+
+def narrowing(config: TrainingConfig) -> Narrowing:
+    """How a run finds an inherited tree's width, if no flag sets that. It is gradual unless branches are asked for."""
+
+    def given(*names: str) -> bool:
+        return any(getattr(config, name, None) is not None for name in names)
+
+    if not config.inherit or given("width", "max_macs", "max_params"):
+        return None
+    branches = isinstance(config, TrainConfig) or given("learners", "search_epochs", "receiver")
+    return "at once" if branches else "gradual"
 
 
 def may_have_exits(config: TrainingConfig, data: Data, spec: TreeSpec) -> bool:
@@ -75,6 +92,8 @@ def resolve_recipe(
     elif config.inherit or pretrained:
         body = sketch.learners if config.inherit else sketch
         recipe = replace(recipes.for_pretrained(recipe, body, count, epochs, lr, search), as_chain=0.0)
+        if narrowing(config) == "gradual":  # The epochs are those of each step, and there may be two.
+            recipe = replace(recipe, epochs=epochs or -(-recipe.epochs // 2), features=recipes.FEATURES)
     elif copied:
         recipe = recipes.for_copies(recipe, sketch.learners, lr)
     elif not isinstance(sketch, Network):  # Not every architecture takes a smaller input than it was built for.

@@ -12,7 +12,7 @@ from ..config.base import flag, read_pairs, show
 from ..errors import InputError, check_format
 from ..files import read_json
 
-RUN_FORMAT_VERSION = 2
+RUN_FORMAT_VERSION = 3
 _RECORD_KEYS = {"format_version", "job", "requested", "plan", "data", "fingerprint"}
 
 
@@ -31,6 +31,7 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.record = self.checkpoints / "run.json"
         self.selection = self.checkpoints / "selection.json"
+        self.narrowing = self.checkpoints / "narrowing.json"
         self.baseline_args = self.checkpoints / "baseline.json"
 
     @contextmanager
@@ -59,7 +60,7 @@ class RunFolder:
                 record = older | metrics | {"plan": {"settings": settings}, "data": settings.get("data")}
                 return self._checked(record, self.metrics)
         results = (self.tree, self.supernet, self.baseline, self.metrics, self.features, self.path / "report.html")
-        for taken in (*results, self.selection, self.baseline_args, *self.checkpoints.glob("*.pt")):
+        for taken in (*results, self.selection, self.narrowing, self.baseline_args, *self.checkpoints.glob("*.pt")):
             if taken.exists():
                 raise InputError(f"{taken} exists, and is not from a run that can be resumed: choose another --output.")
         return None

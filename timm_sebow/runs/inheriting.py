@@ -16,8 +16,9 @@ from ..looks.mothers import look_tree
 from ..models import LookTree, Network
 from ..models.costs import measure
 from ..models.labels import stated_names
-from ..mothers import inherit, pretrained_mother
+from ..mothers import inherit, is_ours, pretrained_mother
 from ..mothers.looks import Look
+from ..mothers.thinning import Kept
 from ..progress import say
 from ..training.runtime import Normalizer, place
 from ..training.teacher import Teacher
@@ -35,7 +36,7 @@ def load_teacher(source: Any, names: list[str], student: dict[str, Any]) -> Teac
     if source is None:
         return None
     name = source.partition("@")[0] if isinstance(source, str) and ":" not in source else ""
-    if timm.is_model(name) and not timm.models.model_entrypoint(name).__module__.startswith("timm_sebow."):
+    if timm.is_model(name) and not is_ours(name):
         return _teacher(look_tree([Look.resolve(source)], len(names)), student, len(names))
     model = as_model(source, copy=True)
     known = stated_names(model) if hasattr(model, "pretrained_cfg") else None
@@ -81,13 +82,18 @@ def choose_teacher(run: Run) -> None:
         place(trainer.teacher, trainer.accelerator.device)
 
 
+def probed(run: Run) -> tuple[Tensor, Tensor]:
+    """The rows of the training images that probes are fitted on, and their labels."""
+    labels = run.trainer.sets["train"].labels
+    return (rows := even_sample(labels, MOST_PROBED)), labels[rows]
+
+
 def _probes(run: Run, model: nn.Module, features: Any) -> list[Fitted]:
     """One on each of the tensors that `features` gives of the training images."""
     place(model, run.trainer.accelerator.device).eval()
-    labels, over = run.trainer.sets["train"].labels, run.trainer.over("train", run.plan.recipe)
-    rows = even_sample(labels, MOST_PROBED)
+    (rows, labels), over = probed(run), run.trainer.over("train", run.plan.recipe)
     columns = over.collect(lambda images, _: {str(place): x for place, x in enumerate(features(images))}, rows)
-    return [fit_probe(each, labels[rows], len(run.job.data.class_names)) for each in columns.values()]
+    return [fit_probe(each, labels, len(run.job.data.class_names)) for each in columns.values()]
 
 
 @torch.no_grad()
@@ -101,10 +107,10 @@ def _fit_look(run: Run, teacher: Teacher) -> Teacher:
 
 
 @torch.no_grad()
-def start_from_probe(run: Run, model: Any, only_exits: bool = False, always: bool = False) -> None:
+def start_from_probe(run: Run, model: Any, only_exits: bool = False, always: bool = False) -> list[Fitted]:
     """Make each new classifier a probe on its own input. A random one's first gradients would wreck the features."""
     if not (run.plan.from_probe or always):
-        return
+        return []
     if isinstance(model, Network):
         wanted = [index for index, solver in enumerate(model.solvers.values()) if solver.margin >= 0 or not only_exits]
         heads = [list(model.solvers.values())[index] for index in wanted]
@@ -113,21 +119,27 @@ def start_from_probe(run: Run, model: Any, only_exits: bool = False, always: boo
         heads = [head]
         probes = _probes(run, model, lambda x: [model.forward_head(model.forward_features(x), pre_logits=True)])
     else:
-        return
+        return []
     for head, probe in zip(heads, probes, strict=True):
         weight, bias = probe.linear()
         head.weight.copy_(weight)
         if head.bias is not None:
             head.bias.copy_(bias)
+    return probes
 
 
-def start_from_mother(run: Run, network: Any) -> None:
-    """From the fine-tuned mother if there is one, as it knows the data already."""
+def mother_of(run: Run) -> Any:
+    """The fine-tuned one if there is one, as it knows the data already."""
     spec: Any = run.plan.spec
-    mother = run.mother or pretrained_mother(spec.mother, spec.img_size)
-    inherit(network, mother.cpu(), _sample(run, spec.img_size))
+    return run.mother or pretrained_mother(spec.mother, spec.img_size)
+
+
+def start_from_mother(run: Run, network: Any, mother: Any = None) -> tuple[Kept, list[Fitted]]:
+    """Returns the channels that `network` got, and its solvers' probes."""
+    mother = mother or mother_of(run)
+    kept = inherit(network, mother.cpu(), _sample(run, run.plan.settings["img_size"]))
     mother.to(run.trainer.accelerator.device)
-    start_from_probe(run, network)
+    return kept, start_from_probe(run, network)
 
 
 def _sample(run: Run, img_size: int) -> Tensor:

@@ -18,14 +18,14 @@ from ..forest import DeepForest
 from ..hub.loading import as_model
 from ..models import Tree
 from ..models.spec import TreeSpec
-from ..mothers import SMALL_IMAGE, check_registered
+from ..mothers import SMALL_IMAGE, check_registered, is_ours
 from ..topology import Topology
 from ..training import recipes
 from ..training.recipes import Recipe
 from ..training.widening import widen
 from ..wiring.exits import with_exits
 from .budget import GROWTH, dearest_tree, spend, usual_budget
-from .defaults import FIRST_WIDTH, default_img_size, may_have_exits, resolve_recipe, tree_spec
+from .defaults import FIRST_WIDTH, Narrowing, default_img_size, may_have_exits, narrowing, resolve_recipe, tree_spec
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Plan:
         learners: How far copied learners are narrowed, in words.
         exit_budget: The mean MACs that the tree's exits are to keep, if it is to have any.
         from_probe: Whether the model starts from a linear probe on its pretrained features.
+        narrowing: How the run finds the width, if it does. `spec` and `supernet` then have the mother's own.
     """
 
     settings: dict[str, Any]
@@ -51,6 +52,7 @@ class Plan:
     learners: str | None = None
     exit_budget: int | None = None
     from_probe: bool = False
+    narrowing: Narrowing = None
 
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
@@ -89,6 +91,8 @@ def _plan_search(config: SearchConfig, data: Data) -> Plan:
     spec, learners = tree_spec(config, data), config.learners and list(config.learners)
     receiver = config.receiver or recipes.RECEIVER[config.recipe]
     exits, exit_budget, macs = may_have_exits(config, data, spec), None, config.max_macs
+    if narrowing(config) == "gradual":
+        learners = [1] * len(replace(spec, sections=config.sections).sketch().counts)
     many = len(data.splits["train"]) >= recipes.MANY_IMAGES and spec.learner == "plain"
     if macs is not None or (exits and many and not config.width and config.max_params is None):
         spec = replace(spec, sender="pooled" if config.recipe == "fast" else None)
@@ -128,7 +132,7 @@ def _plan_search(config: SearchConfig, data: Data) -> Plan:
             "lower --width."
         )
     search = replace(search, crops=plan.recipe.crops)
-    return replace(plan, supernet=supernet, search_recipe=search, learners=_learners(chain.sketch()))
+    return replace(plan, supernet=supernet, search_recipe=search, learners=describe_learners(chain.sketch()))
 
 
 def _plan_tree(config: TrainConfig, data: Data) -> Plan:
@@ -144,10 +148,10 @@ def _plan_tree(config: TrainConfig, data: Data) -> Plan:
     plan = _plan(
         config, data, sketch, spec.img_size, chosen | {"exits": None if exit_budget else sketch.topology.exits}
     )
-    return replace(plan, spec=spec.resolved(), learners=_learners(sketch), exit_budget=exit_budget)
+    return replace(plan, spec=spec.resolved(), learners=describe_learners(sketch), exit_budget=exit_budget)
 
 
-def _learners(sketch: Any) -> str | None:
+def describe_learners(sketch: Any) -> str | None:
     if not (copy := sketch.blueprint.copy):
         return None
     return (
@@ -164,7 +168,7 @@ def _plan_named(config: TrainConfig, data: Data) -> Plan:
     try:
         own_size = resolve_model_data_config(timm.create_model(**model))["input_size"][-1] if pretrained else None
         img_size = config.img_size or own_size or default_img_size(data, config.recipe)
-        ours = timm.models.model_entrypoint(name).__module__.startswith("timm_sebow.")
+        ours = is_ours(name)
         if ours or getattr(get_pretrained_cfg(tagged), "fixed_input_size", False):
             model["img_size"] = img_size
         sketch = timm.create_model(**model).eval()
@@ -210,4 +214,4 @@ def _plan(
     settings = config.requested()
     settings |= {"epochs": recipe.epochs, "batch_size": recipe.batch_size, "lr": recipe.lr, "img_size": img_size}
     settings |= {"flip": settings["flip"] or ("yes" if data.flip else "no")}
-    return Plan(settings | chosen, inputs, recipe, from_probe=config.inherit)
+    return Plan(settings | chosen, inputs, recipe, from_probe=config.inherit, narrowing=narrowing(config))

@@ -1,7 +1,7 @@
 """A search or a training run, as named stages. What a stage has stored or checkpointed is not done again."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Any
 
@@ -29,13 +29,14 @@ from .budget import equal_chain
 from .calibration import calibrate, fit_exits
 from .inheriting import choose_teacher, load_teacher, start_from_mother, start_from_probe
 from .job import Job
+from .narrowing import narrow_at_once, narrow_gradually
 from .plan import Plan
 from .state import Run
 
 
 def run_stages(job: Job) -> None:
     config, plan, accelerator = job.config, Plan.from_json(job.plan), job.accelerator
-    if plan.learners:
+    if plan.learners and not plan.narrowing:
         say(f"Learners: {plan.learners}")
     if plan.config.get("pixel_range"):
         say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*plan.config["pixel_range"]))
@@ -51,7 +52,7 @@ def run_stages(job: Job) -> None:
     )
     run.trainer.teacher = teacher
     job.metrics["recipe"] = asdict(plan.recipe)
-    for stage in STAGES:
+    for stage in GRADUAL_STAGES if plan.narrowing == "gradual" else STAGES:
         stage(run)
 
 
@@ -98,6 +99,23 @@ def search(run: Run) -> None:
         trainer.accelerator.wait_for_everyone()
     curves = searched.pop("curve")
     run.job.metrics.update(search_recipe=asdict(plan.search_recipe), curves=curves, selection=searched)
+
+
+def keep_supernet(run: Run) -> None:
+    """Every search has a supernet and a selection. With one learner in each section, they are the tree's own chain."""
+    if not (run.plan.supernet and run.plan.search_recipe and run.spec):
+        return
+    supernet = replace(run.plan.supernet, width=run.spec.width, channels=run.spec.channels).create()
+    supernet.learners.load_state_dict(run.model.learners.state_dict())
+    for key, solver in supernet.solvers.items():
+        solver.load_state_dict({name: getattr(run.model.solvers[key], name) for name in ("weight", "bias")})
+    selection = select([[1.0]] * (len(supernet.counts) - 1), supernet.wiring())
+    if run.trainer.accelerator.is_main_process and not run.job.folder.supernet.exists():
+        names = run.job.data.class_names
+        save_model(supernet, run.job.folder.supernet, names, run.plan.config, write_card(supernet, names))
+    searched = {"topology": selection.topology.parents, "decisions": list(map(asdict, selection.decisions))}
+    searched["class_reach"] = [[1.0] * supernet.num_classes] * len(supernet.counts)
+    run.job.metrics.update(search_recipe=asdict(run.plan.search_recipe), selection=searched)
 
 
 def initialise(run: Run) -> None:
@@ -185,6 +203,7 @@ def _save_beside(run: Run, model: Any, path: Any, own: dict[str, Any]) -> None:
 STAGES: tuple[Callable[[Run], None], ...] = (
     forecast,
     choose_teacher,
+    narrow_at_once,
     search,
     initialise,
     fit,
@@ -194,3 +213,4 @@ STAGES: tuple[Callable[[Run], None], ...] = (
     baseline,
     save,
 )
+GRADUAL_STAGES = (choose_teacher, narrow_gradually, calibrate, keep_supernet, measure, baseline, save)

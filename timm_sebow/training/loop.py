@@ -55,7 +55,7 @@ class Trainer:
     seed: int
     checkpoints: Path
     checkpoint_seconds: float
-    teacher: nn.Module | None = None
+    teacher: Any = None
     forecast: dict[str, float] = field(default_factory=dict)
     logged_epochs: int = field(default=0, init=False)
 

@@ -1,5 +1,8 @@
-"""The loss, and the module through which Accelerate sees a model."""
+"""The terms of the loss."""
 
+from collections.abc import Sequence
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -35,6 +38,19 @@ def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe, taught: Tensor | N
     if recipe.information:
         loss = loss - recipe.information * mutual_information(trace.solver_reach, labels)
     return loss
+
+
+def unlikeness(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> Tensor:
+    """Of pairs of maps [B, C, H, W] with any numbers of channels: 0 if they differ only by a rotation and a scale.
+
+    It is one less their mean linear CKA over all places (Kornblith et al., 2019).
+    """
+    alike = []
+    for pair in zip(ours, theirs, strict=True):
+        x, y = (each.movedim(1, -1).flatten(0, 2).float() for each in pair)
+        x, y = (F.normalize(each - each.mean(0), dim=(0, 1)) for each in (x, y))  # type: ignore[arg-type]
+        alike.append((x.T @ y).square().sum() / ((x.T @ x).norm() * (y.T @ y).norm()).clamp(min=1e-12))
+    return 1 - torch.stack(alike).mean()
 
 
 def _errors(output: Tensor, labels: Tensor, recipe: Recipe, taught: Tensor | None) -> Tensor:

@@ -17,6 +17,7 @@ class Recipe:
         small_images: The share of the epochs, at the start, in which the images are made smaller.
         as_chain: The share of the epochs, at the start, in which a tree is trained as a single chain.
         distill: The share of the loss that asks for the teacher's answer instead of the label.
+        features: The weight of the likeness of the model's maps to its teacher's, where that is its mother.
         crops: Whether the images are photos, which get random crops in place of shifts.
         balance: Whether every class is drawn equally often.
         mixup: The α of Mixup (Zhang et al., 2018), or 0 for none.
@@ -42,6 +43,7 @@ class Recipe:
     mixup: float = 0.0
     crops: bool = False
     balance: bool = False
+    features: float = 0.0
 
     @property
     def chain_epochs(self) -> int:
@@ -56,6 +58,7 @@ LONG_RUN = 30
 # The paper samples one input per learner. Without the noise, the supernet learns more in the same time.
 RECEIVER = {"paper": "gumbel_hard", "fast": "softmax"}
 DISTILL = 0.5
+FEATURES = 3.0
 # The share of its usual rate at which each optimiser goes on with a trained tree.
 TUNING = {"sgd": 0.25, "muon": 0.25, "adamw": 0.1}
 

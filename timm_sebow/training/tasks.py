@@ -11,7 +11,7 @@ from ..forest.layer import full_precision
 from ..models import LookTree, Supernet, Trace, Tree
 from ..models.network import mix
 from ..models.solver import KEEP_KNOWN, remembers
-from .losses import routed_loss
+from .losses import routed_loss, unlikeness
 from .recipes import Recipe, temperature
 
 Total = Callable[[Tensor], Tensor]
@@ -66,6 +66,13 @@ class TreeTask(Task):
 
     def forward(self, images: Tensor) -> Trace:
         return self.model.trace(images)
+
+    def loss(self, trace: Any, labels: Tensor, recipe: Recipe, taught: Any, total: Total) -> Tensor:
+        """A teacher with solvers in the same places gives its whole trace, and teaches their features too."""
+        if not isinstance(taught, Trace):
+            return routed_loss(trace, labels, recipe, taught)
+        loss = routed_loss(trace, labels, recipe, taught.solver_output[:, -1])
+        return loss + recipe.features * unlikeness(trace.maps, taught.maps)
 
     def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
         outcome: Any = super().outcome(images)

@@ -29,15 +29,27 @@ def with_exits(spec: TreeSpec, topology: Topology) -> TreeSpec:
     return spec.shaped(Topology(topology.parents, exits), [FIRST_MARGIN] * len(exits))
 
 
+def standard_error(values: Tensor) -> Tensor:
+    """Of the mean along the last axis."""
+    return values.std(-1).nan_to_num() / values.shape[-1] ** 0.5
+
+
 def choose_margins(
-    topology: Topology, leaves: Tensor, leads: Tensor, losses: Tensor, macs: Sequence[int], budget: int
+    topology: Topology,
+    leaves: Tensor,
+    leads: Tensor,
+    losses: Tensor,
+    macs: Sequence[int],
+    budget: int,
+    slack: float = math.inf,
 ) -> dict[Node, float]:
     """The exits to keep, with one margin for each section: those of the least loss within the budget.
 
     Args:
         leaves: [n] The solver that each validation image meets if it takes no exit.
-        leads, losses: [n, solvers] How sure each solver is of each image, and its cross-entropy.
+        leads, losses: [n, solvers] How sure each solver is of each image, and its loss.
         macs: The cost of the path to each solver.
+        slack: The most that exits may add to the mean loss, with one standard error. It comes before the budget.
     """
     rows, costs = torch.arange(len(leaves)), torch.tensor(macs, dtype=torch.float64)
     number = {node: index for index, node in enumerate(topology.solvers)}
@@ -55,13 +67,16 @@ def choose_margins(
         margins = passed[-1][1].quantile(1 - SHARES).clamp(0, MAX_MARGIN).double().round(decimals=3)
         options.append([math.inf, *margins.tolist(), 0.0])
 
-    def outcome(margins: Sequence[float]) -> tuple[float, float]:
-        taken = leaves
-        for margin, (solver, lead) in zip(margins, passed, strict=True):
-            taken = torch.where(lead > margin, solver, taken)
-        cost = costs[taken]
-        over = cost.mean() + CAUTION * cost.std() / len(cost) ** 0.5 - budget
-        return max(0.0, float(over)), float(losses[rows, taken].mean())
+    def outcomes(margins: Tensor) -> list[list[float]]:
+        """For each row of margins: whether it is over the slack, how far over the budget, and the loss that it adds."""
+        taken = leaves.expand(len(margins), -1)
+        for margin, (solver, lead) in zip(margins.T, passed, strict=True):
+            taken = torch.where(lead > margin[:, None], solver, taken)
+        cost, added = costs[taken], (losses[rows, taken] - losses[rows, leaves]).double()
+        over = (cost.mean(1) + CAUTION * standard_error(cost) - budget).clamp(min=0)
+        return torch.stack([added.mean(1) + standard_error(added) > slack, over, added.mean(1)], 1).tolist()
 
-    best = dict(zip(sections, min(product(*options), key=outcome), strict=True))
+    tried = list(product(*options))
+    scores = [score for part in torch.tensor(tried).split(len(SHARES)) for score in outcomes(part)]
+    best = dict(zip(sections, tried[scores.index(min(scores))], strict=True))
     return {node: best[node[0]] for node in exits if best[node[0]] < math.inf}

@@ -118,11 +118,16 @@ class Fitted:
     weight: Tensor
     held_out: Tensor
     sums: Tensor
-    length: float
+    lengths: Tensor  # [n]: each image's distance from the centre
 
     def linear(self) -> tuple[Tensor, Tensor]:
         """The weight and bias of a linear layer that ranks the classes alike, and is as sure of an average image."""
-        return self.weight / self.length, -self.weight @ self.centre / self.length
+        weight = self.weight / self.lengths.mean().clamp(min=1e-6)
+        return weight, -weight @ self.centre
+
+    def linear_held_out(self) -> Tensor:
+        """The held-out logits of that layer."""
+        return self.held_out * (self.lengths / self.lengths.mean().clamp(min=1e-6))[:, None]
 
 
 def fit_probe(features: Tensor, labels: Tensor, classes: int) -> Fitted:
@@ -133,9 +138,7 @@ def fit_probe(features: Tensor, labels: Tensor, classes: int) -> Fitted:
     moments.add(x, labels)
     judges = Judges(x, labels, weights[labels], weights[labels], torch.ones(len(x)))
     probe, held_out = moments.best_probe(torch.arange(x.shape[1]), judges)
-    return Fitted(
-        centre, probe.weight, held_out, moments.sums, max(1e-6, float((features - centre).norm(dim=1).mean()))
-    )
+    return Fitted(centre, probe.weight, held_out, moments.sums, (features - centre).norm(dim=1))
 
 
 def even_sample(labels: Tensor, most: int) -> Tensor:

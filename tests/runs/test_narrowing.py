@@ -1,0 +1,150 @@
+import json
+import logging
+
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file
+
+import timm_sebow
+from timm_sebow.models.spec import TreeSpec
+from timm_sebow.mothers import inherit, pretrained_mother
+from timm_sebow.mothers.copied import Copy
+from timm_sebow.mothers.inheritance import hand_back
+from timm_sebow.runs import narrowing
+from timm_sebow.training.loop import Trainer
+from timm_sebow.training.losses import unlikeness
+
+MOTHER, TRANSFORMER = "test_resnet.r160_in1k", "test_vit.r160_in1k"
+QUICK = {"mother": MOTHER, "inherit": True, "img_size": 32, "batch_size": 16}
+pytestmark = pytest.mark.usefixtures("mothers")
+
+
+@pytest.fixture
+def every_step(monkeypatch):
+    """Exits alone are never enough, and the narrowed features always are."""
+    monkeypatch.setattr(narrowing, "AIM", 0.0)
+    monkeypatch.setattr(narrowing, "MORE_POINTS", 1.0)
+
+
+def is_its_mothers(tree):
+    mothers = pretrained_mother(MOTHER, 32).state_dict()
+    return all(torch.equal(mothers[k], v) for (each,) in tree.learners for k, v in each.state_dict().items())
+
+
+def test_a_mother_that_cannot_be_narrowed_stays_whole_and_untrained(every_step, shades, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(narrowing, "MORE_POINTS", -1.0)
+    with caplog.at_level(logging.INFO, "timm_sebow"):
+        result = timm_sebow.search(shades, **QUICK, output=tmp_path / "run")
+    assert is_its_mothers(result.model) and "too much to win back" in caplog.text and "give --epochs" in caplog.text
+    assert result.metrics["curves"] == [] and [step["work"] for step in result.metrics["narrowing"]] == [1]
+    assert result.metrics["final"]["accuracy_multi_path"] == result.metrics["probe"]["accuracy"]["test"]
+    assert "Only its solvers were fitted" in (tmp_path / "run" / "tree" / "README.md").read_text()
+
+    supernet = timm.create_model(f"local-dir:{tmp_path / 'run' / 'supernet'}", pretrained=True).eval()
+    images = torch.randn(4, 3, 32, 32)
+    torch.testing.assert_close(supernet(images), result.model.trace(images).solver_output[:, -1])
+    assert result.metrics["selection"]["topology"] == result.model.topology.parents
+
+
+def test_it_is_not_narrowed_where_exits_are_enough(colours, monkeypatch):
+    monkeypatch.setattr(narrowing, "AIM", 0.9)
+    result = timm_sebow.search(colours, **QUICK, baseline=True)
+    final, probe = result.metrics["final"], result.metrics["probe"]
+    assert is_its_mothers(result.model) and final["accuracy_single_path"] == 1
+    assert result.metrics["baseline"]["final"]["macs_single_path"] <= final["macs_single_path"] <= 0.9 * probe["macs"]
+
+
+def test_steps_that_hold_are_kept_and_a_stopped_run_ends_the_same(every_step, colours, monkeypatch, tmp_path):
+    monkeypatch.setattr(narrowing, "DOUBT", torch.inf)
+    whole = timm_sebow.search(colours, **QUICK, epochs=2, output=tmp_path / "whole")
+    works = [step["work"] for step in whole.metrics["narrowing"] if step["kept"]]
+    assert 1 == works[0] > 0.62 >= works[1] > 0.49 >= works[2] == whole.model.blueprint.copy.work()
+    assert "for 4 epoch(s)" in (tmp_path / "whole" / "tree" / "README.md").read_text()
+    fit = Trainer.fit
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "fit", lambda self, phase, *args: 1 / 0 if "49" in phase else fit(self, phase, *args))
+        timm_sebow.search(colours, **QUICK, epochs=2, output=tmp_path / "parts")
+    timm_sebow.search(colours, **QUICK, epochs=2, output=tmp_path / "parts")
+    weights = (load_file(tmp_path / name / "tree" / "model.safetensors") for name in ("whole", "parts"))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_training_that_does_harm_is_dropped(every_step, colours, monkeypatch):
+    fit = Trainer.fit
+
+    def harm(trainer, phase, model, recipe):
+        curve = fit(trainer, phase, model, recipe)
+        for solver in model.solvers.values():
+            solver.weight.data.zero_()
+        return curve
+
+    monkeypatch.setattr(Trainer, "fit", harm)
+    result = timm_sebow.search(colours, **QUICK, epochs=1)
+    assert [step["kept"] for step in result.metrics["narrowing"]] == [True, False, False]
+    assert is_its_mothers(result.model) and result.metrics["final"]["accuracy_single_path"] == 1
+
+
+@pytest.mark.parametrize(("points", "least", "most"), [(-1.0, 1, 1), (1.0, 0.3, 0.49)])
+def test_a_tree_with_branches_is_narrowed_only_if_it_can_recover(colours, monkeypatch, points, least, most):
+    monkeypatch.setattr(narrowing, "MORE_POINTS", points)
+    tree = timm_sebow.train(colours, **QUICK, epochs=1).model
+    assert least <= tree.blueprint.copy.work() <= most and len(tree.solvers) == 2
+
+
+def test_a_given_width_is_forced(colours, monkeypatch):
+    monkeypatch.setattr(narrowing, "MORE_POINTS", -1.0)
+    result = timm_sebow.search(colours, **QUICK, width=[16, 24, 24, 48], epochs=1, learners=[1, 1, 1, 2])
+    assert result.model.blueprint.width == (16, 24, 24, 48) and "narrowing" not in result.metrics
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", [MOTHER, "test_efficientnet.r160_in1k"])
+def test_a_mother_that_a_chain_is_handed_back_to_computes_what_the_chain_does(name):
+    mother, channels = pretrained_mother(name, 64), Copy.resolve(name, 64, 3, None, None).narrowed().channels
+    chain = TreeSpec(name, "copied", 3, 64, topology=[[0], [0]], channels=dict(channels)).create().eval()
+    kept = inherit(chain, mother)
+    for weight in chain.learners.parameters():
+        weight.add_(0.05 * torch.randn_like(weight))
+    again, images = (
+        TreeSpec(name, "copied", 3, 64, topology=[[0], [0]], channels={}).create(),
+        torch.randn(4, 3, 64, 64),
+    )
+    inherit(again, hand_back(chain, mother, kept))
+    ours, theirs = (each.eval().trace(images).pooled[0] for each in (chain, again))
+    assert torch.cdist(ours.T, theirs.T, p=torch.inf).amin(1).max() < 1e-4
+
+
+def test_maps_are_alike_whatever_their_channels_and_scale():
+    maps = torch.randn(8, 6, 5, 5)
+    assert unlikeness([maps], [3 * torch.cat([maps.flip(1), maps], 1) + 1]) == pytest.approx(0, abs=1e-5)
+    assert unlikeness([maps], [torch.randn(8, 4, 5, 5)]) > 0.9
+
+
+def test_the_mothers_maps_are_taught(every_step, colours, monkeypatch):
+    def last_loss(weight):
+        monkeypatch.setattr("timm_sebow.training.recipes.FEATURES", weight)
+        return timm_sebow.search(colours, **QUICK, epochs=1, lr=1e-9).metrics["curves"][0]["train_loss"]
+
+    monkeypatch.setattr(narrowing, "DOUBT", torch.inf)
+    monkeypatch.setattr(narrowing, "STEPS", (0.49,))
+    assert last_loss(100.0) > last_loss(0.0) + 0.1
+
+
+def test_a_transformers_leaf_reads_the_class_token(colours, monkeypatch, tmp_path):
+    monkeypatch.setattr(narrowing, "MORE_POINTS", -1.0)
+    tree = timm_sebow.search(colours, **QUICK | {"mother": TRANSFORMER, "img_size": 96}, output=tmp_path / "run").model
+    images = torch.randn(2, 3, 96, 96)
+    tokens = pretrained_mother(TRANSFORMER, 96).forward_features(images)
+    torch.testing.assert_close(tree.trace(images).pooled[-1], torch.cat([tokens.mean(1), tokens[:, 0]], 1))
+    assert json.loads((tmp_path / "run" / "tree" / "config.json").read_text())["model_args"]["format_version"] == 4
+    for solver in tree.solvers.values():
+        solver.margin = 1000.0 if solver.margin >= 0 else solver.margin
+    torch.testing.assert_close(torch.jit.script(tree)(images), tree(images))
+    assert timm_sebow.explain(tree, next(colours.glob("red/*.png"))).to_dict()["label"] == "red"
+
+
+@pytest.mark.parametrize("shape", [{"mother": "vgg13"}, {"mother": "test_resnet", "learner": "copied"}])
+def test_a_mother_without_a_class_token_is_refused_one(shape):
+    with pytest.raises(ValueError, match="class_token"):
+        timm.create_model("sebow_tree", **shape, class_token=True)

@@ -1,0 +1,175 @@
+"""How narrow an inherited tree may be, and how early its images may leave, before it loses what its mother knows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..files import read_json, write_json
+from ..models.solver import lead
+from ..models.spec import TreeSpec
+from ..mothers.copied import WORK
+from ..mothers.inheritance import hand_back
+from ..progress import say
+from ..topology import Node, Topology
+from ..training.recipes import MANY_IMAGES
+from ..training.tasks import TreeTask
+from ..wiring.exits import choose_margins, standard_error, with_exits
+from ..wiring.probes import Fitted, best_sharpness, brier
+from ..wiring.transfer import transfer
+from .calibration import held_out_rows
+from .inheriting import mother_of, probed, start_from_mother
+from .plan import describe_learners
+from .state import Run
+
+# The shares of the mother's MACs that a path is narrowed to, in turn, until the mean path needs no more than `AIM`.
+STEPS = (0.62, WORK)
+AIM = 0.5
+# With few images, training does not win back more than this: half again as many errors as the mother, and one point.
+MORE_ERRORS, MORE_POINTS = 1.5, 0.01
+# What exits may add to the Brier score. It is about a third of a point of accuracy.
+SLACK = 0.005
+# A narrowed tree is dropped if its score on validation is worse than the mother's by this many standard errors.
+DOUBT = 1.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A chain with every exit, and the `margins` of those that hold. `macs` is its mean with them.
+
+    `errors` [n] is the Brier score of its last solver on each validation image.
+    """
+
+    spec: TreeSpec
+    tree: Any
+    errors: Tensor
+    accuracy: float
+    margins: dict[Node, float]
+    macs: float
+
+
+def narrow_gradually(run: Run) -> None:
+    """Begin with the whole mother and its probes. Each narrower step learns from that, and stays if it is as good."""
+    plan, trainer, metrics = run.plan, run.trainer, run.job.metrics
+    mother, spec = mother_of(run), _chain(run, 1)
+    _, probes = start_from_mother(run, tree := _create(run, spec), mother)
+    best = whole = _judged(run, spec, tree, None if run.mother else probes)
+    teacher = trainer.teacher
+    if not plan.settings.get("teacher"):
+        trainer.teacher = TreeTask(tree).eval()
+    full = metrics["probe"]["macs"]
+    metrics.update(curves=[], narrowing=[])
+
+    def record(title: str, candidate: Candidate, epochs: int, kept: bool) -> None:
+        figures = {"work": candidate.tree.blueprint.copy.work(), "macs": round(candidate.macs), "epochs": epochs}
+        metrics["narrowing"].append(figures | {"accuracy": candidate.accuracy, "kept": kept})
+        say(
+            f"{title}: validation {candidate.accuracy:.1%}, and with exits {candidate.macs / full:.0%} of the mother's "
+            f"MACs. {'It is kept' if kept else 'It is dropped, as its answers are worse'}."
+        )
+
+    def trained(phase: str, spec: TreeSpec, tree: Any, doubt: float) -> Candidate | None:
+        """If it is no worse than the mother, by more than `doubt` standard errors."""
+        curve = trainer.fit(phase, tree, plan.recipe)
+        candidate = _judged(run, spec, tree)
+        lost = candidate.errors - whole.errors
+        holds = bool(lost.mean() <= doubt * standard_error(lost).clamp(min=SLACK))
+        record(phase.capitalize(), candidate, len(curve), holds)
+        metrics["curves"] += [each | {"phase": "tree"} for each in curve] * holds
+        return candidate if holds else None
+
+    record("The whole mother", whole, 0, True)
+    many = len(trainer.sets["train"]) >= MANY_IMAGES
+    for work in STEPS:
+        if best.macs <= AIM * full or (spec := _chain(run, work)) == best.spec:
+            break
+        kept, narrowed = start_from_mother(run, tree := _create(run, spec), mother)
+        if best is whole and not many and not _can_recover(run, work, narrowed[-1], probes[-1]):
+            break
+        if not (candidate := trained(f"narrowed to {work:.0%}", spec, tree, DOUBT)):
+            break
+        best, mother = candidate, hand_back(tree, mother.cpu(), kept)
+    if best is whole and (many or run.job.metrics["requested"].get("epochs")):
+        transfer(whole.tree, tree := _create(run, whole.spec))
+        best = trained("fine-tuned whole", whole.spec, tree, 0) or whole
+    elif best is whole:
+        say("With so few images the mother's weights stay as they are. To fine-tune them, give --epochs.")
+
+    run.spec = best.spec.shaped(Topology(best.tree.topology.parents, list(best.margins)), list(best.margins.values()))
+    run.model, trainer.teacher = run.spec.create(), teacher
+    transfer(best.tree, run.model)
+    say(f"Learners: {describe_learners(run.model)}")
+
+
+def narrow_at_once(run: Run) -> None:
+    """For a tree with branches: the narrowest step that training can be expected to make good. It is stored."""
+    plan, path, accelerator = run.plan, run.job.folder.narrowing, run.trainer.accelerator
+    if not (plan.narrowing and plan.spec):
+        return
+    if path.exists():
+        work = read_json(path)["work"]
+    elif len(run.trainer.sets["train"]) >= MANY_IMAGES:
+        work = STEPS[-1]
+    else:
+        mother = mother_of(run)
+
+        def probe(work: float) -> Fitted:
+            return start_from_mother(run, _create(run, _chain(run, work)), mother)[1][-1]
+
+        whole = probe(1)
+        work = next((each for each in reversed(STEPS) if _can_recover(run, each, probe(each), whole)), 1)
+    accelerator.wait_for_everyone()
+    if accelerator.is_main_process:
+        write_json(path, {"work": work})
+    chain = _chain(run, work)
+    size: dict[str, Any] = {"width": chain.width, "channels": chain.channels}
+    run.plan = replace(plan, spec=replace(plan.spec, **size), supernet=plan.supernet and replace(plan.supernet, **size))
+    say(f"Learners: {describe_learners(chain.sketch())}")
+
+
+def _chain(run: Run, work: float) -> TreeSpec:
+    spec: Any = run.plan.spec
+    if work < 1:
+        narrowed = spec.sketch().blueprint.copy.narrowed(work=work)
+        spec = replace(
+            spec, width=list(narrowed.width()), channels={name: list(each) for name, each in narrowed.channels}
+        )
+    return with_exits(spec, Topology.chain(len(spec.cuts)))
+
+
+def _create(run: Run, spec: TreeSpec) -> Any:
+    run.seed("weights")
+    return spec.create()
+
+
+def _can_recover(run: Run, work: float, narrowed: Fitted, whole: Fitted) -> bool:
+    """No label has shaped these features yet, so every training image can judge them, where validation has a tenth."""
+    ours, theirs = (float((each.held_out.argmax(1) != probed(run)[1]).float().mean()) for each in (narrowed, whole))
+    hopeful = ours <= MORE_ERRORS * theirs + MORE_POINTS
+    say(
+        f"Narrowed to {work:.0%} and not yet trained: cross-validated {1 - ours:.1%}, where the whole mother has "
+        f"{1 - theirs:.1%}.{'' if hopeful else ' That is too much to win back.'}"
+    )
+    return hopeful
+
+
+def _judged(run: Run, spec: TreeSpec, tree: Any, probes: list[Fitted] | None = None) -> Candidate:
+    """If its solvers are still `probes`, their held-out answers on the training images help to set the exits."""
+    over = run.trainer.over("validation", run.plan.recipe)
+    tree.to(run.trainer.accelerator.device).eval()
+    held = over.collect(lambda x, labels: {"output": tree.trace(x).solver_output, "labels": labels}, held_out_rows(run))
+    output, labels, count = held["output"], held["labels"], len(held["labels"])
+    accuracy = float((output[:, -1].argmax(1) == labels).float().mean())
+    if probes:
+        output = torch.cat([output, torch.stack([each.linear_held_out() for each in probes], 1)])
+        labels = torch.cat([labels, probed(run)[1]])
+    sharpness = best_sharpness(output[:, -1], labels)
+    errors = torch.stack([brier((sharpness * each).softmax(1), labels) for each in output.unbind(1)], 1)
+    leads, macs = lead(output, output.shape[2]), [path.macs for path in spec.paths()]
+    taken, budget = torch.full_like(labels, len(macs) - 1), int(AIM * run.job.metrics["probe"]["macs"])
+    margins = choose_margins(tree.topology, taken, leads, errors, macs, budget, SLACK)
+    for solver, node in reversed(list(enumerate(tree.topology.solvers))):
+        taken = taken.masked_fill(leads[:, solver] > margins.get(node, torch.inf), solver)
+    mean = float(torch.tensor(macs).double()[taken].mean())
+    return Candidate(spec, tree, errors[:count, -1], accuracy, margins, mean)
