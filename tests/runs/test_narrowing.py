@@ -1,5 +1,6 @@
 import json
 import logging
+from dataclasses import replace
 
 import pytest
 import timm
@@ -12,8 +13,10 @@ from timm_sebow.mothers import inherit, pretrained_mother
 from timm_sebow.mothers.copied import Copy
 from timm_sebow.mothers.inheritance import hand_back
 from timm_sebow.runs import narrowing
+from timm_sebow.training import recipes
 from timm_sebow.training.loop import Trainer
 from timm_sebow.training.losses import unlikeness
+from timm_sebow.training.tasks import TreeTask
 
 MOTHER, TRANSFORMER = "test_resnet.r160_in1k", "test_vit.r160_in1k"
 QUICK = {"mother": MOTHER, "inherit": True, "img_size": 32, "batch_size": 16}
@@ -56,16 +59,17 @@ def test_it_is_not_narrowed_where_exits_are_enough(colours, monkeypatch):
 
 
 def test_steps_that_hold_are_kept_and_a_stopped_run_ends_the_same(every_step, colours, monkeypatch, tmp_path):
-    monkeypatch.setattr(narrowing, "DOUBT", torch.inf)
-    whole = timm_sebow.search(colours, **QUICK, epochs=2, output=tmp_path / "whole")
+    trained = narrowing._trained
+    monkeypatch.setattr(narrowing, "_trained", lambda *step: trained(*step[:-1], []))  # With no rival, each holds.
+    whole = timm_sebow.search(colours, **QUICK, epochs=1, output=tmp_path / "whole")
     works = [step["work"] for step in whole.metrics["narrowing"] if step["kept"]]
-    assert 1 == works[0] > 0.62 >= works[1] > 0.49 >= works[2] == whole.model.blueprint.copy.work()
-    assert "for 4 epoch(s)" in (tmp_path / "whole" / "tree" / "README.md").read_text()
+    assert 1 == works[0] == works[1] > 0.57 >= works[2] > 0.49 >= works[3] == whole.model.blueprint.copy.work()
+    assert "for 3 epoch(s)" in (tmp_path / "whole" / "tree" / "README.md").read_text()
     fit = Trainer.fit
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Trainer, "fit", lambda self, phase, *args: 1 / 0 if "49" in phase else fit(self, phase, *args))
-        timm_sebow.search(colours, **QUICK, epochs=2, output=tmp_path / "parts")
-    timm_sebow.search(colours, **QUICK, epochs=2, output=tmp_path / "parts")
+        timm_sebow.search(colours, **QUICK, epochs=1, output=tmp_path / "parts")
+    timm_sebow.search(colours, **QUICK, epochs=1, output=tmp_path / "parts")
     weights = (load_file(tmp_path / name / "tree" / "model.safetensors") for name in ("whole", "parts"))
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
@@ -121,14 +125,14 @@ def test_maps_are_alike_whatever_their_channels_and_scale():
     assert unlikeness([maps], [torch.randn(8, 4, 5, 5)]) > 0.9
 
 
-def test_the_mothers_maps_are_taught(every_step, colours, monkeypatch):
-    def last_loss(weight):
-        monkeypatch.setattr("timm_sebow.training.recipes.FEATURES", weight)
-        return timm_sebow.search(colours, **QUICK, epochs=1, lr=1e-9).metrics["curves"][0]["train_loss"]
-
-    monkeypatch.setattr(narrowing, "DOUBT", torch.inf)
-    monkeypatch.setattr(narrowing, "STEPS", (0.49,))
-    assert last_loss(100.0) > last_loss(0.0) + 0.1
+def test_a_teachers_maps_are_taught():
+    pupil, teacher = (
+        TreeTask(timm.create_model("sebow_tree", width=each, topology=[[0]], num_classes=3)) for each in (4, 8)
+    )
+    images, labels, recipe = torch.randn(4, 3, 8, 8), torch.arange(4) % 3, recipes.choose("fast", 100, 8)
+    ours, theirs = pupil(images), teacher(images)
+    without, added = (pupil.loss(ours, labels, replace(recipe, features=each), theirs, None) for each in (0, 2))
+    torch.testing.assert_close(added - without, 2 * unlikeness(ours.maps, theirs.maps))
 
 
 def test_a_transformers_leaf_reads_the_class_token(colours, monkeypatch, tmp_path):

@@ -92,7 +92,7 @@ def resolve_recipe(
     elif config.inherit or pretrained:
         body = sketch.learners if config.inherit else sketch
         recipe = replace(recipes.for_pretrained(recipe, body, count, epochs, lr, search), as_chain=0.0)
-        if narrowing(config) == "gradual":  # The epochs are those of each step, and there may be two.
+        if narrowing(config) == "gradual":  # The epochs are those of each step, of which there may be three.
             recipe = replace(recipe, epochs=epochs or -(-recipe.epochs // 2), features=recipes.FEATURES)
     elif copied:
         recipe = recipes.for_copies(recipe, sketch.learners, lr)

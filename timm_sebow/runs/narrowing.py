@@ -1,5 +1,6 @@
 """How narrow an inherited tree may be, and how early its images may leave, before it loses what its mother knows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..mothers.copied import WORK
 from ..mothers.inheritance import hand_back
 from ..progress import say
 from ..topology import Node, Topology
+from ..training.loop import Curve
 from ..training.recipes import MANY_IMAGES
 from ..training.tasks import TreeTask
 from ..wiring.exits import choose_margins, standard_error, with_exits
@@ -24,13 +26,14 @@ from .plan import describe_learners
 from .state import Run
 
 # The shares of the mother's MACs that a path is narrowed to, in turn, until the mean path needs no more than `AIM`.
-STEPS = (0.62, WORK)
+STEPS = (0.57, WORK)
 AIM = 0.5
-# With few images, training does not win back more than this: half again as many errors as the mother, and one point.
-MORE_ERRORS, MORE_POINTS = 1.5, 0.01
+# With few images, training does not win back more than this: 1.75 times as many errors as the mother, and one point.
+MORE_ERRORS, MORE_POINTS = 1.75, 0.01
 # What exits may add to the Brier score. It is about a third of a point of accuracy.
 SLACK = 0.005
-# A narrowed tree is dropped if its score on validation is worse than the mother's by this many standard errors.
+# In standard errors on validation: what fine-tuning must gain over the probes, and what narrowing may lose to them. It
+# may lose twice that to the fine-tuned mother.
 DOUBT = 1.0
 
 
@@ -50,75 +53,52 @@ class Candidate:
 
 
 def narrow_gradually(run: Run) -> None:
-    """Begin with the whole mother and its probes. Each narrower step learns from that, and stays if it is as good."""
-    plan, trainer, metrics = run.plan, run.trainer, run.job.metrics
+    """Begin with the whole mother and its probes. Fine-tune it, and narrow it as its own pupil while that holds."""
+    trainer, given = run.trainer, run.trainer.teacher
+    run.job.metrics.update(curves=[], narrowing=[])
     mother, spec = mother_of(run), _chain(run, 1)
     _, probes = start_from_mother(run, tree := _create(run, spec), mother)
     best = whole = _judged(run, spec, tree, None if run.mother else probes)
-    teacher = trainer.teacher
-    if not plan.settings.get("teacher"):
-        trainer.teacher = TreeTask(tree).eval()
-    full = metrics["probe"]["macs"]
-    metrics.update(curves=[], narrowing=[])
+    _record(run, "The whole mother", whole, [], True)
 
-    def record(title: str, candidate: Candidate, epochs: int, kept: bool) -> None:
-        figures = {"work": candidate.tree.blueprint.copy.work(), "macs": round(candidate.macs), "epochs": epochs}
-        metrics["narrowing"].append(figures | {"accuracy": candidate.accuracy, "kept": kept})
-        say(
-            f"{title}: validation {candidate.accuracy:.1%}, and with exits {candidate.macs / full:.0%} of the mother's "
-            f"MACs. {'It is kept' if kept else 'It is dropped, as its answers are worse'}."
-        )
-
-    def trained(phase: str, spec: TreeSpec, tree: Any, doubt: float) -> Candidate | None:
-        """If it is no worse than the mother, by more than `doubt` standard errors."""
-        curve = trainer.fit(phase, tree, plan.recipe)
-        candidate = _judged(run, spec, tree)
-        lost = candidate.errors - whole.errors
-        holds = bool(lost.mean() <= doubt * standard_error(lost).clamp(min=SLACK))
-        record(phase.capitalize(), candidate, len(curve), holds)
-        metrics["curves"] += [each | {"phase": "tree"} for each in curve] * holds
-        return candidate if holds else None
-
-    record("The whole mother", whole, 0, True)
-    many = len(trainer.sets["train"]) >= MANY_IMAGES
-    for work in STEPS:
-        if best.macs <= AIM * full or (spec := _chain(run, work)) == best.spec:
-            break
-        kept, narrowed = start_from_mother(run, tree := _create(run, spec), mother)
-        if best is whole and not many and not _can_recover(run, work, narrowed[-1], probes[-1]):
-            break
-        if not (candidate := trained(f"narrowed to {work:.0%}", spec, tree, DOUBT)):
-            break
-        best, mother = candidate, hand_back(tree, mother.cpu(), kept)
-    if best is whole and (many or run.job.metrics["requested"].get("epochs")):
-        transfer(whole.tree, tree := _create(run, whole.spec))
-        best = trained("fine-tuned whole", whole.spec, tree, 0) or whole
-    elif best is whole:
+    aim, many = AIM * run.job.metrics["probe"]["macs"], len(trainer.sets["train"]) >= MANY_IMAGES
+    hopeful = whole.macs > aim and (many or _can_recover(run, STEPS[0], mother, probes[-1]))
+    own_teacher = given if run.plan.settings.get("teacher") else None
+    if not (hopeful or many or run.job.metrics["requested"].get("epochs")):
         say("With so few images the mother's weights stay as they are. To fine-tune them, give --epochs.")
+    elif not run.mother:
+        # A probe would hold the features back to what they are, so it does not teach here.
+        transfer(whole.tree, tree := _create(run, spec))
+        if tuned := _trained(run, "fine-tuned whole", spec, tree, own_teacher, [(whole, -DOUBT)]):
+            best, mother = tuned, hand_back(tree, mother.cpu(), {})
+
+    teacher, rivals = own_teacher or TreeTask(best.tree).eval(), [(whole, DOUBT), (best, 2 * DOUBT)]
+    for work in STEPS if hopeful else ():
+        if best.macs <= aim or (spec := _chain(run, work)) == best.spec:
+            break
+        kept, _ = start_from_mother(run, tree := _create(run, spec), mother)
+        if not (narrowed := _trained(run, f"narrowed to {work:.0%}", spec, tree, teacher, rivals)):
+            break
+        best, mother = narrowed, hand_back(tree, mother.cpu(), kept)
 
     run.spec = best.spec.shaped(Topology(best.tree.topology.parents, list(best.margins)), list(best.margins.values()))
-    run.model, trainer.teacher = run.spec.create(), teacher
+    run.model, trainer.teacher = run.spec.create(), given
     transfer(best.tree, run.model)
     say(f"Learners: {describe_learners(run.model)}")
 
 
 def narrow_at_once(run: Run) -> None:
-    """For a tree with branches: the narrowest step that training can be expected to make good. It is stored."""
+    """For a tree with branches: the usual width if training can make it good, else the whole. It is stored."""
     plan, path, accelerator = run.plan, run.job.folder.narrowing, run.trainer.accelerator
     if not (plan.narrowing and plan.spec):
         return
     if path.exists():
         work = read_json(path)["work"]
     elif len(run.trainer.sets["train"]) >= MANY_IMAGES:
-        work = STEPS[-1]
+        work = WORK
     else:
-        mother = mother_of(run)
-
-        def probe(work: float) -> Fitted:
-            return start_from_mother(run, _create(run, _chain(run, work)), mother)[1][-1]
-
-        whole = probe(1)
-        work = next((each for each in reversed(STEPS) if _can_recover(run, each, probe(each), whole)), 1)
+        whole = _probe(run, 1, mother := mother_of(run))
+        work = WORK if _can_recover(run, WORK, mother, whole) else 1
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
         write_json(path, {"work": work})
@@ -143,8 +123,13 @@ def _create(run: Run, spec: TreeSpec) -> Any:
     return spec.create()
 
 
-def _can_recover(run: Run, work: float, narrowed: Fitted, whole: Fitted) -> bool:
+def _probe(run: Run, work: float, mother: Any) -> Fitted:
+    return start_from_mother(run, _create(run, _chain(run, work)), mother)[1][-1]
+
+
+def _can_recover(run: Run, work: float, mother: Any, whole: Fitted) -> bool:
     """No label has shaped these features yet, so every training image can judge them, where validation has a tenth."""
+    narrowed = _probe(run, work, mother)
     ours, theirs = (float((each.held_out.argmax(1) != probed(run)[1]).float().mean()) for each in (narrowed, whole))
     hopeful = ours <= MORE_ERRORS * theirs + MORE_POINTS
     say(
@@ -152,6 +137,30 @@ def _can_recover(run: Run, work: float, narrowed: Fitted, whole: Fitted) -> bool
         f"{1 - theirs:.1%}.{'' if hopeful else ' That is too much to win back.'}"
     )
     return hopeful
+
+
+def _trained(
+    run: Run, phase: str, spec: TreeSpec, tree: Any, teacher: Any, rivals: Sequence[tuple[Candidate, float]]
+) -> Candidate | None:
+    """If it loses no more to each rival than that one's number of standard errors."""
+    run.trainer.teacher = teacher
+    curve = run.trainer.fit(phase, tree, run.plan.recipe)
+    candidate = _judged(run, spec, tree)
+    losses = ((candidate.errors - rival.errors, allowed) for rival, allowed in rivals)
+    holds = all(lost.mean() <= allowed * standard_error(lost).clamp(min=SLACK) for lost, allowed in losses)
+    _record(run, phase.capitalize(), candidate, curve, holds)
+    return candidate if holds else None
+
+
+def _record(run: Run, title: str, candidate: Candidate, curve: Curve, kept: bool) -> None:
+    metrics = run.job.metrics
+    figures = {"work": candidate.tree.blueprint.copy.work(), "macs": round(candidate.macs), "epochs": len(curve)}
+    metrics["narrowing"].append(figures | {"accuracy": candidate.accuracy, "kept": kept})
+    metrics["curves"] += [each | {"phase": "tree"} for each in curve] * kept
+    say(
+        f"{title}: validation {candidate.accuracy:.1%}, and with exits {candidate.macs / metrics['probe']['macs']:.0%} "
+        f"of the mother's MACs. {'It is kept' if kept else 'It is not good enough, and is dropped'}."
+    )
 
 
 def _judged(run: Run, spec: TreeSpec, tree: Any, probes: list[Fitted] | None = None) -> Candidate:
