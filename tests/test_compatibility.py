@@ -56,7 +56,7 @@ def test_a_run_that_was_stopped_among_its_branches_resumes(sebow, tmp_path):
 def test_an_inherited_search_of_format_2_goes_on_as_it_was_planned(sebow, mothers, tmp_path):
     run = shutil.copytree(FIXTURES / "format3" / "run", tmp_path / "run")
     flags = "--mother test_resnet.r160_in1k --inherit --img-size 32 --train-share 0.1 --epochs 1 --precision fp32"
-    assert "search 1/1" in sebow("search", *flags.split(), "--output", run)
+    assert "search 3/3" in sebow("search", *flags.split(), "--output", run)
     assert timm.create_model(f"local-dir:{run / 'supernet'}", pretrained=True).counts == [1, 1, 2, 4]
 
 

@@ -28,8 +28,8 @@ from .state import Run
 # The shares of the mother's MACs that a path is narrowed to, in turn, until the mean path needs no more than `AIM`.
 STEPS = (0.57, WORK)
 AIM = 0.5
-# With few images, training does not win back more than this: 1.75 times as many errors as the mother, and one point.
-MORE_ERRORS, MORE_POINTS = 1.75, 0.01
+# With few images, training does not win back more than this: 1.6 times as many errors as the mother, and half a point.
+MORE_ERRORS, MORE_POINTS = 1.6, 0.005
 # What exits may add to the Brier score. It is about a third of a point of accuracy.
 SLACK = 0.005
 # In standard errors on validation: what fine-tuning must gain over the probes, and what narrowing may lose to them. It
