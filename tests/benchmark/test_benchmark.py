@@ -29,7 +29,7 @@ def test_the_command_reports_every_ratio(sebow, tmp_path, monkeypatch):
 
 
 def test_in_fp32_winograd_is_timed(sebow):
-    assert "Winograd" in sebow("benchmark", "--only", "training", "--width", 4, "--rounds", 1, "--precision", "fp32")
+    assert "Winograd" in sebow("benchmark", "--only", "winograd", "--width", 4, "--rounds", 1, "--precision", "fp32")
 
 
 def test_the_tradeoff_trains_times_and_draws_every_model(sebow, colours, tmp_path):

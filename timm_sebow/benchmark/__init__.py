@@ -13,10 +13,11 @@ from .exports import exports_on_data
 from .fitting import tree_against_probes
 from .inference import single_path_against_chain
 from .tradeoff import measure_tradeoff
-from .training import default_against_plain, loop_against_step
+from .training import default_against_plain, loop_against_step, winograd_against_torch
 
 _PARTS = {
     "training": default_against_plain,
+    "winograd": winograd_against_torch,
     "loop": loop_against_step,
     "inference": single_path_against_chain,
     "onnx": onnxruntime_against_torch,

@@ -56,10 +56,13 @@ def default_against_plain(accelerator: Accelerator, width: int, rounds: int) -> 
         ours, theirs, tuned = take_turns([default, untouched, kept], rounds)
     yield Ratio("supernet step, default over plain", "images/s", ours, theirs, "3x or more with bf16")
     yield Ratio("supernet step, default over plain with freed memory kept", "images/s", ours, tuned)
-    if accelerator.device.type == "cpu" and accelerator.mixed_precision == "no":
-        tree = partial(timm.create_model, "sebow_a_vgg13", width=width)
-        ours, theirs = take_turns([_bare_steps(tree(), TRAIN, accelerator, 1, each) for each in (True, False)], rounds)
-        yield Ratio("tree step, Winograd's convolutions over torch's", "images/s", ours, theirs, "more than 1x")
+
+
+def winograd_against_torch(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
+    """The two sides are the same, unless it is in fp32 on a CPU."""
+    tree = partial(timm.create_model, "sebow_a_vgg13", width=width)
+    ours, theirs = take_turns([_bare_steps(tree(), TRAIN, accelerator, 1, each) for each in (True, False)], rounds)
+    yield Ratio("tree step, Winograd's convolutions over torch's", "images/s", ours, theirs, "over 1x in fp32 on a CPU")
 
 
 def loop_against_step(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:

@@ -8,7 +8,7 @@ from ..errors import InputError
 from .base import Count, Epochs, Seed, Source, Within
 from .shared import MachineConfig
 
-Part = Literal["training", "loop", "inference", "onnx", "deployed", "tradeoff", "fit", "export"]
+Part = Literal["training", "winograd", "loop", "inference", "onnx", "deployed", "tradeoff", "fit", "export"]
 
 
 @dataclass(frozen=True, kw_only=True)
