@@ -96,6 +96,14 @@ def test_a_tree_with_branches_is_narrowed_only_if_it_can_recover(colours, monkey
     assert least <= tree.blueprint.copy.work() <= most and len(tree.solvers) == 2
 
 
+def test_a_mother_that_was_fine_tuned_first_is_not_called_untrained(sebow, colours, monkeypatch, tmp_path):
+    monkeypatch.setattr(narrowing, "AIM", 2.0)
+    flags = ["--mother", MOTHER, "--inherit", "--distill", "--img-size", 32, "--sections", 1]
+    printed = sebow("search", "--data", colours, *flags, "--output", tmp_path / "run")
+    assert "teacher 8/8" in printed and "stay as they are" not in printed
+    assert "for 8 epoch(s)" in (tmp_path / "run" / "tree" / "README.md").read_text()
+
+
 def test_a_given_width_is_forced(colours, monkeypatch):
     monkeypatch.setattr(narrowing, "MORE_POINTS", -1.0)
     result = timm_sebow.search(colours, **QUICK, width=[16, 24, 24, 48], epochs=1, learners=[1, 1, 1, 2])

@@ -133,6 +133,7 @@ def _training(metrics: dict[str, Any]) -> str:
         if (steps := metrics.get("narrowing"))
         else settings["epochs"]
     )
+    epochs = epochs or len(metrics.get("teacher", ()))  # The tree is then its fine-tuned mother.
     how = f"{start} with timm-sebow's `{settings['recipe']}` recipe for {epochs} epoch(s)"
     return (
         f"{how if epochs else 'Only its solvers were fitted'}, on "

@@ -75,7 +75,8 @@ def choose_teacher(run: Run) -> None:
         run.seed("teacher weights")
         run.mother = pretrained_mother(plan.spec.mother, plan.spec.img_size, num_classes=classes)
         start_from_probe(run, run.mother)
-        recipe = replace(plan.recipe, epochs=max(1, plan.recipe.epochs // 2), distill=0.0)
+        epochs = plan.recipe.epochs if plan.narrowing == "gradual" else max(1, plan.recipe.epochs // 2)
+        recipe = replace(plan.recipe, epochs=epochs, distill=0.0)
         run.job.metrics["teacher"] = trainer.fit("teacher", run.mother, recipe)
         trainer.teacher = run.mother.eval()
     if trainer.teacher:

@@ -64,7 +64,7 @@ def narrow_gradually(run: Run) -> None:
     aim, many = AIM * run.job.metrics["probe"]["macs"], len(trainer.sets["train"]) >= MANY_IMAGES
     hopeful = whole.macs > aim and (many or _can_recover(run, STEPS[0], mother, probes[-1]))
     own_teacher = given if run.plan.settings.get("teacher") else None
-    if not (hopeful or many or run.job.metrics["requested"].get("epochs")):
+    if not (hopeful or many or run.mother or run.job.config.epochs):
         say("With so few images the mother's weights stay as they are. To fine-tune them, give --epochs.")
     elif not run.mother:
         # A probe would hold the features back to what they are, so it does not teach here.
