@@ -128,11 +128,7 @@ def _training(metrics: dict[str, Any]) -> str:
     start = "Fine-tuned" if pretrained or settings.get("init") or settings.get("inherit") else "Trained"
     searched = f" A search of {settings['search_epochs']} epoch(s) chose the topology." if was_searched(metrics) else ""
     cutout = f", with Cutout of {side}" if (side := settings.get("cutout")) else ""
-    epochs = (
-        sum(each["epochs"] for each in steps if each["kept"])
-        if (steps := metrics.get("narrowing"))
-        else settings["epochs"]
-    )
+    epochs = len(metrics["curves"]) if "narrowing" in metrics else settings["epochs"]
     epochs = epochs or len(metrics.get("teacher", ()))  # The tree is then its fine-tuned mother.
     how = f"{start} with timm-sebow's `{settings['recipe']}` recipe for {epochs} epoch(s)"
     return (

@@ -1,5 +1,7 @@
 """After a tree's training: its exits, its temperature, its groups of classes, and what it remembers."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,9 +10,10 @@ from ..explaining.findings import MOST_EXAMINED, doubt, examine, read_prints
 from ..explaining.similar import PhotoIndex
 from ..models import Tree
 from ..models.choices import MAX_MARGIN
+from ..models.spec import TreeSpec
 from ..progress import say
 from ..reports.traffic import node_name
-from ..topology import Topology
+from ..topology import Node, Topology
 from ..training.evaluation import Columns
 from ..wiring.exits import choose_margins
 from ..wiring.grouping import found_hierarchy
@@ -42,11 +45,14 @@ def fit_exits(run: Run) -> None:
     margins = choose_margins(topology, survey["taken"], survey["leads"], survey["losses"], macs, run.plan.exit_budget)
     fates = (f"{node_name((s, j))} {'kept' if (s, j) in margins else 'dropped'}" for s, j in topology.exits)
     say(f"Exits, for a mean of at most {run.plan.exit_budget:,} MACs: {', '.join(fates) or 'none'}.")
-    trained, run.model = (
-        run.model,
-        run.spec.shaped(Topology(topology.parents, list(margins)), list(margins.values())).create(),
-    )
-    transfer(trained, run.model)
+    run.model = keeping_exits(run.spec, run.model, margins)
+
+
+def keeping_exits(spec: TreeSpec, trained: Any, margins: dict[Node, float]) -> Any:
+    """The trained tree of `spec`, with these exits and no others."""
+    tree = spec.shaped(Topology(trained.topology.parents, list(margins)), list(margins.values())).create()
+    transfer(trained, tree)
+    return tree
 
 
 def calibrate(run: Run) -> None:

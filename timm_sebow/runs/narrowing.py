@@ -20,7 +20,7 @@ from ..training.tasks import TreeTask
 from ..wiring.exits import choose_margins, standard_error, with_exits
 from ..wiring.probes import Fitted, best_sharpness, brier
 from ..wiring.transfer import transfer
-from .calibration import held_out_rows
+from .calibration import held_out_rows, keeping_exits
 from .inheriting import mother_of, probed, start_from_mother
 from .plan import describe_learners
 from .state import Run
@@ -81,9 +81,7 @@ def narrow_gradually(run: Run) -> None:
             break
         best, mother = narrowed, hand_back(tree, mother.cpu(), kept)
 
-    run.spec = best.spec.shaped(Topology(best.tree.topology.parents, list(best.margins)), list(best.margins.values()))
-    run.model, trainer.teacher = run.spec.create(), given
-    transfer(best.tree, run.model)
+    run.spec, run.model, trainer.teacher = best.spec, keeping_exits(best.spec, best.tree, best.margins), given
     say(f"Learners: {describe_learners(run.model)}")
 
 
