@@ -67,6 +67,20 @@ def test_a_tree_of_format_3_answers_as_it_did():
     assert tree.hierarchy.classes == 10
 
 
+@pytest.mark.parametrize("name", ["tree", "looks"])
+def test_a_tree_of_format_4_and_a_look_tree_answer_as_they_did(name):
+    recorded = load_file(FIXTURES / "format4" / f"{name}-outputs.safetensors")
+    model = timm.create_model(f"local-dir:{FIXTURES / 'format4' / name}", pretrained=True).eval()
+    torch.testing.assert_close(model(recorded["images"].float()), recorded["output"], atol=1e-4, rtol=1e-4)
+
+
+def test_an_inherited_search_of_format_3_resumes(sebow, mothers, tmp_path):
+    run = shutil.copytree(FIXTURES / "format4" / "run", tmp_path / "run")
+    flags = "--mother test_resnet.r160_in1k --inherit --img-size 32 --train-share 0.1 --epochs 1 --precision fp32"
+    assert "fine-tuned whole 1/1" in sebow("search", *flags.split(), "--output", run)
+    assert timm.create_model(f"local-dir:{run / 'supernet'}", pretrained=True).counts == [1, 1, 1, 1]
+
+
 @pytest.mark.parametrize("name", ["estimator\nBackpropForestClassifier", "layer\nForest", "scaling\nScaling"])
 def test_a_pickled_table_forest_finds_its_classes(name):
     assert pickle.loads(f"ctimm_sebow.forest.{name}\n.".encode()).__name__ == name.split()[1]
