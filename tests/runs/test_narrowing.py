@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import timm_sebow
 from timm_sebow.models.spec import TreeSpec
 from timm_sebow.mothers import inherit, pretrained_mother
-from timm_sebow.mothers.copied import Copy
+from timm_sebow.mothers.copied import Copy, shrink
 from timm_sebow.mothers.inheritance import hand_back
 from timm_sebow.runs import narrowing
 from timm_sebow.training import recipes
@@ -63,7 +63,7 @@ def test_steps_that_hold_are_kept_and_a_stopped_run_ends_the_same(every_step, co
     monkeypatch.setattr(narrowing, "_trained", lambda *step: trained(*step[:-1], []))  # With no rival, each holds.
     whole = timm_sebow.search(colours, **QUICK, epochs=1, output=tmp_path / "whole")
     works = [step["work"] for step in whole.metrics["narrowing"] if step["kept"]]
-    assert 1 == works[0] == works[1] > 0.57 >= works[2] > 0.49 >= works[3] == whole.model.blueprint.copy.work()
+    assert 1 == works[0] == works[1] > 0.6 >= works[2] > 0.49 >= works[3] == whole.model.blueprint.copy.work()
     assert "for 3 epoch(s)" in (tmp_path / "whole" / "tree" / "README.md").read_text()
     fit = Trainer.fit
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -74,7 +74,9 @@ def test_steps_that_hold_are_kept_and_a_stopped_run_ends_the_same(every_step, co
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
-def test_training_that_does_harm_is_dropped(every_step, colours, monkeypatch):
+@pytest.mark.parametrize(("many", "kept"), [(10_000, [True, False]), (10, [True, False, False])])
+def test_harmful_training_is_dropped_and_with_few_images_ends_the_search(every_step, colours, monkeypatch, many, kept):
+    monkeypatch.setattr(narrowing, "MANY_IMAGES", many)
     fit = Trainer.fit
 
     def harm(trainer, phase, model, recipe):
@@ -85,7 +87,7 @@ def test_training_that_does_harm_is_dropped(every_step, colours, monkeypatch):
 
     monkeypatch.setattr(Trainer, "fit", harm)
     result = timm_sebow.search(colours, **QUICK, epochs=1)
-    assert [step["kept"] for step in result.metrics["narrowing"]] == [True, False, False]
+    assert [step["kept"] for step in result.metrics["narrowing"]] == kept
     assert is_its_mothers(result.model) and result.metrics["final"]["accuracy_single_path"] == 1
 
 
@@ -127,20 +129,21 @@ def test_a_mother_that_a_chain_is_handed_back_to_computes_what_the_chain_does(na
     assert torch.cdist(ours.T, theirs.T, p=torch.inf).amin(1).max() < 1e-4
 
 
-def test_maps_are_alike_whatever_their_channels_and_scale():
-    maps = torch.randn(8, 6, 5, 5)
-    assert unlikeness([maps], [3 * torch.cat([maps.flip(1), maps], 1) + 1]) == pytest.approx(0, abs=1e-5)
-    assert unlikeness([maps], [torch.randn(8, 4, 5, 5)]) > 0.9
+def test_features_are_compared_whatever_their_scale_and_even_for_one_image():
+    ours, theirs = torch.randn(2, 4000, 6)
+    assert unlikeness([theirs], [theirs]) == 0
+    assert unlikeness([50 * ours], [50 * theirs]) == pytest.approx(2, abs=0.1)
+    assert unlikeness([1.1 * theirs[:1]], [theirs[:1]]) == pytest.approx(1, abs=0.01)
 
 
-def test_a_teachers_maps_are_taught():
+def test_a_teachers_features_are_taught():
     pupil, teacher = (
-        TreeTask(timm.create_model("sebow_tree", width=each, topology=[[0]], num_classes=3)) for each in (4, 8)
+        TreeTask(timm.create_model("sebow_tree", width=4, topology=[[0]], num_classes=3)) for _ in range(2)
     )
     images, labels, recipe = torch.randn(4, 3, 8, 8), torch.arange(4) % 3, recipes.choose("fast", 100, 8)
     ours, theirs = pupil(images), teacher(images)
     without, added = (pupil.loss(ours, labels, replace(recipe, features=each), theirs, None) for each in (0, 2))
-    torch.testing.assert_close(added - without, 2 * unlikeness(ours.maps, theirs.maps))
+    torch.testing.assert_close(added - without, 2 * unlikeness(ours.pooled, theirs.pooled))
 
 
 def test_a_transformers_leaf_reads_the_class_token(colours, monkeypatch, tmp_path):
@@ -160,3 +163,56 @@ def test_a_transformers_leaf_reads_the_class_token(colours, monkeypatch, tmp_pat
 def test_a_mother_without_a_class_token_is_refused_one(shape):
     with pytest.raises(ValueError, match="class_token"):
         timm.create_model("sebow_tree", **shape, class_token=True)
+
+
+@pytest.mark.parametrize(
+    ("mother", "size", "side"),
+    [
+        ("resnet18", 112, 96),
+        ("resnet18", 224, 192),
+        ("resnet18", 64, None),
+        ("test_vit", 112, 96),
+        ("mixer_s32_224", 224, None),
+    ],
+)
+def test_an_image_shrinks_to_a_multiple_of_the_stride_or_not_at_all(mother, size, side):
+    whole = Copy.resolve(mother, size, None, None, None)
+    cut = whole.shrunk().narrowed(work=0.6, inner=True)
+    assert cut.shrink_to == side and cut.width() == whole.width() and 0.5 < cut.work() <= 0.6
+
+
+@pytest.mark.parametrize("mother", [MOTHER, TRANSFORMER])
+def test_a_shrunk_tree_takes_the_size_that_was_asked_for(every_step, mother, colours, monkeypatch, tmp_path):
+    trained = narrowing._trained
+    monkeypatch.setattr(narrowing, "_trained", lambda *step: trained(*step[:-1], []))
+    monkeypatch.setattr(narrowing, "STEPS", (0.5,))
+    options = QUICK | {"mother": mother, "img_size": 112, "train_share": 0.3, "sections": 3}
+    result = timm_sebow.search(colours, **options, epochs=1, output=tmp_path / "run")
+    tree, supernet = (
+        timm.create_model(f"local-dir:{tmp_path / 'run' / each}", pretrained=True) for each in ("tree", "supernet")
+    )
+    assert (tree.model_args()["shrink_to"], tree.model_args()["format_version"]) == (96, 5)
+    assert tuple(tree.pretrained_cfg["input_size"]) == (3, 112, 112)
+    assert result.metrics["final"]["macs_multi_path"] < 0.55 * result.metrics["probe"]["macs"]
+    images = torch.randn(2, 3, 112, 112)
+    torch.testing.assert_close(supernet.eval()(images), tree.eval().trace(images).solver_output[:, -1])
+    torch.testing.assert_close(torch.jit.script(tree)(images), tree(images))
+    assert timm_sebow.explain(tree, next(colours.glob("red/*.png"))).to_dict()["label"] in result.metrics["class_names"]
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", [MOTHER, TRANSFORMER])
+def test_a_shrunk_tree_inherits_what_its_mother_makes_of_the_smaller_image(name):
+    shape = {"mother": name, "img_size": 112, "shrink_to": 96, "topology": [[0]], "channels": {}}
+    tree, images = timm.create_model("sebow_tree", **shape, inherit=True).eval(), torch.randn(2, 3, 112, 112)
+    assert name == TRANSFORMER or tree.pretrained_cfg["pool_size"] == tree.forward_features(images).shape[2:]
+    theirs = pretrained_mother(name, 96).forward_features(shrink(images, 96))
+    torch.testing.assert_close(tree.trace(images).pooled[0], theirs.mean((2, 3) if name == MOTHER else 1))
+
+
+@pytest.mark.parametrize(
+    "shape", [{"shrink_to": 32}, {"learner": "copied", "shrink_to": 65}, {"learner": "copied", "shrink_to": "32"}]
+)
+def test_a_size_that_cannot_be_shrunk_to_is_refused(shape):
+    with pytest.raises(ValueError, match="shrink_to"):
+        timm.create_model("sebow_tree", mother="test_resnet", img_size=64, **shape)

@@ -66,6 +66,7 @@ def _construct(
     learner: str | None = None,
     channels: object = None,
     class_token: bool = False,
+    shrink_to: int | None = None,
     inherit: bool = False,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
@@ -82,6 +83,7 @@ def _construct(
         learner=learner,
         channels=channels,
         class_token=class_token,
+        shrink_to=shrink_to,
     )
     with torch.device(device or torch.get_default_device()):
         network = make(resolve, **kwargs)
@@ -89,7 +91,7 @@ def _construct(
     if network.blueprint.copy and fixed and min(img_size) < size:
         raise InputError(f"{mother!r} is built for one input size, which must be square.")
     if inherit:
-        inheritance.inherit(network, inheritance.pretrained_mother(mother, size, network.in_chans))
+        inheritance.inherit(network, inheritance.pretrained_mother(mother, shrink_to or size, network.in_chans))
     return network.to(dtype=dtype)
 
 

@@ -18,7 +18,7 @@ from .routers import SENDERS, PooledSender, Sender
 from .solver import NO_MARGIN, Solver, check_classes
 
 # A model is saved in the oldest of these formats that can hold it, so that earlier releases read it too.
-PLAIN_FORMAT, MEMORY_FORMAT, FORMAT_VERSION = 2, 3, 4
+PLAIN_FORMAT, MEMORY_FORMAT, TOKEN_FORMAT, FORMAT_VERSION = 2, 3, 4, 5
 POOLS = ("avg", "max", "avgmax", "")
 
 
@@ -117,7 +117,8 @@ class Network(nn.Module):
     def model_args(self) -> dict[str, Any]:
         """The architecture in full, as `config.json` stores it."""
         args = self.blueprint.model_args() | {"sender": self.sender_kind}
-        return {"format_version": FORMAT_VERSION if "class_token" in args else PLAIN_FORMAT, **args}
+        version = FORMAT_VERSION if "shrink_to" in args else TOKEN_FORMAT if "class_token" in args else PLAIN_FORMAT
+        return {"format_version": version, **args}
 
     @torch.jit.ignore
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:

@@ -25,6 +25,7 @@ class TreeSpec:
     stem: str | None = None
     channels: dict[str, Any] | None = None
     class_token: bool | None = None
+    shrink_to: int | None = None
     sender: str | None = None
     topology: Sequence[Sequence[int]] | None = None
     exits: Sequence[Sequence[int]] | None = None

@@ -46,6 +46,7 @@ class Blueprint:
         learner: str | None = None,
         channels: object = None,
         class_token: object = False,
+        shrink_to: int | None = None,
     ) -> "Blueprint":
         """Check the arguments, which may come from a downloaded file, and fill in the defaults."""
         name = check_mother(mother)
@@ -54,9 +55,10 @@ class Blueprint:
             sections = stated[0] if stated else None
         if check_choice("learner", default_learner(name) if learner is None else learner, LEARNERS) == "copied":
             check_choice("With copied learners, stem", "mother" if stem is None else stem, ["mother"])
-            return cls._copied(Copy.resolve(name, img_size, sections, cuts, channels, class_token), width, channels)
-        if channels is not None or class_token is not False:
-            key = "class_token" if channels is None else "channels"
+            copy = Copy.resolve(name, img_size, sections, cuts, channels, class_token, shrink_to)
+            return cls._copied(copy, width, channels)
+        if channels is not None or class_token is not False or shrink_to is not None:
+            key = "channels" if channels is not None else "class_token" if shrink_to is None else "shrink_to"
             raise InputError(f"{key} describes copied learners, and these are plain.")
 
         family = _mother(name)
@@ -111,6 +113,7 @@ class Blueprint:
             shared
             | {"learner": "copied", "channels": channels}
             | ({"class_token": True} if self.copy.class_token else {})
+            | ({"shrink_to": self.copy.shrink_to} if self.copy.shrink_to else {})
         )
 
 

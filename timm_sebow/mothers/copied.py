@@ -12,7 +12,8 @@ from typing import Any
 
 import timm
 import torch
-from timm.models import get_pretrained_cfg
+import torch.nn.functional as F
+from timm.models import VisionTransformer, get_pretrained_cfg
 from torch import fx, nn
 
 from ..errors import InputError, check_int, summary
@@ -30,6 +31,8 @@ WORK = 0.49
 # On a map of no more pixels, a weight is used so few times that its time goes on memory, which MACs do not count. Such
 # sections keep half as many channels: it makes a step much faster, at about the same accuracy.
 TINY_MAP = 4
+# A shrunk image keeps about the first of these shares of its side, and no less than the second.
+SHRUNK, MOST_SHRUNK = 0.85, 0.75
 
 Channels = tuple[tuple[str, tuple[int | None, ...]], ...]
 """For each parameter that is narrowed, its sizes by axis. None leaves an axis as it is."""
@@ -48,62 +51,111 @@ class CopiedSection(Section):
 
 @dataclass(frozen=True)
 class Copy:
-    """A mother at one input size, cut and narrowed. With `class_token`, the leaves see that beside the mean token."""
+    """A mother at one input size, cut and narrowed.
+
+    With `class_token`, the leaves see that beside the mean token. With `shrink_to`, the root first resizes the image.
+    """
 
     mother: str
     img_size: int
     cuts: tuple[str, ...]
     channels: Channels
     class_token: bool = False
+    shrink_to: int | None = None
 
     @classmethod
     def resolve(
-        cls, mother: str, img_size: int, sections: int | None, cuts: Any, channels: object, class_token: object = False
+        cls,
+        mother: str,
+        img_size: int,
+        sections: int | None,
+        cuts: Any,
+        channels: object,
+        class_token: object = False,
+        shrink_to: int | None = None,
     ) -> "Copy":
         """With no `channels`, at its full width."""
         check_int("With copied learners, img_size", img_size, 1, MAX_IMG_SIZE)
         if sections is not None:
             check_int("The number of sections", sections, 1, MAX_SECTIONS)
         sizes = () if channels is None else _checked_channels(channels)
-        original = anatomy(mother, img_size, 3, sizes)
+        side = img_size if shrink_to is None else check_int("shrink_to", shrink_to, 1, img_size)
+        original = anatomy(mother, side, 3, sizes)
         if cuts is None:
-            with _explained(mother, img_size):
+            with _explained(mother, side):
                 cuts = original.default_cuts(sections)
         check_cuts(cuts, original.joints, sections)
         if class_token is not False and not (class_token is True and pools_token(mother)):
             raise InputError(
                 f"class_token must be false, or true for a mother that pools one, which {mother} does not."
             )
-        return cls(mother, img_size, tuple(cuts), sizes, class_token is True)
+        return cls(mother, img_size, tuple(cuts), sizes, class_token is True, shrink_to)
 
-    def narrowed(self, width: tuple[int, ...] | None = None, work: float = WORK) -> "Copy":
-        """As near as it allows to this width, or else to this share of its MACs."""
-        return replace(self, channels=_narrowed(replace(self, channels=()), width, work))
+    @property
+    def side(self) -> int:
+        """Of the image that the mother's layers get."""
+        return self.shrink_to or self.img_size
+
+    def narrowed(self, width: tuple[int, ...] | None = None, work: float = WORK, inner: bool = False) -> "Copy":
+        """As near as it allows to this width, or else to this share of its MACs, perhaps by `inner` channels alone."""
+        whole = replace(self, channels=())
+        return replace(self, channels=_narrowed(whole, width, work / whole.work(), inner))
+
+    def shrunk(self) -> "Copy":
+        """On a smaller image, if it takes one that its stride divides. That costs less accuracy than channels do."""
+        last = anatomy(self.mother, self.img_size, 3, ()).joints[self.cuts[-1]]
+        stride = 2 ** math.ceil(math.log2(self.img_size / math.isqrt(last.pixels)))
+        if isinstance(sketch := narrower(self.mother, self.img_size, self.cuts).sketch, VisionTransformer):
+            stride = max(sketch.patch_embed.patch_size)
+        elif getattr(get_pretrained_cfg(self.mother), "fixed_input_size", False):
+            return self
+        side = round(SHRUNK * self.img_size / stride) * stride
+        if not MOST_SHRUNK * self.img_size <= side < self.img_size:
+            return self
+        try:
+            return self.resolve(self.mother, self.img_size, None, self.cuts, None, self.class_token, side)
+        except InputError:
+            return self
 
     def work(self) -> float:
         """The share of its convolutions' and linear layers' MACs that a path needs."""
-        rule = narrower(self.mother, self.img_size, self.cuts)
-        return rule.macs(_first(rule.sketch, self.channels)) / rule.macs({})
+        rule, whole = (narrower(self.mother, side, self.cuts) for side in (self.side, self.img_size))
+        return rule.macs(_first(rule.sketch, self.channels)) / whole.macs({})
 
     def width(self) -> tuple[int, ...]:
         """The channels that each section puts out."""
-        joints = anatomy(self.mother, self.img_size, 3, self.channels).joints
+        joints = anatomy(self.mother, self.side, 3, self.channels).joints
         return tuple(joints[cut].channels for cut in self.cuts)
 
     def sections(self, in_chans: int) -> list[Section]:
-        parts = anatomy(self.mother, self.img_size, in_chans, self.channels)
-        with _explained(self.mother, self.img_size):
-            mother = create(self.mother, self.img_size, in_chans)
+        parts = anatomy(self.mother, self.side, in_chans, self.channels)
+        with _explained(self.mother, self.side):
+            mother = create(self.mother, self.side, in_chans)
             thin(mother, _first(mother, self.channels))
             templates = parts.cut(mother, list(dict.fromkeys([*self.cuts, END])))
             if not next(mother.parameters()).is_meta:
-                _check_cut(mother, templates, parts.joints[END].layout, (in_chans, self.img_size, self.img_size))
+                _check_cut(mother, templates, parts.joints[END].layout, (in_chans, self.side, self.side))
+        if self.shrink_to:
+            _shrink_first(templates[0], self.shrink_to)
         joints = (parts.joints[cut] for cut in self.cuts)
+        whole = math.ceil if self.shrink_to else round  # timm's `pool_size` is the side over this, rounded up.
         sections: list[Section] = [
-            CopiedSection(template, joint.channels, max(1, round(self.img_size / math.isqrt(joint.pixels))))
+            CopiedSection(template, joint.channels, max(1, whole(self.img_size / math.isqrt(joint.pixels))))
             for template, joint in zip(templates, joints, strict=False)
         ]
         return [*sections[:-1], _with_class_token(sections[-1])] if self.class_token else sections
+
+
+def shrink(images: Any, side: int) -> Any:
+    return F.interpolate(images, [side, side], mode="bicubic")
+
+
+def _shrink_first(root: fx.GraphModule, side: int) -> None:
+    image = next(iter(root.graph.nodes))
+    with root.graph.inserting_after(image):
+        small = shrink(fx.Proxy(image), side).node
+    image.replace_all_uses_with(small, lambda user: user is not small)
+    root.recompile()
 
 
 def _with_class_token(section: Any) -> Section:
@@ -149,15 +201,17 @@ def narrower(name: str, img_size: int, cuts: tuple[str, ...]) -> Narrower:
 
 
 @functools.lru_cache(32)
-def _narrowed(whole: Copy, width: tuple[int, ...] | None, work: float) -> Channels:
-    rule = narrower(whole.mother, whole.img_size, whole.cuts)
+def _narrowed(whole: Copy, width: tuple[int, ...] | None, work: float, inner: bool) -> Channels:
+    rule = narrower(whole.mother, whole.side, whole.cuts)
     with torch.device("meta"):
         if width:
             kept = rule.by_section([new / old for new, old in zip(width, whole.width(), strict=True)])
         else:
-            joints = anatomy(whole.mother, whole.img_size, 3, ()).joints
-            kept = rule.by_work(work, [0.5 if joints[cut].pixels <= TINY_MAP else 1 for cut in whole.cuts])
-    asked = [new < old for new, old in zip(width, whole.width(), strict=True)] if width else [True] * len(whole.cuts)
+            joints = anatomy(whole.mother, whole.side, 3, ()).joints
+            kept = rule.by_work(work, [0.5 if joints[cut].pixels <= TINY_MAP else 1 for cut in whole.cuts], inner)
+    asked = (
+        [new < old for new, old in zip(width, whole.width(), strict=True)] if width else [not inner] * len(whole.cuts)
+    )
     narrowed = {name for name, axes in kept.items() if 0 in axes}
     unchanged = [
         rule.macs(kept, section) > 0.99 * rule.macs({}, section) or section not in map(rule.section_of.get, narrowed)

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.models import get_pretrained_cfg
+from timm.models import VisionTransformer, get_pretrained_cfg
 from torch import Tensor, nn
 
 from ..errors import InputError, summary
 from .channels import Bundle, keep
-from .copied import Copy, anatomy, create, narrower
+from .copied import Copy, anatomy, create, narrower, shrink
 from .thinning import Kept, thin
 
 # Of a learner's inner channels, the share that is its own. The rest, the most important, its siblings have too.
@@ -35,6 +35,13 @@ def pretrained_mother(name: str, img_size: int, in_chans: int = 3, num_classes: 
         raise InputError(f"Cannot get the pretrained weights of {name!r}: {summary(error)}.") from error
 
 
+def resized(mother: Any, side: int) -> Any:
+    """A transformer has a position for each patch. Other mothers are left as they are."""
+    if isinstance(mother, VisionTransformer):
+        (mother := copy.deepcopy(mother)).set_input_size((side, side))
+    return mother
+
+
 @torch.no_grad()
 def inherit(network: Any, mother: Any, images: Tensor | None = None) -> Kept:
     """Give each learner of `network` the mother's most important channels. Returns those of the first siblings.
@@ -43,7 +50,9 @@ def inherit(network: Any, mother: Any, images: Tensor | None = None) -> Kept:
     to make up for the channels that it no longer gets.
     """
     shape: Copy = network.blueprint.copy
-    rule = narrower(shape.mother, shape.img_size, shape.cuts)
+    rule = narrower(shape.mother, shape.side, shape.cuts)
+    if shape.shrink_to:
+        mother, images = resized(mother, shape.side), None if images is None else shrink(images, shape.side)
     sizes = dict(shape.channels)
     counts = {
         bundle: count for kind in rule.kinds for bundle in kind if (count := sizes.get(bundle.axes[0].name, (None,))[0])
@@ -53,7 +62,7 @@ def inherit(network: Any, mother: Any, images: Tensor | None = None) -> Kept:
     orders = {bundle: _ranking(bundle, mother, inputs) for bundle in counts}
 
     hooks = []
-    sections = anatomy(shape.mother, shape.img_size, network.in_chans, ()).cut(mother, shape.cuts)
+    sections = anatomy(shape.mother, shape.side, network.in_chans, ()).cut(mother, shape.cuts)
     for section, learners in zip(sections, network.learners, strict=True):
         own = dict(section.named_parameters())
         for index, learner in enumerate(learners):
@@ -90,6 +99,7 @@ def hand_back(chain: Any, mother: Any, kept: Kept) -> Any:
     A narrower chain can inherit from that, and so from what this one has learned. The two compute the same, unless
     a LayerNorm has lost channels.
     """
+    mother = resized(mother, chain.blueprint.copy.side)
     numbered, whole = copy.deepcopy(mother).double(), copy.deepcopy(mother).to(memory_format=torch.contiguous_format)
     for tensor in numbered.state_dict().values():
         tensor.copy_(torch.arange(tensor.numel()).view(tensor.shape))

@@ -63,10 +63,10 @@ class Narrower:
         counts = {bundle: bundle.count(shares[min(self.sections(bundle))]) for kind in self.kinds for bundle in kind}
         return _kept({bundle: counts[bundle] for bundle in self._sound(counts.__getitem__)})
 
-    def by_work(self, share: float, scales: Sequence[float]) -> Kept:
+    def by_work(self, share: float, scales: Sequence[float], inner: bool = False) -> Kept:
         """The widest layers that need at most this share of its layers' MACs, or else a quarter of the channels.
 
-        `scales` narrows each section further, against the others.
+        `scales` narrows each section further, against the others. With `inner`, what sections put out stays whole.
         """
 
         def count(bundle: Bundle, step: int) -> int:
@@ -76,7 +76,8 @@ class Narrower:
         def kept(step: int) -> Kept:
             return _kept({bundle: count(bundle, step) for bundle in bundles})
 
-        bundles = self._sound(lambda bundle: bundle.count(0.6))
+        among = [each for kind in self.kinds for each in kind if not inner or len(self.sections(each)) == 1]
+        bundles = self._sound(lambda bundle: bundle.count(0.6), among)
         steps = range(_STEPS // 4, _STEPS + 1)
         fitting = bisect_right(steps, share * self.macs({}), key=lambda step: self.macs(kept(step)))
         step = steps[max(0, fitting - 1)]
@@ -102,7 +103,8 @@ class Narrower:
             half = len(kinds) // 2
             return add(add(sound, kinds[:half]), kinds[half:]) if half else sound
 
-        return add([], [kind for kind in self.kinds if among is None or kind[0] in among])
+        kinds = ([bundle for bundle in kind if among is None or bundle in among] for kind in self.kinds)
+        return add([], list(filter(None, kinds)))
 
     def _runs(self, kept: Kept) -> bool:
         try:

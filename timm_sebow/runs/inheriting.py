@@ -138,13 +138,14 @@ def mother_of(run: Run) -> Any:
 def start_from_mother(run: Run, network: Any, mother: Any = None) -> tuple[Kept, list[Fitted]]:
     """Returns the channels that `network` got, and its solvers' probes."""
     mother = mother or mother_of(run)
-    kept = inherit(network, mother.cpu(), _sample(run, run.plan.settings["img_size"]))
+    kept = inherit(network, mother.cpu(), sample(run))
     mother.to(run.trainer.accelerator.device)
     return kept, start_from_probe(run, network)
 
 
-def _sample(run: Run, img_size: int) -> Tensor:
-    images = run.trainer.sets["train"]
+def sample(run: Run) -> Tensor:
+    """The images on which narrowed layers are refitted."""
+    images, img_size = run.trainer.sets["train"], run.plan.settings["img_size"]
     shuffle = torch.Generator().manual_seed(run.trainer.seed)
     rows = torch.randperm(len(images), generator=shuffle)[: max(MIN_SAMPLE, SAMPLE_PIXELS // img_size**2)]
     ((pixels, _),) = images.batches([Request(rows)])

@@ -10,8 +10,8 @@ from torch import Tensor
 from ..files import read_json, write_json
 from ..models.solver import lead
 from ..models.spec import TreeSpec
-from ..mothers.copied import WORK
-from ..mothers.inheritance import hand_back
+from ..mothers.copied import WORK, Copy
+from ..mothers.inheritance import hand_back, inherit
 from ..progress import say
 from ..topology import Node, Topology
 from ..training.loop import Curve
@@ -21,15 +21,15 @@ from ..wiring.exits import choose_margins, standard_error, with_exits
 from ..wiring.probes import Fitted, best_sharpness, brier
 from ..wiring.transfer import transfer
 from .calibration import held_out_rows, keeping_exits
-from .inheriting import mother_of, probed, start_from_mother
+from .inheriting import mother_of, probed, sample, start_from_mother
 from .plan import describe_learners
 from .state import Run
 
 # The shares of the mother's MACs that a path is narrowed to, in turn, until the mean path needs no more than `AIM`.
-STEPS = (0.57, WORK)
+STEPS = (0.6, WORK)
 AIM = 0.5
-# With few images, training does not win back more than this: 1.6 times as many errors as the mother, and half a point.
-MORE_ERRORS, MORE_POINTS = 1.6, 0.005
+# With few images, training does not win back more than this: 1.3 times as many errors as the mother, and half a point.
+MORE_ERRORS, MORE_POINTS = 1.3, 0.005
 # What exits may add to the Brier score. It is about a third of a point of accuracy.
 SLACK = 0.005
 # In standard errors on validation: what fine-tuning must gain over the probes, and what narrowing may lose to them. It
@@ -62,7 +62,7 @@ def narrow_gradually(run: Run) -> None:
     _record(run, "The whole mother", whole, [], True)
 
     aim, many = AIM * run.job.metrics["probe"]["macs"], len(trainer.sets["train"]) >= MANY_IMAGES
-    hopeful = whole.macs > aim and (many or _can_recover(run, STEPS[0], mother, probes[-1]))
+    hopeful = whole.macs > aim and (many or _can_recover(run, _cut(run, STEPS[0]), mother, probes[-1]))
     own_teacher = given if run.plan.settings.get("teacher") else None
     if not (hopeful or many or run.mother or run.job.config.epochs):
         say("With so few images the mother's weights stay as they are. To fine-tune them, give --epochs.")
@@ -71,13 +71,17 @@ def narrow_gradually(run: Run) -> None:
         transfer(whole.tree, tree := _create(run, spec))
         if tuned := _trained(run, "fine-tuned whole", spec, tree, own_teacher, [(whole, -DOUBT)]):
             best, mother = tuned, hand_back(tree, mother.cpu(), {})
+        elif not (many or own_teacher):
+            # Only fine-tuning's gain can pay for a cut, and so few validation images would not show a small loss.
+            hopeful = False
 
     teacher, rivals = own_teacher or TreeTask(best.tree).eval(), [(whole, DOUBT), (best, 2 * DOUBT)]
     for work in STEPS if hopeful else ():
-        if best.macs <= aim or (spec := _chain(run, work)) == best.spec:
+        if best.macs <= aim or (spec := _cut(run, work)) == best.spec:
             break
-        kept, _ = start_from_mother(run, tree := _create(run, spec), mother)
-        if not (narrowed := _trained(run, f"narrowed to {work:.0%}", spec, tree, teacher, rivals)):
+        kept = inherit(tree := _create(run, spec), mother.cpu(), sample(run))
+        tree.solvers.load_state_dict(best.tree.solvers.state_dict())
+        if not (narrowed := _trained(run, f"cut to {work:.0%}", spec, tree, teacher, rivals)):
             break
         best, mother = narrowed, hand_back(tree, mother.cpu(), kept)
 
@@ -95,8 +99,8 @@ def narrow_at_once(run: Run) -> None:
     elif len(run.trainer.sets["train"]) >= MANY_IMAGES:
         work = WORK
     else:
-        whole = _probe(run, 1, mother := mother_of(run))
-        work = WORK if _can_recover(run, WORK, mother, whole) else 1
+        whole = _probe(run, _chain(run, 1), mother := mother_of(run))
+        work = WORK if _can_recover(run, _chain(run, WORK), mother, whole) else 1
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
         write_json(path, {"work": work})
@@ -108,12 +112,20 @@ def narrow_at_once(run: Run) -> None:
 
 def _chain(run: Run, work: float) -> TreeSpec:
     spec: Any = run.plan.spec
-    if work < 1:
-        narrowed = spec.sketch().blueprint.copy.narrowed(work=work)
-        spec = replace(
-            spec, width=list(narrowed.width()), channels={name: list(each) for name, each in narrowed.channels}
-        )
-    return with_exits(spec, Topology.chain(len(spec.cuts)))
+    whole = spec.sketch().blueprint.copy
+    return _shaped(spec, whole.narrowed(work=work) if work < 1 else whole)
+
+
+def _cut(run: Run, work: float) -> TreeSpec:
+    """Pixels go first, and then channels inside the sections, so that the whole chain's solvers still fit."""
+    spec: Any = run.plan.spec
+    return _shaped(spec, spec.sketch().blueprint.copy.shrunk().narrowed(work=work, inner=True))
+
+
+def _shaped(spec: TreeSpec, copy: Copy) -> TreeSpec:
+    channels = {name: list(each) for name, each in copy.channels}
+    spec = replace(spec, width=list(copy.width()), channels=channels, shrink_to=copy.shrink_to)
+    return with_exits(spec, Topology.chain(len(copy.cuts)))
 
 
 def _create(run: Run, spec: TreeSpec) -> Any:
@@ -121,17 +133,17 @@ def _create(run: Run, spec: TreeSpec) -> Any:
     return spec.create()
 
 
-def _probe(run: Run, work: float, mother: Any) -> Fitted:
-    return start_from_mother(run, _create(run, _chain(run, work)), mother)[1][-1]
+def _probe(run: Run, spec: TreeSpec, mother: Any) -> Fitted:
+    return start_from_mother(run, _create(run, spec), mother)[1][-1]
 
 
-def _can_recover(run: Run, work: float, mother: Any, whole: Fitted) -> bool:
+def _can_recover(run: Run, spec: TreeSpec, mother: Any, whole: Fitted) -> bool:
     """No label has shaped these features yet, so every training image can judge them, where validation has a tenth."""
-    narrowed = _probe(run, work, mother)
+    narrowed, work = _probe(run, spec, mother), spec.sketch().blueprint.copy.work()
     ours, theirs = (float((each.held_out.argmax(1) != probed(run)[1]).float().mean()) for each in (narrowed, whole))
     hopeful = ours <= MORE_ERRORS * theirs + MORE_POINTS
     say(
-        f"Narrowed to {work:.0%} and not yet trained: cross-validated {1 - ours:.1%}, where the whole mother has "
+        f"Cut to {work:.0%} and not yet trained: cross-validated {1 - ours:.1%}, where the whole mother has "
         f"{1 - theirs:.1%}.{'' if hopeful else ' That is too much to win back.'}"
     )
     return hopeful

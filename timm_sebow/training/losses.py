@@ -41,16 +41,12 @@ def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe, taught: Tensor | N
 
 
 def unlikeness(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> Tensor:
-    """Of pairs of maps [B, C, H, W] with any numbers of channels: 0 if they differ only by a rotation and a scale.
-
-    It is one less their mean linear CKA over all places (Kornblith et al., 2019).
-    """
-    alike = []
-    for pair in zip(ours, theirs, strict=True):
-        x, y = (each.movedim(1, -1).flatten(0, 2).float() for each in pair)
-        x, y = (F.normalize(each - each.mean(0), dim=(0, 1)) for each in (x, y))  # type: ignore[arg-type]
-        alike.append((x.T @ y).square().sum() / ((x.T @ x).norm() * (y.T @ y).norm()).clamp(min=1e-12))
-    return 1 - torch.stack(alike).mean()
+    """Of pairs of features [B, C]: the mean squared error, over how much theirs vary from image to image."""
+    errors = []
+    for x, y in zip(ours, (each.float() for each in theirs), strict=True):
+        least = 0.01 * y.square().mean() + 1e-6  # A batch may be one image.
+        errors.append(F.mse_loss(x.float(), y) / y.var(0, correction=0).mean().maximum(least))
+    return torch.stack(errors).mean()
 
 
 def _errors(output: Tensor, labels: Tensor, recipe: Recipe, taught: Tensor | None) -> Tensor:

@@ -17,7 +17,7 @@ class Recipe:
         small_images: The share of the epochs, at the start, in which the images are made smaller.
         as_chain: The share of the epochs, at the start, in which a tree is trained as a single chain.
         distill: The share of the loss that asks for the teacher's answer instead of the label.
-        features: The weight of the likeness of the model's maps to its teacher's, where that is its mother.
+        features: The weight of the likeness of the model's pooled features to its teacher's, where that is its mother.
         crops: Whether the images are photos, which get random crops in place of shifts.
         balance: Whether every class is drawn equally often.
         mixup: The α of Mixup (Zhang et al., 2018), or 0 for none.

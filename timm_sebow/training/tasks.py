@@ -68,11 +68,11 @@ class TreeTask(Task):
         return self.model.trace(images)
 
     def loss(self, trace: Any, labels: Tensor, recipe: Recipe, taught: Any, total: Total) -> Tensor:
-        """A teacher with solvers in the same places gives its whole trace, and teaches their features too."""
+        """A teacher with solvers just like its own gives its whole trace, and teaches their features too."""
         if not isinstance(taught, Trace):
             return routed_loss(trace, labels, recipe, taught)
         loss = routed_loss(trace, labels, recipe, taught.solver_output[:, -1])
-        return loss + recipe.features * unlikeness(trace.maps, taught.maps)
+        return loss + recipe.features * unlikeness(trace.pooled, taught.pooled)
 
     def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
         outcome: Any = super().outcome(images)
