@@ -67,6 +67,11 @@ def stage(run: Path, preset: str) -> dict[str, Any]:
         command = f"python recipes/merging.py {command_line(given | {'data': preset, 'output': flags['output']})}"
         metrics["settings"] |= {"width": given["width"], "members": given["members"], "init": None}
         metrics["requested"] |= {"init": None}
+    if (teaching := run / "teaching.json").exists():
+        given = {name: value for name, value in read_json(teaching).items() if name != "threads" and value is not False}
+        command = f"python recipes/teaching.py {command_line(given | {'data': preset, 'output': flags['output']})}"
+        for each in ("settings", "requested"):
+            metrics[each] |= {"init": given["init"]}
     data = {"name": PRESETS[preset][0], "credit": CREDITS[PRESETS[preset][0]]}
     return {"command": command} | metrics | {"settings": metrics["settings"] | {"data": preset}, "data": data}
 

@@ -86,6 +86,45 @@ def test_merging_drops_first_the_channel_that_others_stand_in_for():
     assert recipe("merging")["need"](seen, torch.eye(4)).argsort()[1] == 3
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("sender", ["conv", "pooled"])
+def test_renewing_idle_filters_leaves_the_answers_as_they_were(varied_images, sender, monkeypatch):
+    monkeypatch.syspath_prepend(RECIPES)
+    tree = timm.create_model("sebow_tree", width=8, topology=[[0, 0]], num_classes=3, img_size=16, sender=sender)
+    dead = [tree.learners[0][0][1], tree.learners[1][1][4]]
+    for norm, bias in zip(dead, (-1.0, 1.0), strict=True):
+        norm.weight[5], norm.bias[5] = 0, bias
+    torch.optim.swa_utils.update_bn([varied_images], tree)
+    before = tree.eval()(varied_images)
+    assert recipe("teaching")["renew"](tree, varied_images, 1e-3) >= 2
+    torch.testing.assert_close(tree(varied_images), before, atol=1e-3, rtol=0)
+    assert all(norm.weight[5] == 1 for norm in dead)
+
+
+def test_a_taught_tree_keeps_a_frozen_root_and_is_shipped_with_its_command(split_colours, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(RECIPES)
+    script, run = recipe("teaching"), tmp_path / "run"
+    first = timm_sebow.train(split_colours, width=4, topology=[[0, 0]], epochs=1, output=tmp_path / "first")
+    script["main"](
+        script["Settings"](str(split_colours), str(first.folder), (str(first.folder),), 1, 0.1, run, freeze_root=True)
+    )
+    taught = timm.create_model(f"local-dir:{run / 'tree'}", pretrained=True)
+    same = [
+        torch.allclose(*(each.learners[s][0][0].weight for each in (first.model, taught)), atol=1e-5) for s in (0, 1)
+    ]
+    assert same == [True, False]
+    assert "teaching.py --data cifar10 --init" in recipe("ship")["stage"](run, "cifar10")["command"]
+
+
+def test_every_change_of_the_recipe_is_compared(colours, tmp_path, capsys):
+    script = recipe("comparisons")
+    script.update(TRAINING=64, JUDGING=32)
+    script["START"]["epochs"] = script["FIELDS"]["none at 16"]["epochs"] = 2
+    variants = ("start", "none at 16+identity+fast biases+trivial augment+mixup")
+    script["main"](script["Settings"](str(colours), tmp_path, 4, variants))
+    assert [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()[2:]] == [f"| {v}" for v in variants]
+
+
 def test_the_mothers_are_tried_and_failures_are_named(tmp_path, capsys, monkeypatch):
     script = recipe("mothers")
     monkeypatch.setattr(timm, "list_modules", lambda: ["coat", "twins", "sebow"])
