@@ -14,6 +14,7 @@ from PIL import Image
 import timm_sebow
 from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.deployment import graphs, quantising
+from timm_sebow.deployment.graphs import feeds, session, to_onnx
 
 
 def run(path, images):
@@ -140,3 +141,14 @@ def test_the_manuals_snippet_and_the_cards_follow_predict(fitted, look_graph, tm
     )
     exec(re.search(r"```python\n(.*?)```", card, re.S)[1], {})
     assert capsys.readouterr().out.splitlines()[0] == timm_sebow.predict(fitted.model, "photo.jpg")[0].label
+
+
+@torch.no_grad()
+def test_a_root_shrinks_its_images_without_onnxruntimes_slow_resize():
+    tree = timm.create_model("sebow_tree", mother="test_resnet", learner="copied", img_size=40, shrink_to=32)
+    root, images = tree.learners[0][0].eval(), torch.randn(3, 3, 40, 40)
+    graph = to_onnx(root, [images])
+    assert [node.op_type for node in graph.graph.node if "in0" in node.input and node.op_type != "Shape"] == ["MatMul"]
+    torch.testing.assert_close(
+        torch.tensor(session(graph).run(None, feeds([images]))[0]), root(images), atol=1e-4, rtol=1e-4
+    )

@@ -10,8 +10,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+import torch.nn.functional as F
 from onnx import ModelProto, helper
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from .pieces import Piece
 
@@ -32,6 +34,21 @@ def quietly() -> Iterator[None]:
         logging.root.removeHandler(handler)
 
 
+class _CubicAsProducts(TorchFunctionMode):
+    """onnxruntime's plain bicubic Resize outlasts a ResNet-18. A product with a matrix on each side gives the same."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        plain = func is F.interpolate and kwargs["mode"] == "bicubic" and not kwargs["antialias"]
+        if not (plain and isinstance(kwargs["size"], list | tuple)):
+            return func(*args, **kwargs)
+        rows, columns = (
+            func(torch.eye(old)[None, None], **kwargs | {"size": [new, old]})[0, 0]
+            for old, new in zip(args[0].shape[2:], kwargs["size"], strict=True)
+        )
+        return rows @ (args[0] @ columns.T)
+
+
 def to_onnx(module: nn.Module, example: Sequence[Tensor]) -> ModelProto:
     """With the inputs `in0`, `in1` and so on, of any batch size. The example needs two images or more."""
     shapes, batch = torch.export.ShapesCollection(), torch.export.Dim("batch")
@@ -39,7 +56,8 @@ def to_onnx(module: nn.Module, example: Sequence[Tensor]) -> ModelProto:
     for each in example:
         shapes[each] = {0: batch}
     with quietly(), torch.no_grad():
-        program = torch.export.export(module.eval(), example, dynamic_shapes=shapes)
+        with _CubicAsProducts():
+            program = torch.export.export(module.eval(), example, dynamic_shapes=shapes)
         names = [f"in{index}" for index in range(len(example))]
         exported: Any = torch.onnx.export(program, input_names=names, opset_version=OPSET, verbose=False)
     graph = exported.model.graph
