@@ -6,8 +6,10 @@ The teachers share each batch out, and each sees half of its share mirrored. The
 """
 
 import logging
+import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from hashlib import sha256
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ import torch
 import torch.nn.functional as F
 import tyro
 from merging import SEED, VALIDATION_SHARE, Ensemble, calibrated, sample, steps
+from safetensors.torch import load_file, save_file
 from ship import FILTER_IMAGES
 from torch import Tensor, nn
 
@@ -43,6 +46,10 @@ class Settings:
     """Leave the root as it is. It is most of a wide tree's cost, and the first part to settle."""
     renew: float = 0.0
     """Start those filters afresh that do less than this share of the work of their layer's median filter."""
+    split: bool = False
+    """Make each of those a twin of a busy filter. With random weights they take far longer to find work."""
+    answers: Path | None = None
+    """A folder for the teachers' answers. Runs with the same teachers and augmentation then ask for each only once."""
     threads: int | None = None
 
 
@@ -51,6 +58,26 @@ class Turns(Ensemble):
         turns = list(product(self.members, ((), (3,))))
         shares = zip(turns, images.tensor_split(len(turns)), strict=True)
         return torch.cat([member(share.flip(axes)) for (member, axes), share in shares])
+
+
+class Remembered(Ensemble):
+    """A teacher whose answers are kept in `folder`, under a hash of its weights and the batch."""
+
+    def __init__(self, teacher: Ensemble, folder: Path) -> None:
+        super().__init__([teacher])
+        self.folder = folder / digest(*teacher.parameters())
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def forward(self, images: Tensor) -> Tensor:
+        file = self.folder / digest(images)
+        if not file.exists():
+            save_file({"answer": super().forward(images).contiguous()}, draft := file.with_suffix(f".{os.getpid()}"))
+            draft.replace(file)
+        return load_file(file)["answer"].to(images.device)
+
+
+def digest(*tensors: Tensor) -> str:
+    return sha256(b"".join(each.numpy(force=True).tobytes() for each in tensors)).hexdigest()
 
 
 def links(tree: Any, node: tuple[int, int] = (0, 0)) -> Iterator[tuple[Any, list[Any]]]:
@@ -67,8 +94,8 @@ def links(tree: Any, node: tuple[int, int] = (0, 0)) -> Iterator[tuple[Any, list
         yield from links(tree, child)
 
 
-def renew(tree: Any, images: Tensor, share: float) -> int:
-    """Give each idle filter new weights, and its readers none of it yet, so that the tree answers as it did."""
+def renew(tree: Any, images: Tensor, share: float, split: bool = False) -> int:
+    """Give each idle filter new weights, so that it can learn again, and the tree answers as it did."""
     seen: dict[nn.Module, Tensor] = {}
     pairs, count = list(links(tree)), 0
     hooks = [each[0].register_forward_pre_hook(lambda layer, x: seen.update({layer: x[0]})) for _, each in pairs]
@@ -80,14 +107,28 @@ def renew(tree: Any, images: Tensor, share: float) -> int:
         moved = (x.var(1) * sum(each.weight.transpose(0, 1).flatten(1).square().sum(1) for each in readers)).sqrt()
         idle = moved < share * moved.median()
         count += int(idle.sum())
-        step[0].weight[idle] = F.normalize(torch.randn_like(step[0].weight[idle]), dim=(1, 2, 3))  # type: ignore[arg-type]
-        for weight in list(step.parameters())[1:]:
-            weight[idle] = weight[~idle].median()
         for reader in readers:
             if reader.bias is not None:  # Otherwise a BatchNorm follows, and takes the mean away.
                 reader.bias += reader.weight[:, idle].transpose(0, 1).unsqueeze(2).flatten(2).sum(2).T @ x[idle].mean(1)
             reader.weight[:, idle] = 0
+        if split:
+            twin(step, readers, idle, moved.topk(int(idle.sum())).indices)
+        else:
+            step[0].weight[idle] = F.normalize(torch.randn_like(step[0].weight[idle]), dim=(1, 2, 3))  # type: ignore[arg-type]
+            for weight in list(step.parameters())[1:]:
+                weight[idle] = weight[~idle].median()
     return count
+
+
+def twin(step: Any, readers: list[Any], idle: Tensor, busy: Tensor) -> None:
+    """Each weight that read a busy filter reads one of the twins, by lot. So they get different gradients, and part."""
+    for weight in step.state_dict().values():
+        if weight.ndim:
+            weight[idle] = weight[busy]
+    for reader in readers:
+        read = reader.weight[:, busy]
+        moved = read * (torch.rand_like(read) < 0.5)
+        reader.weight[:, idle], reader.weight[:, busy] = moved, read - moved
 
 
 def main(settings: Settings) -> None:
@@ -96,14 +137,16 @@ def main(settings: Settings) -> None:
     tree: Any = load_model(settings.init)
     with torch.no_grad():
         (images, _), held_out = sample(settings.data, data_config(tree))
-        teacher = Turns([calibrated(name, load_model(name), *held_out) for name in settings.teachers])
+        teacher: Ensemble = Turns([calibrated(name, load_model(name), *held_out) for name in settings.teachers])
         if settings.renew:
-            print(f"Renewed {renew(tree, images[:FILTER_IMAGES], settings.renew)} filters.", flush=True)
+            print(f"Renewed {renew(tree, images[:FILTER_IMAGES], settings.renew, settings.split)} filters.", flush=True)
+    if settings.answers:
+        teacher = Remembered(teacher, settings.answers)
     tree.learners[0].requires_grad_(not settings.freeze_root)
     given = {name: getattr(settings, name) for name in ("epochs", "lr", "mixup", "cutout", "threads", "output")}
     fixed = {"seed": SEED, "validation_share": VALIDATION_SHARE, "batch_size": 256}
     timm_sebow.train(settings.data, init=tree, teacher=teacher, **given, **fixed)
-    write_json(settings.output / "teaching.json", asdict(settings) | {"output": str(settings.output)})
+    write_json(settings.output / "teaching.json", asdict(settings) | {"output": str(settings.output), "answers": None})
 
 
 if __name__ == "__main__":

@@ -101,6 +101,34 @@ def test_renewing_idle_filters_leaves_the_answers_as_they_were(varied_images, se
     assert all(norm.weight[5] == 1 for norm in dead)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("sender", ["conv", "pooled"])
+def test_an_idle_filter_becomes_a_twin_that_is_read_otherwise(varied_images, sender, monkeypatch):
+    monkeypatch.syspath_prepend(RECIPES)
+    tree = timm.create_model("sebow_tree", width=8, topology=[[0, 0]], num_classes=3, img_size=16, sender=sender)
+    filters, norm, _, reader, *_ = tree.learners[0][0]
+    norm.weight[5], norm.bias[5] = 0, -1
+    torch.optim.swa_utils.update_bn([varied_images], tree)
+    before = tree.eval()(varied_images)
+    recipe("teaching")["renew"](tree, varied_images, 1e-3, split=True)
+    torch.testing.assert_close(tree(varied_images), before, atol=1e-3, rtol=0)
+    (twin,) = (each for each in range(8) if each != 5 and torch.equal(filters.weight[each], filters.weight[5]))
+    ours, theirs = reader.weight[:, 5], reader.weight[:, twin]
+    assert ours.any() and theirs.any() and not (ours * theirs).any()
+
+
+@torch.no_grad()
+def test_a_teacher_is_asked_once_about_a_batch_and_another_teacher_anew(varied_images, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(RECIPES)
+    script, asked = recipe("teaching"), []
+    trees = [timm.create_model("sebow_tree", width=4, topology=[[0]], num_classes=3).eval() for _ in range(2)]
+    one, other = (script["Turns"]([tree]) for tree in trees)
+    one.register_forward_hook(lambda *_: asked.append(1))
+    for teacher, images in ((one, varied_images), (one, varied_images), (one, -varied_images), (other, varied_images)):
+        assert torch.equal(script["Remembered"](teacher, tmp_path)(images), teacher.forward(images))
+    assert len(asked) == 2
+
+
 def test_a_taught_tree_keeps_a_frozen_root_and_is_shipped_with_its_command(split_colours, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(RECIPES)
     script, run = recipe("teaching"), tmp_path / "run"
