@@ -67,10 +67,10 @@ def test_a_tree_of_format_3_answers_as_it_did():
     assert tree.hierarchy.classes == 10
 
 
-@pytest.mark.parametrize("name", ["tree", "looks"])
-def test_a_tree_of_format_4_and_a_look_tree_answer_as_they_did(name):
-    recorded = load_file(FIXTURES / "format4" / f"{name}-outputs.safetensors")
-    model = timm.create_model(f"local-dir:{FIXTURES / 'format4' / name}", pretrained=True).eval()
+@pytest.mark.parametrize("name", ["format4/tree", "format4/looks", "format5/tree"])
+def test_trees_of_later_formats_and_a_look_tree_answer_as_they_did(name):
+    recorded = load_file(FIXTURES / f"{name}-outputs.safetensors")
+    model = timm.create_model(f"local-dir:{FIXTURES / name}", pretrained=True).eval()
     torch.testing.assert_close(model(recorded["images"].float()), recorded["output"], atol=1e-4, rtol=1e-4)
 
 
