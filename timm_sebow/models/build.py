@@ -67,6 +67,7 @@ def _construct(
     channels: object = None,
     class_token: bool = False,
     shrink_to: int | None = None,
+    grid: int | None = None,
     inherit: bool = False,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
@@ -84,6 +85,7 @@ def _construct(
         channels=channels,
         class_token=class_token,
         shrink_to=shrink_to,
+        grid=grid,
     )
     with torch.device(device or torch.get_default_device()):
         network = make(resolve, **kwargs)

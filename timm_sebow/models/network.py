@@ -18,7 +18,8 @@ from .routers import SENDERS, PooledSender, Sender
 from .solver import NO_MARGIN, Solver, check_classes
 
 # A model is saved in the oldest of these formats that can hold it, so that earlier releases read it too.
-PLAIN_FORMAT, MEMORY_FORMAT, TOKEN_FORMAT, FORMAT_VERSION = 2, 3, 4, 5
+PLAIN_FORMAT, MEMORY_FORMAT, FORMAT_VERSION = 2, 3, 6
+FIRST_FORMATS = {"class_token": 4, "shrink_to": 5, "grid": 6}
 POOLS = ("avg", "max", "avgmax", "")
 
 
@@ -117,7 +118,7 @@ class Network(nn.Module):
     def model_args(self) -> dict[str, Any]:
         """The architecture in full, as `config.json` stores it."""
         args = self.blueprint.model_args() | {"sender": self.sender_kind}
-        version = FORMAT_VERSION if "shrink_to" in args else TOKEN_FORMAT if "class_token" in args else PLAIN_FORMAT
+        version = max(FIRST_FORMATS.get(key, PLAIN_FORMAT) for key in args)
         return {"format_version": version, **args}
 
     @torch.jit.ignore

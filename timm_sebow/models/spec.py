@@ -26,6 +26,7 @@ class TreeSpec:
     channels: dict[str, Any] | None = None
     class_token: bool | None = None
     shrink_to: int | None = None
+    grid: int | None = None
     sender: str | None = None
     topology: Sequence[Sequence[int]] | None = None
     exits: Sequence[Sequence[int]] | None = None

@@ -47,6 +47,7 @@ class Blueprint:
         channels: object = None,
         class_token: object = False,
         shrink_to: int | None = None,
+        grid: int | None = None,
     ) -> "Blueprint":
         """Check the arguments, which may come from a downloaded file, and fill in the defaults."""
         name = check_mother(mother)
@@ -55,10 +56,11 @@ class Blueprint:
             sections = stated[0] if stated else None
         if check_choice("learner", default_learner(name) if learner is None else learner, LEARNERS) == "copied":
             check_choice("With copied learners, stem", "mother" if stem is None else stem, ["mother"])
-            copy = Copy.resolve(name, img_size, sections, cuts, channels, class_token, shrink_to)
+            copy = Copy.resolve(name, img_size, sections, cuts, channels, class_token, shrink_to, grid)
             return cls._copied(copy, width, channels)
-        if channels is not None or class_token is not False or shrink_to is not None:
-            key = "channels" if channels is not None else "class_token" if shrink_to is None else "shrink_to"
+        given = {"channels": channels is not None, "shrink_to": shrink_to is not None}
+        given |= {"class_token": class_token is not False, "grid": grid is not None}
+        if key := next(filter(given.get, given), None):
             raise InputError(f"{key} describes copied learners, and these are plain.")
 
         family = _mother(name)
@@ -109,12 +111,8 @@ class Blueprint:
         if not self.copy:
             return shared | {"learner": "plain"}
         channels = {name: list(sizes) for name, sizes in self.copy.channels}
-        return (
-            shared
-            | {"learner": "copied", "channels": channels}
-            | ({"class_token": True} if self.copy.class_token else {})
-            | ({"shrink_to": self.copy.shrink_to} if self.copy.shrink_to else {})
-        )
+        optional = {key: value for key in ("class_token", "shrink_to", "grid") if (value := getattr(self.copy, key))}
+        return shared | {"learner": "copied", "channels": channels} | optional
 
 
 def default_learner(name: str) -> str:

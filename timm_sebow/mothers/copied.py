@@ -6,7 +6,7 @@ import logging
 import math
 import reprlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..topology import MAX_SECTIONS
 from .base import MAX_PARAMS, Section, check_cuts
 from .cutting import END, Anatomy, as_map
 from .narrowing import Narrower
+from .readouts import with_class_token, with_grid
 from .thinning import Kept, thin
 
 _warn_once = functools.cache(logging.getLogger(__name__).warning)
@@ -33,6 +34,8 @@ WORK = 0.49
 TINY_MAP = 4
 # A shrunk image keeps about the first of these shares of its side, and no less than the second.
 SHRUNK, MOST_SHRUNK = 0.85, 0.75
+SIDE_STEP = 8
+GRID, MAX_GRID = 3, 8
 
 Channels = tuple[tuple[str, tuple[int | None, ...]], ...]
 """For each parameter that is narrowed, its sizes by axis. None leaves an axis as it is."""
@@ -53,7 +56,8 @@ class CopiedSection(Section):
 class Copy:
     """A mother at one input size, cut and narrowed.
 
-    With `class_token`, the leaves see that beside the mean token. With `shrink_to`, the root first resizes the image.
+    With `class_token`, the leaves see that beside the mean token, and with `grid` their map in that many rows and
+    columns. With `shrink_to`, the root first resizes the image.
     """
 
     mother: str
@@ -62,6 +66,7 @@ class Copy:
     channels: Channels
     class_token: bool = False
     shrink_to: int | None = None
+    grid: int | None = None
 
     @classmethod
     def resolve(
@@ -73,6 +78,7 @@ class Copy:
         channels: object,
         class_token: object = False,
         shrink_to: int | None = None,
+        grid: int | None = None,
     ) -> "Copy":
         """With no `channels`, at its full width."""
         check_int("With copied learners, img_size", img_size, 1, MAX_IMG_SIZE)
@@ -89,7 +95,9 @@ class Copy:
             raise InputError(
                 f"class_token must be false, or true for a mother that pools one, which {mother} does not."
             )
-        return cls(mother, img_size, tuple(cuts), sizes, class_token is True, shrink_to)
+        if grid is not None and check_int("grid", grid, 1, MAX_GRID) and original.joints[cuts[-1]].layout == "NLC":
+            raise InputError(f"A grid needs a map, and {mother}'s last section puts out tokens.")
+        return cls(mother, img_size, tuple(cuts), sizes, class_token is True, shrink_to, grid)
 
     @property
     def side(self) -> int:
@@ -98,8 +106,8 @@ class Copy:
 
     def narrowed(self, width: tuple[int, ...] | None = None, work: float = WORK, inner: bool = False) -> "Copy":
         """As near as it allows to this width, or else to this share of its MACs, perhaps by `inner` channels alone."""
-        whole = replace(self, channels=())
-        return replace(self, channels=_narrowed(whole, width, work / whole.work(), inner))
+        shrunk, full = (narrower(self.mother, side, self.cuts).macs({}) for side in (self.side, self.img_size))
+        return replace(self, channels=_narrowed(replace(self, channels=()), width, work / (shrunk / full), inner))
 
     def shrunk(self) -> "Copy":
         """On a smaller image, if it takes one that its stride divides. That costs less accuracy than channels do."""
@@ -117,10 +125,25 @@ class Copy:
         except InputError:
             return self
 
+    def shortened(self) -> "Copy | None":
+        """Without its last section, and on as large an image as `WORK` allows. A grid makes up for the lost view."""
+        if len(self.cuts) < 2 or getattr(get_pretrained_cfg(self.mother), "fixed_input_size", False):
+            return None
+        with suppress(InputError):
+            short = self.resolve(self.mother, self.img_size, None, self.cuts[:-1], None, grid=GRID)
+            while (work := short.work()) > WORK:
+                side = int(short.side * math.sqrt(WORK / work)) // SIDE_STEP * SIDE_STEP
+                if side < MOST_SHRUNK * self.img_size:
+                    return None
+                short = self.resolve(self.mother, self.img_size, None, short.cuts, None, shrink_to=side, grid=GRID)
+            return short
+        return None
+
     def work(self) -> float:
         """The share of its convolutions' and linear layers' MACs that a path needs."""
         rule, whole = (narrower(self.mother, side, self.cuts) for side in (self.side, self.img_size))
-        return rule.macs(_first(rule.sketch, self.channels)) / whole.macs({})
+        kept = _first(rule.sketch, self.channels)
+        return sum(rule.macs(kept, section) for section in range(len(self.cuts))) / whole.macs({})
 
     def width(self) -> tuple[int, ...]:
         """The channels that each section puts out."""
@@ -143,7 +166,11 @@ class Copy:
             CopiedSection(template, joint.channels, max(1, whole(self.img_size / math.isqrt(joint.pixels))))
             for template, joint in zip(templates, joints, strict=False)
         ]
-        return [*sections[:-1], _with_class_token(sections[-1])] if self.class_token else sections
+        if self.class_token:
+            sections[-1] = with_class_token(sections[-1])
+        if self.grid:
+            sections[-1] = with_grid(sections[-1], self.grid)
+        return sections
 
 
 def shrink(images: Any, side: int) -> Any:
@@ -156,17 +183,6 @@ def _shrink_first(root: fx.GraphModule, side: int) -> None:
         small = shrink(fx.Proxy(image), side).node
     image.replace_all_uses_with(small, lambda user: user is not small)
     root.recompile()
-
-
-def _with_class_token(section: Any) -> Section:
-    """Tokens [B, C, L, 1] -> [B, 2C, L, 1]: each has the first beside it, so that pooling keeps that one whole."""
-    graph = section.template.graph
-    output = graph.output_node()
-    with graph.inserting_before(output):
-        x: Any = fx.Proxy(output.args[0])
-        output.args = (torch.cat([x, x.narrow(2, 0, 1).expand_as(x)], 1).node,)  # type: ignore[attr-defined]
-    section.template.recompile()
-    return replace(section, channels=2 * section.channels)
 
 
 @functools.cache

@@ -35,6 +35,7 @@ SLACK = 0.005
 # In standard errors on validation: what fine-tuning must gain over the probes, and what narrowing may lose to them. It
 # may lose twice that to the fine-tuned mother.
 DOUBT = 1.0
+WHOLE_PHASE = "fine-tuned whole"
 
 
 @dataclass(frozen=True)
@@ -53,23 +54,50 @@ class Candidate:
 
 
 def narrow_gradually(run: Run) -> None:
-    """Begin with the whole mother and its probes. Fine-tune it, and narrow it as its own pupil while that holds."""
+    """Begin with the whole mother and its probes. End it early if that is a gain, or else try to cut it."""
     trainer, given = run.trainer, run.trainer.teacher
     run.job.metrics.update(curves=[], narrowing=[])
     mother, spec = mother_of(run), _chain(run, 1)
     _, probes = start_from_mother(run, tree := _create(run, spec), mother)
-    best = whole = _judged(run, spec, tree, None if run.mother else probes)
+    whole = _judged(run, spec, tree, None if run.mother else probes)
     _record(run, "The whole mother", whole, [], True)
 
-    aim, many = AIM * run.job.metrics["probe"]["macs"], len(trainer.sets["train"]) >= MANY_IMAGES
-    hopeful = whole.macs > aim and (many or _can_recover(run, _cut(run, STEPS[0]), mother, probes[-1]))
-    own_teacher = given if run.plan.settings.get("teacher") else None
+    short = _shortened(run, mother, probes[-1]) if whole.macs > _aim(run) else None
+    best = short or _cut_gradually(run, whole, mother, probes[-1])
+    run.spec, run.model, trainer.teacher = best.spec, keeping_exits(best.spec, best.tree, best.margins), given
+    say(f"Learners: {describe_learners(run.model)}")
+
+
+def _shortened(run: Run, mother: Any, whole: Fitted) -> Candidate | None:
+    """It wins by where things are in the picture. Training on random crops undoes that, so it stays frozen."""
+    spec, config = run.plan.spec, run.job.config
+    begun = (run.trainer.checkpoints / f"{WHOLE_PHASE}.pt").exists()  # By a release that did not shorten.
+    trains = begun or _has_many(run) or run.mother or run.plan.settings.get("teacher") or config.epochs
+    if trains or config.sections or not (spec and (copy := spec.sketch().blueprint.copy.shortened())):
+        return None
+    _, probes = start_from_mother(run, tree := _create(run, spec := _shaped(spec, copy)), mother)
+    ours, theirs = _errors(run, probes[-1]), _errors(run, whole)
+    # It forgoes what fine-tuning the whole might gain, so a tie is not enough.
+    wins = (theirs - ours).mean() > 2 * DOUBT * standard_error(theirs - ours)
+    say(f"Without its last section: {_compared(ours, theirs)}{'' if wins else ' That is no clear gain.'}")
+    if not wins:
+        return None
+    _record(run, "The short mother", short := _judged(run, spec, tree, probes), [], True)
+    say("To fine-tune the whole mother in its place, which is slower and may be more accurate, give --epochs.")
+    return short
+
+
+def _cut_gradually(run: Run, whole: Candidate, mother: Any, probe: Fitted) -> Candidate:
+    """Fine-tune the whole chain, and cut it as its own pupil while that holds."""
+    best, many = whole, _has_many(run)
+    own_teacher = run.trainer.teacher if run.plan.settings.get("teacher") else None
+    hopeful = whole.macs > _aim(run) and (many or _can_recover(run, _cut(run, STEPS[0]), mother, probe))
     if not (hopeful or many or run.mother or run.job.config.epochs):
         say("With so few images the mother's weights stay as they are. To fine-tune them, give --epochs.")
     elif not run.mother:
         # A probe would hold the features back to what they are, so it does not teach here.
-        transfer(whole.tree, tree := _create(run, spec))
-        if tuned := _trained(run, "fine-tuned whole", spec, tree, own_teacher, [(whole, -DOUBT)]):
+        transfer(whole.tree, tree := _create(run, whole.spec))
+        if tuned := _trained(run, WHOLE_PHASE, whole.spec, tree, own_teacher, [(whole, -DOUBT)]):
             best, mother = tuned, hand_back(tree, mother.cpu(), {})
         elif not (many or own_teacher):
             # Only fine-tuning's gain can pay for a cut, and so few validation images would not show a small loss.
@@ -77,16 +105,22 @@ def narrow_gradually(run: Run) -> None:
 
     teacher, rivals = own_teacher or TreeTask(best.tree).eval(), [(whole, DOUBT), (best, 2 * DOUBT)]
     for work in STEPS if hopeful else ():
-        if best.macs <= aim or (spec := _cut(run, work)) == best.spec:
+        if best.macs <= _aim(run) or (spec := _cut(run, work)) == best.spec:
             break
         kept = inherit(tree := _create(run, spec), mother.cpu(), sample(run))
         tree.solvers.load_state_dict(best.tree.solvers.state_dict())
         if not (narrowed := _trained(run, f"cut to {work:.0%}", spec, tree, teacher, rivals)):
             break
         best, mother = narrowed, hand_back(tree, mother.cpu(), kept)
+    return best
 
-    run.spec, run.model, trainer.teacher = best.spec, keeping_exits(best.spec, best.tree, best.margins), given
-    say(f"Learners: {describe_learners(run.model)}")
+
+def _aim(run: Run) -> float:
+    return AIM * run.job.metrics["probe"]["macs"]
+
+
+def _has_many(run: Run) -> bool:
+    return len(run.trainer.sets["train"]) >= MANY_IMAGES
 
 
 def narrow_at_once(run: Run) -> None:
@@ -96,7 +130,7 @@ def narrow_at_once(run: Run) -> None:
         return
     if path.exists():
         work = read_json(path)["work"]
-    elif len(run.trainer.sets["train"]) >= MANY_IMAGES:
+    elif _has_many(run):
         work = WORK
     else:
         whole = _probe(run, _chain(run, 1), mother := mother_of(run))
@@ -124,7 +158,8 @@ def _cut(run: Run, work: float) -> TreeSpec:
 
 def _shaped(spec: TreeSpec, copy: Copy) -> TreeSpec:
     channels = {name: list(each) for name, each in copy.channels}
-    spec = replace(spec, width=list(copy.width()), channels=channels, shrink_to=copy.shrink_to)
+    spec = replace(spec, width=list(copy.width()), cuts=list(copy.cuts), sections=None, channels=channels)
+    spec = replace(spec, shrink_to=copy.shrink_to, grid=copy.grid)
     return with_exits(spec, Topology.chain(len(copy.cuts)))
 
 
@@ -137,15 +172,21 @@ def _probe(run: Run, spec: TreeSpec, mother: Any) -> Fitted:
     return start_from_mother(run, _create(run, spec), mother)[1][-1]
 
 
-def _can_recover(run: Run, spec: TreeSpec, mother: Any, whole: Fitted) -> bool:
+def _errors(run: Run, probe: Fitted) -> Tensor:
     """No label has shaped these features yet, so every training image can judge them, where validation has a tenth."""
+    return (probe.held_out.argmax(1) != probed(run)[1]).float()
+
+
+def _compared(ours: Tensor, theirs: Tensor) -> str:
+    return f"cross-validated {1 - ours.mean():.1%}, where the whole mother has {1 - theirs.mean():.1%}."
+
+
+def _can_recover(run: Run, spec: TreeSpec, mother: Any, whole: Fitted) -> bool:
     narrowed, work = _probe(run, spec, mother), spec.sketch().blueprint.copy.work()
-    ours, theirs = (float((each.held_out.argmax(1) != probed(run)[1]).float().mean()) for each in (narrowed, whole))
-    hopeful = ours <= MORE_ERRORS * theirs + MORE_POINTS
-    say(
-        f"Cut to {work:.0%} and not yet trained: cross-validated {1 - ours:.1%}, where the whole mother has "
-        f"{1 - theirs:.1%}.{'' if hopeful else ' That is too much to win back.'}"
-    )
+    ours, theirs = _errors(run, narrowed), _errors(run, whole)
+    hopeful = bool(ours.mean() <= MORE_ERRORS * theirs.mean() + MORE_POINTS)
+    verdict = "" if hopeful else " That is too much to win back."
+    say(f"Cut to {work:.0%} and not yet trained: {_compared(ours, theirs)}{verdict}")
     return hopeful
 
 
@@ -186,7 +227,7 @@ def _judged(run: Run, spec: TreeSpec, tree: Any, probes: list[Fitted] | None = N
     sharpness = best_sharpness(output[:, -1], labels)
     errors = torch.stack([brier((sharpness * each).softmax(1), labels) for each in output.unbind(1)], 1)
     leads, macs = lead(output, output.shape[2]), [path.macs for path in spec.paths()]
-    taken, budget = torch.full_like(labels, len(macs) - 1), int(AIM * run.job.metrics["probe"]["macs"])
+    taken, budget = torch.full_like(labels, len(macs) - 1), int(_aim(run))
     margins = choose_margins(tree.topology, taken, leads, errors, macs, budget, SLACK)
     for solver, node in reversed(list(enumerate(tree.topology.solvers))):
         taken = taken.masked_fill(leads[:, solver] > margins.get(node, torch.inf), solver)

@@ -154,10 +154,11 @@ def _plan_tree(config: TrainConfig, data: Data) -> Plan:
 def describe_learners(sketch: Any) -> str | None:
     if not (copy := sketch.blueprint.copy):
         return None
-    shrunk = f", from the image shrunk to {copy.shrink_to} pixels" if copy.shrink_to else ""
+    more = f", from the image shrunk to {copy.shrink_to} pixels" if copy.shrink_to else ""
+    more += f", for a solver that reads a {copy.grid}×{copy.grid} grid" if copy.grid else ""
     return (
         f"copies of {copy.mother} up to {', '.join(copy.cuts)}, which put out {list(copy.width())} of its "
-        f"{list(replace(copy, channels=()).width())} channels{shrunk}. A path needs {copy.work():.0%} of its MACs."
+        f"{list(replace(copy, channels=()).width())} channels{more}. A path needs {copy.work():.0%} of its MACs."
     )
 
 

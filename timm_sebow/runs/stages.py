@@ -105,8 +105,8 @@ def keep_supernet(run: Run) -> None:
     """Every search has a supernet and a selection. With one learner in each section, they are the tree's own chain."""
     if not (run.plan.supernet and run.plan.search_recipe and run.spec):
         return
-    size = {name: getattr(run.spec, name) for name in ("width", "channels", "shrink_to")}
-    supernet = replace(run.plan.supernet, **size).create()
+    size = {name: getattr(run.spec, name) for name in ("width", "cuts", "channels", "shrink_to", "grid")}
+    supernet = replace(run.plan.supernet, **size, learners=run.model.counts, sections=None).create()
     supernet.learners.load_state_dict(run.model.learners.state_dict())
     for key, solver in supernet.solvers.items():
         solver.load_state_dict({name: getattr(run.model.solvers[key], name) for name in ("weight", "bias")})
