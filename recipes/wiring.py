@@ -33,6 +33,7 @@ from timm_sebow.data.sources import load_data
 from timm_sebow.files import read_json, write_json
 from timm_sebow.machine import keep_freed_memory
 from timm_sebow.mothers import inherit, pretrained_mother
+from timm_sebow.mothers.inheritance import _ranking
 from timm_sebow.training import recipes
 from timm_sebow.training.loop import Trainer
 from timm_sebow.training.runtime import Normalizer, place, runtime
@@ -157,15 +158,21 @@ class Study:
 
     @torch.no_grad()
     def grouped(self, model: Any, children: Any) -> Any:
-        """Each branch is narrowed on the images of its own classes, and each sender starts as a probe for those."""
-        of_image = self.groups[:, self.labels]
-        for half in range(LEARNERS[1]):
-            leaves = of_image[1, of_image[0] == half].unique().tolist()
-            branch = self.new("sebow_tree", topology=[[0], [0] * len(leaves)])
-            inherit(branch, self.mother, self.maps[of_image[0] == half][:SAMPLE])
-            model.learners[1][half].load_state_dict(branch.learners[1][0].state_dict())
-            for place_, leaf in enumerate(leaves):
-                model.learners[2][leaf].load_state_dict(branch.learners[2][place_].state_dict())
+        """Each learner is narrowed on the images of its own classes, and each sender starts as a probe for those."""
+        of_image, chain = self.groups[:, self.labels], self.new("sebow_tree", topology=Topology.chain(len(CUTS)))
+        first: dict[Any, Tensor] = {}
+
+        def ranking(bundle: Any, *rest: Any) -> Tensor:
+            """Receivers mix siblings' maps, so the channels between the sections are ranked once, on all classes."""
+            order = _ranking(bundle, *rest)
+            return first.setdefault(bundle, order) if bundle.is_output else order
+
+        with patch("timm_sebow.mothers.inheritance._ranking", ranking):
+            inherit(chain, self.mother, self.maps[:SAMPLE])
+            for section, groups in enumerate(of_image, start=1):
+                for group, learner in enumerate(model.learners[section]):
+                    inherit(chain, self.mother, self.maps[groups == group][:SAMPLE])
+                    learner.load_state_dict(chain.learners[section][0].state_dict())
         model.eval()
         for key, sender in model.senders.items():
             section, index = map(int, key.split("_"))
