@@ -67,7 +67,7 @@ def test_a_tree_of_format_3_answers_as_it_did():
     assert tree.hierarchy.classes == 10
 
 
-@pytest.mark.parametrize("name", ["format4/tree", "format4/looks", "format5/tree"])
+@pytest.mark.parametrize("name", ["format4/tree", "format4/looks", "format5/tree", "format6/tree"])
 def test_trees_of_later_formats_and_a_look_tree_answer_as_they_did(name):
     recorded = load_file(FIXTURES / f"{name}-outputs.safetensors")
     model = timm.create_model(f"local-dir:{FIXTURES / name}", pretrained=True).eval()
