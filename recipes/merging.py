@@ -24,6 +24,7 @@ from timm_sebow.data.batches import open_sets
 from timm_sebow.data.pictures import data_config
 from timm_sebow.data.sources import load_data
 from timm_sebow.files import write_json
+from timm_sebow.heads.calibration import best_inverse_temperature, log_loss
 from timm_sebow.hub.loading import load_model
 from timm_sebow.hub.saving import save_model
 from timm_sebow.machine import keep_freed_memory
@@ -31,7 +32,6 @@ from timm_sebow.models.labels import class_names
 from timm_sebow.models.network import node_key
 from timm_sebow.training.runtime import Normalizer, place
 from timm_sebow.training.winograd import Winograd
-from timm_sebow.wiring.probes import best_sharpness, log_loss
 
 # Those of every shipped tree, so that no member has trained on a validation image.
 SEED, VALIDATION_SHARE = 0, 0.02
@@ -215,7 +215,7 @@ def calibrated(title: str, tree: Any, images: Tensor, labels: Tensor) -> Any:
     """So that each member has the same say."""
     place(tree, CPU).eval().set_inference("single_path")
     output = run(tree, images)
-    sharpness = best_sharpness(output, labels, most=5, score=log_loss)
+    sharpness = best_inverse_temperature(output, labels, most=5, score=log_loss)
     for solver in tree.solvers.values():
         solver.sharpen(sharpness)
     right, loss = (output.argmax(1) == labels).float().mean(), F.cross_entropy(sharpness * output, labels)

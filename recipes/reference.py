@@ -6,8 +6,10 @@ from dataclasses import fields
 from typing import Any
 
 import timm_sebow
+from timm_sebow.config.fit import FitConfig
 from timm_sebow.config.models import EvaluateConfig, ExportConfig, PredictConfig
-from timm_sebow.config.runs import FitConfig, RunConfig, SearchConfig, TrainConfig, TrainingConfig
+from timm_sebow.config.runs import RunConfig
+from timm_sebow.config.training import SearchConfig, TrainConfig, TrainingConfig
 from timm_sebow.explaining.explanation import Explanation
 from timm_sebow.explaining.predictions import Prediction
 from timm_sebow.runs.result import Result

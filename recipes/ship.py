@@ -23,7 +23,7 @@ from torch import nn
 from timm_sebow import evaluate
 from timm_sebow.benchmark.fitting import sample
 from timm_sebow.config.base import command_line, show
-from timm_sebow.config.runs import TrainingConfig
+from timm_sebow.config.training import TrainingConfig
 from timm_sebow.data.sources import CREDITS, PRESETS, load_data
 from timm_sebow.files import read_json, write_json
 from timm_sebow.hub.card import write_card

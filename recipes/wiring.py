@@ -31,13 +31,13 @@ from timm_sebow.data.batches import open_sets
 from timm_sebow.data.pictures import data_config
 from timm_sebow.data.sources import load_data
 from timm_sebow.files import read_json, write_json
+from timm_sebow.heads.probes import fit_probe
 from timm_sebow.machine import keep_freed_memory
 from timm_sebow.mothers import inherit, pretrained_mother
 from timm_sebow.mothers.inheritance import _ranking
 from timm_sebow.training import recipes
 from timm_sebow.training.loop import Trainer
 from timm_sebow.training.runtime import Normalizer, place, runtime
-from timm_sebow.wiring.probes import fit_probe
 from timm_sebow.wiring.random_wiring import random_tree
 from timm_sebow.wiring.selection import select
 from timm_sebow.wiring.transfer import in_supernet, transfer

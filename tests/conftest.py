@@ -152,5 +152,5 @@ def fitted(shades, random_mothers, tmp_path_factory):
         return next(each for each in tried if len(each.wiring) == 2 and each.threshold == 0.9)
 
     with random_mothers(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("timm_sebow.runs.fitting.choose", both)
+        patch.setattr("timm_sebow.methods.fit.choose", both)
         return timm_sebow.fit(shades, looks=looks, output=tmp_path_factory.mktemp("fitted") / "run")

@@ -12,8 +12,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from .config.base import Config
+from .config.fit import FitConfig
 from .config.models import EvaluateConfig, ExportConfig, PredictConfig
-from .config.runs import FitConfig, SearchConfig, TrainConfig
+from .config.training import SearchConfig, TrainConfig
 from .deployment.exporting import export_model
 from .explaining.predictions import Prediction, predict_all
 from .runs.evaluate import run_evaluation

@@ -11,7 +11,7 @@ from PIL import Image
 
 import timm_sebow
 from timm_sebow.data.pictures import Preprocessing, data_config
-from timm_sebow.wiring.probes import best_sharpness
+from timm_sebow.heads.calibration import best_inverse_temperature
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def digits(tmp_path_factory):
 def test_the_temperature_undoes_a_known_distortion():
     logits = 2 * torch.randn(20_000, 5)
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    assert best_sharpness(logits / 3, labels) == pytest.approx(3, rel=0.05)
+    assert best_inverse_temperature(logits / 3, labels) == pytest.approx(3, rel=0.05)
 
 
 def test_a_trained_tree_is_calibrated_has_groups_and_knows_strangers(digits):

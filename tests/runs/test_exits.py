@@ -3,7 +3,7 @@ import json
 import pytest
 import timm
 
-from timm_sebow.config.runs import SearchConfig
+from timm_sebow.config.training import SearchConfig
 from timm_sebow.data.sources import load_data
 from timm_sebow.runs import defaults
 from timm_sebow.runs.plan import plan_run

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import timm_sebow
-from timm_sebow.config.runs import TrainConfig
+from timm_sebow.config.training import TrainConfig
 from timm_sebow.data.sources import load_data
 from timm_sebow.models.spec import TreeSpec
 from timm_sebow.runs import defaults

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from timm_sebow import Topology
+from timm_sebow.heads.exits import choose_margins, with_exits
 from timm_sebow.models.spec import TreeSpec
-from timm_sebow.wiring.exits import choose_margins, with_exits
 
 TOPOLOGY = Topology([[0], [0], [0, 0]], [[1, 0], [2, 0]])
 MACS = [40, 60, 100, 100]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..config.benchmark import BenchmarkConfig
-from ..config.runs import SearchConfig, TrainConfig
+from ..config.training import SearchConfig, TrainConfig
 from ..models.spec import TreeSpec
 from ..runs.budget import best_chain
 from ..runs.folder import RunFolder

@@ -22,15 +22,15 @@ from ..data.splits import Split
 from ..deployment.folding import deploy
 from ..errors import InputError
 from ..files import check_new
+from ..heads.probes import fit_probe
 from ..hub.loading import load_model
 from ..looks.extraction import look_config
 from ..looks.mothers import look_tree, pretrained_viewers
+from ..methods.fit import DEFAULT_LOOKS
 from ..models.costs import measure
 from ..mothers.looks import Look
 from ..progress import say
-from ..runs.fitting import DEFAULT_LOOKS
 from ..training.runtime import Normalizer, place
-from ..wiring.probes import fit_probe
 from .timing import Ratio, milliseconds, seconds, take_turns
 
 BATCH_SIZES = (1, 64)

@@ -9,9 +9,10 @@ import tyro
 
 from ..config.base import Config, Count, Nested, Source, flag, read_pairs, without_none
 from ..config.benchmark import BenchmarkConfig
+from ..config.fit import FitConfig
 from ..config.models import EvaluateConfig, ExplainConfig, ExportConfig, ModelConfig, PredictConfig, PublishConfig
-from ..config.runs import FitConfig, SearchConfig, TrainConfig
 from ..config.tables import ForestConfig
+from ..config.training import SearchConfig, TrainConfig
 from ..errors import InputError
 
 COMMANDS: dict[str, type[Config]] = {

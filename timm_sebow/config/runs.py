@@ -1,4 +1,4 @@
-"""Settings of the jobs that make a model. None lets the run choose."""
+"""Settings that all the jobs that make a model share."""
 
 import json
 import math
@@ -8,14 +8,12 @@ from typing import Annotated, Any, Literal
 
 from torch import nn
 
-from ..errors import InputError
-from ..topology import Topology
-from .base import BatchSize, Count, Epochs, Nested, Precision, Probability, Source, Within, flag
+from .base import Within
 from .shared import DataConfig, HubConfig, MachineConfig
 
 # Flags that cannot change what is learned, or whose effect is checked through the images themselves.
 _UNCOMPARED = {"output", "threads", "device", "workers", "log_with", "checkpoint_seconds", "reuse"}
-_UNCOMPARED |= {"data", "data_config", "image_column", "label_column", "top_folders", "skip_unreadable"}
+_UNCOMPARED |= {"data", "data_config", "image_column", "label_column", "top_folders", "skip_unreadable", "encoding"}
 _UNCOMPARED |= {"push_to_hub", "public", "license", "data_credit"}
 Positive = Annotated[float, Within(0, math.inf, strict=True)]
 
@@ -24,6 +22,8 @@ Positive = Annotated[float, Within(0, math.inf, strict=True)]
 class RunConfig(HubConfig, MachineConfig, DataConfig):
     """A flag that is added later needs the default None or False, so that older runs agree with their records."""
 
+    crop: Literal["whole", "centre"] | None = None
+    """What the model sees: the whole image, squeezed into a square, or only its centre. Default: whole."""
     output: Path | None = None
     """The run's folder. Default: runs/<the data's name> for a command, and none for a function."""
     push_to_hub: str | None = None
@@ -43,142 +43,3 @@ def _recorded(name: str, value: Any) -> Any:
     if isinstance(value, nn.Module):
         return "a model in memory"
     return None if value is False else value
-
-
-@dataclass(frozen=True, kw_only=True)
-class FitConfig(RunConfig):
-    """Wire pretrained models into a look tree for your photos, with no gradient steps."""
-
-    looks: tuple[str, ...] | None = None
-    """The pretrained timm models to choose from, each as name@size. Default: MobileNetV3 at 128, 160 and 224 pixels,
-    and DINOv2 at 112 and 168."""
-    max_macs: Count | None = None
-    """The most that an image may cost on average, such as 500M."""
-    max_megabytes: Positive | None = None
-    """The largest size of the saved weights."""
-    hierarchy: Source | None = None
-    """Your own groups of classes: a YAML file, or the word folders for nested class folders. Default: found from the
-    images."""
-    threshold: Probability | None = None
-    """How sure a look must be for an image to leave. Default: chosen with the looks."""
-    reuse: Path | None = None
-    """An earlier fit's folder. The images that it has seen are not looked at again."""
-    batch_size: BatchSize = 16
-    """Images per pass, in each process."""
-    validation_share: Annotated[float, Within(0, 1, strict=True)] | None = None
-    """Hold out this share of the training images. Default: none, as every image is cross-validated."""
-    precision: Precision = "fp32"
-    """auto takes bf16 where the hardware has it."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainingConfig(RunConfig):
-    mother: str | None = None
-    """Any timm model, such as resnet18.a1_in1k or convnext_atto. Default: vgg13, or resnet18 with --inherit."""
-    inherit: bool = False
-    """Start from the mother's pretrained weights. Unless a flag sets the size, it is narrowed only as far as its
-    accuracy holds."""
-    distill: bool = False
-    """With --inherit, first fine-tune the mother, and let it teach the tree."""
-    learner: Literal["plain", "copied"] | None = None
-    """The paper's learners, or narrowed copies of the mother's stages. Default: plain for a VGG or ResNet, unless
-    inheriting."""
-    width: tuple[int, ...] | None = None
-    """Filters per learner: one number, or one per section. 96, 144 and 256 are the paper's A, B and C.
-    Default for copied learners: as many as make a path cost half of the mother, or more if they inherit."""
-    max_macs: Count | None = None
-    """The most that an image may cost on average, such as 40M. The width is chosen to spend it, unless it is given."""
-    recipe: Literal["fast", "paper"] = "fast"
-    """paper is the paper's settings, 100 epochs a phase."""
-    epochs: Epochs | None = None
-    """Epochs of training the tree. Like the width and the next three, its default suits the data."""
-    batch_size: BatchSize | None = None
-    """Images per step, over all processes."""
-    lr: Positive | None = None
-    """The initial learning rate. If given, it holds for the search too, as does --batch-size."""
-    img_size: Annotated[int, Within(8, 1024)] | None = None
-    """The side of the model's input, in pixels."""
-    flip: bool | None = None
-    """Whether to train on mirrored images too. Say no for text and digits. Default: yes, except on digits."""
-    train_share: Probability | None = None
-    """Train on only this share of the training images, for a quicker run. Default: all."""
-    balance: bool = False
-    """Draw every class equally often, however few images it has."""
-    cutout: Annotated[int, Within(0, 1024)] | None = None
-    """Paint a square of this side, in pixels, grey in each training image. It helps long runs. Default: none."""
-    mixup: Annotated[float, Within(0, 100)] | None = None
-    """Blend pairs of training images and their labels, with this α, such as 0.2. Default: none."""
-    teacher: Source | None = None
-    """A model whose answers are learned beside the labels: a saved one of the same classes, or any pretrained timm
-    model, which gets a linear probe for them."""
-    log_with: tuple[str, ...] = ()
-    """Accelerate's trackers, such as tensorboard or wandb."""
-    checkpoint_seconds: float = 60.0
-    """Time between checkpoints within an epoch."""
-
-    def check(self) -> None:
-        if self.train_share == 0:
-            raise InputError("--train-share must be above 0.")
-        if self.distill and not self.inherit:
-            raise InputError("--distill needs --inherit. To learn from another model, give --teacher.")
-        if self.distill and self.teacher is not None:
-            raise InputError("--distill makes the mother the teacher, so it cannot go with --teacher.")
-        if self.inherit and (self.learner == "plain" or self.recipe == "paper"):
-            raise InputError("--inherit needs copied learners and the fast recipe: the paper's start from scratch.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class SearchConfig(TrainingConfig):
-    """Train a supernet, select a tree from it, and train that tree."""
-
-    search_width: tuple[int, ...] | None = None
-    """The supernet's width. Default: a third of --width for plain learners under fast, else all of it."""
-    search_epochs: Epochs | None = None
-    """Epochs of training the supernet."""
-    sections: int | None = None
-    """How many sections the mother is cut into. Default: 4, or 5 for plain learners on images over 64 pixels."""
-    learners: tuple[int, ...] | None = None
-    """The supernet's learners per section. Default: 1 2 4 8 8, or 1 1 2 4 8 if they are copied or have a budget. An
-    inherited tree has exits in place of branches, unless this or another flag of the supernet or the size is given."""
-    receiver: Literal["softmax", "gumbel_soft", "gumbel_hard"] | None = None
-    """How learners mix their inputs. Default: softmax under fast, gumbel_hard under paper."""
-    max_params: Count | None = None
-    """Drop the least reached leaves until the tree has no more parameters than this, such as 1400000 or 1.4M."""
-    baseline: bool = False
-    """Also train a chain of the tree's cost, to see whether the branches were worth it."""
-
-    def check(self) -> None:
-        super().check()
-        if self.inherit and self.search_width:
-            raise InputError("With --inherit the tree keeps the supernet's weights, so there is no --search-width.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainConfig(TrainingConfig):
-    """Train a given tree or any timm model, or fine-tune a trained tree. There is no search."""
-
-    topology: Nested | None = None
-    """Each node's parent, section by section, such as '[[0],[0],[0,0,0]]'. Default: two leaves."""
-    exits: Nested | None = None
-    """Inner nodes that have a solver too, such as '[[2,0]]'."""
-    model: str | None = None
-    """A timm model to train instead, such as a mother as a baseline."""
-    model_kwargs: dict[str, Any] | None = None
-    """Arguments for --model, such as pretrained=True, or backbone=resnet18 depth=6."""
-    init: Source | None = None
-    """A trained tree or deep forest to fine-tune: a name, a folder or a Hub id. --width widens a tree first."""
-
-    def check(self) -> None:
-        super().check()
-        if isinstance(self.topology, Topology):
-            object.__setattr__(self, "exits", self.exits or self.topology.exits or None)
-            object.__setattr__(self, "topology", self.topology.parents)
-        if self.topology is not None:
-            Topology(self.topology, self.exits or ())
-        shape = ("topology", "exits", "mother", "learner", "inherit", "max_macs")
-        for whole, others in {"model": ("init", "width", *shape), "init": shape}.items():
-            for other in others:
-                if getattr(self, whole) is not None and getattr(self, other) not in (None, False):
-                    raise InputError(f"{flag(whole)} fixes the architecture, so it cannot go with {flag(other)}.")
-        if self.model_kwargs and self.model is None:
-            raise InputError("--model-kwargs needs --model.")

@@ -27,6 +27,9 @@ class DataConfig(Config):
     """The column of images or file names, in a table with several candidates."""
     label_column: str | None = None
     """The column of labels, in a table with several candidates."""
+    subject_column: str | None = None
+    """The column that says which images show the same subject, such as a patient or a part. They are held out
+    together. Default: a column with such a name, and whatever the pictures show."""
     top_folders: Literal["classes", "batches"] | None = None
     """What the top folders are, where all have the same subfolders: classes, or batches that each hold the classes."""
     skip_unreadable: bool = False

@@ -36,7 +36,8 @@ STEPS = (
     "Turn the picture upright by its EXIF orientation.",
     "If it has more than 8 bits a channel (Pillow's modes I and F), scale pixel_range to 0 to 255.",
     "Put transparent parts on white, and convert to RGB, or to grey for one channel.",
-    "Resize the shorter side to floor(size / crop_pct) with the interpolation, and crop the centre.",
+    "Resize with the interpolation to floor(size / crop_pct): both sides if crop_mode is squash, else the shorter one. "
+    "Then crop the centre.",
     "Divide by 255, subtract mean, and divide by std.",
 )
 
@@ -138,6 +139,8 @@ class Preprocessing:
     def pixels(self, picture: Image.Image) -> Tensor:
         """-> uint8 [C, H, W]. Only the part that is kept is resized, so a long strip needs no more memory."""
         config, (_, height, width) = self.config, self.config["input_size"]
+        if config["crop_mode"] == "squash" and config["crop_pct"] == 1 and height == width:
+            return self.squeezed(picture, width)
         if config["crop_mode"] != "center" or height != width or config["crop_pct"] > 1:
             keys = ("input_size", "interpolation", "crop_pct", "crop_mode")
             return create_transform(**{key: config[key] for key in keys}, use_prefetcher=True)(self._tinted(picture))

@@ -17,6 +17,7 @@ from PIL import Image
 from timm.utils import natural_key
 
 from ..errors import InputError
+from .folds import held_out_share
 from .pictures import read_bytes
 
 VALIDATION_SHARE = 0.1
@@ -48,10 +49,15 @@ def fold(name: str) -> str:
 
 @dataclass(frozen=True)
 class Split:
-    """Undecoded images (a data set with the one column `image`) and their class numbers."""
+    """Undecoded images (a data set with the one column `image`) and their class numbers.
+
+    `subjects` has a number for each image, which is the same for images of one subject, in all splits of the data.
+    Without it, each image is a subject of its own.
+    """
 
     images: datasets.Dataset
     labels: np.ndarray
+    subjects: np.ndarray | None = None
 
     @classmethod
     def of(cls, images: Sequence[str | dict[str, Any]], labels: Sequence[int] | np.ndarray) -> "Split":
@@ -89,14 +95,10 @@ class Split:
         return [self.digest(row, file) for row, file in enumerate(self.sample(max(1, len(self))))]
 
     def hold_out(self, share: float, seed: int) -> tuple["Split", "Split"]:
-        """A stratified split in two. Every class keeps an image, and gives one if it has two."""
-        order = np.random.default_rng(seed).permutation(len(self))
-        order = order[np.argsort(self.labels[order], kind="stable")]
-        held = np.zeros(len(self), dtype=bool)
-        for members in np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1):
-            held[members[: min(len(members) - 1, max(1, round(share * len(members))))]] = True
+        """A stratified split in two, by whole subjects."""
+        held = held_out_share(self.labels, self.subjects, share, seed)
         if not held.any():
-            raise InputError("No class has two training images, so none can be set aside for validation.")
+            raise InputError("No class has training images of two subjects, so none can be set aside for validation.")
         return self.select(~held), self.select(held)
 
     def sample(self, count: int) -> Iterator[dict[str, Any] | None]:
@@ -106,7 +108,8 @@ class Split:
             yield from self.images[list(rows[start : start + 256])]["image"]
 
     def select(self, mask: np.ndarray) -> "Split":
-        return Split(self.images.select(np.flatnonzero(mask), keep_in_memory=True), self.labels[mask])
+        subjects = None if self.subjects is None else self.subjects[mask]
+        return Split(self.images.select(np.flatnonzero(mask), keep_in_memory=True), self.labels[mask], subjects)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..config.base import Probability, conform
+from ..data.photo_index import Similar, similar_photos
 from ..data.pictures import Preprocessing, data_config
 from ..errors import InputError
 from ..forest import DeepForest
@@ -24,7 +25,6 @@ from ..progress import printable
 from ..reports.pages import picture_uri, render
 from .heat import overlay
 from .looks import look_account
-from .similar import Similar, similar_photos
 from .steps import Account, ForestStep, Step
 from .trees import forest_account, tree_account
 

@@ -13,8 +13,9 @@ from ..data.pictures import STEPS
 from ..forest import DeepForest
 from ..models import LookTree, Network, Tree
 from ..progress import printable
+from ..reports.looks import looks_table
 from ..reports.overview import describe
-from ..reports.results import comparisons, looks_table, results_table, was_searched
+from ..reports.results import comparisons, results_table, was_searched
 
 PICTURE = "tree.svg"
 _BULKY = ("class_traffic", "channels", "hierarchy")

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..heads.calibration import brier
+from ..heads.probes import Judges
 from ..models.looks import HOLD, redivide
 from ..mothers.looks import takes_several_sizes
-from ..wiring.probes import Judges, brier
 from .extraction import Candidate
 
 Wiring = tuple[int, ...]

@@ -15,10 +15,10 @@ from PIL import Image
 from torch import Tensor
 
 from ..data.decoding import Reader
+from ..data.findings import fine_print
 from ..data.pictures import PixelRange, Preprocessing
 from ..data.splits import Split
 from ..errors import InputError, summary
-from ..explaining.findings import fine_print
 from ..models.costs import run_counted
 from ..mothers.looks import Look, Viewer
 from ..progress import progress_bar

@@ -10,8 +10,8 @@ from ..data.pictures import PixelRange, decode
 from .pages import picture_uri
 
 if TYPE_CHECKING:
+    from ..data.findings import Findings
     from ..data.splits import Split
-    from ..explaining.findings import Findings
 
 THUMBNAIL = 128
 MOST_IN_MATRIX = 12

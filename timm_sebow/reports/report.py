@@ -14,16 +14,17 @@ from ..models import Tree
 from ..models.labels import class_names
 from .checks import confusion, data_checks
 from .diagram import draw_supernet
-from .figures import reliability_plot, tradeoff_plots, training_curves, wiring_curves
+from .figures import reliability_plot, training_curves, wiring_curves
 from .leaves import leaf_examples, leaf_figures
 from .overview import describe, draw
 from .pages import render
 from .results import cautions, has_top5, verdict, was_searched
+from .tradeoff import tradeoff_plots
 from .traffic import Traffic, node_name
 
 if TYPE_CHECKING:
+    from ..data.findings import Findings
     from ..data.splits import Split
-    from ..explaining.findings import Findings
     from ..training.evaluation import Survey
 
 # Past this many classes, a browser is slow to lay the tables out.

@@ -7,11 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..heads.exits import with_exits
 from ..models.costs import measure
 from ..models.spec import TreeSpec
 from ..mothers.blueprint import MAX_WIDTH
 from ..topology import Topology
-from ..wiring.exits import with_exits
 
 STEP = 8
 # A plain ResNet with grouped convolutions needs this many.

@@ -6,8 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..explaining.findings import MOST_EXAMINED, doubt, examine, read_prints
-from ..explaining.similar import PhotoIndex
+from ..data.findings import MOST_EXAMINED, doubt, examine, read_prints
+from ..data.photo_index import PhotoIndex
+from ..heads.calibration import best_inverse_temperature, log_loss
+from ..heads.class_tree import found_hierarchy
+from ..heads.exits import choose_margins
+from ..heads.novelty import held_out_likeness, remember
+from ..heads.probes import even_sample, fit_probe
 from ..models import Tree
 from ..models.choices import MAX_MARGIN
 from ..models.spec import TreeSpec
@@ -15,10 +20,6 @@ from ..progress import say
 from ..reports.traffic import node_name
 from ..topology import Node, Topology
 from ..training.evaluation import Columns
-from ..wiring.exits import choose_margins
-from ..wiring.grouping import found_hierarchy
-from ..wiring.memory import held_out_likeness, remember
-from ..wiring.probes import best_sharpness, even_sample, fit_probe, log_loss
 from ..wiring.transfer import transfer
 from .state import Run
 
@@ -72,7 +73,7 @@ def calibrate(run: Run) -> None:
     # A margin grows with its logits, and has a limit.
     most = min(MOST_SHARPNESS, *(MAX_MARGIN / max(1, solver.margin) for solver in solvers))
     # By the Brier score, a tree that learned smoothed labels would stay too modest about its easy images.
-    sharpness = min(most, best_sharpness(held["output"], held["labels"], most=MOST_SHARPNESS, score=log_loss))
+    sharpness = min(most, best_inverse_temperature(held["output"], held["labels"], most=MOST_SHARPNESS, score=log_loss))
     for solver in solvers:
         solver.sharpen(sharpness)
 

@@ -8,17 +8,17 @@ import torch
 from timm.models import resolve_pretrained_cfg
 from torch import Tensor, nn
 
-from ..config.runs import TrainConfig, TrainingConfig
+from ..config.training import TrainConfig, TrainingConfig
 from ..data.decoding import typical_size
 from ..data.splits import Data
 from ..errors import InputError
+from ..heads.exits import MIN_IMAGES
 from ..models import Network
 from ..models.spec import TreeSpec
 from ..mothers import SMALL_IMAGE, check_pretrained, check_registered, default_learner
 from ..mothers.copied import pools_token
 from ..training import recipes
 from ..training.recipes import Recipe
-from ..wiring.exits import MIN_IMAGES
 
 # A default batch is halved until what the backward pass keeps is no larger than this, in fp32.
 ACTIVATION_BYTES = 4 * 2**30

@@ -23,7 +23,7 @@ from ..reports.results import final_figures
 from ..training.evaluation import Pass, evaluate_hedged, survey
 from ..training.runtime import Normalizer, runtime
 from .folder import RUN_FORMAT_VERSION
-from .inputs import read_data
+from .inputs import read_data, with_validation
 
 
 def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = None) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def _choose_split(data: Data, config: MeasureConfig) -> tuple[str, Split]:
         name = next(name for name in ("test", "validation", "train") if name in data.splits)
         return "all" if name == "train" else name, data.splits[name]
     if config.split != "test" and "train" in data.splits:
-        data = data.for_training(config.seed, config.validation_share)
+        data = with_validation(data, config)
     if config.split not in data.splits:
         raise InputError(f"{data.name} has no {config.split} split.")
     return config.split, data.splits[config.split]

@@ -11,6 +11,7 @@ from ..data.augmentation import Request
 from ..data.pictures import data_config
 from ..data.splits import fold
 from ..errors import InputError
+from ..heads.probes import Fitted, even_sample, fit_probe
 from ..hub.loading import as_model
 from ..looks.mothers import look_tree
 from ..models import LookTree, Network
@@ -22,7 +23,6 @@ from ..mothers.thinning import Kept
 from ..progress import say
 from ..training.runtime import Normalizer, place
 from ..training.teacher import Teacher
-from ..wiring.probes import Fitted, even_sample, fit_probe
 from .state import Run
 
 # Narrowed layers are refitted on this many pixels of training images, but on no fewer images than the minimum.

@@ -13,6 +13,11 @@ from ..errors import InputError
 from ..progress import warn
 
 
+def with_validation(data: Data, config: DataConfig) -> Data:
+    """With the validation split that a run of these settings has."""
+    return data.for_training(config.seed, config.validation_share)
+
+
 def read_data(config: DataConfig, accelerator: Accelerator, nested: bool = False) -> Data:
     with accelerator.local_main_process_first():  # One process downloads, and the others find it cached.
         columns = config.image_column, config.label_column

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from accelerate import Accelerator
 
+from ..data.findings import Findings
+from ..data.photo_index import PhotoIndex
 from ..data.pictures import range_notes
 from ..data.splits import Data
-from ..explaining.findings import Findings
-from ..explaining.similar import PhotoIndex
 from ..files import atomic, write_json
 from ..hub.card import write_card
 from ..hub.saving import save_model
@@ -20,6 +20,16 @@ from ..reports.rows import write_rows
 from .folder import RunFolder
 
 _SUSPECTS = "file,label,suggested,"
+
+
+class Made(NamedTuple):
+    """What a method returns. Its figures are in the job's `metrics`."""
+
+    model: Any
+    data_config: dict[str, Any]
+    surveyed: Surveyed | None
+    findings: Findings | None
+    index: PhotoIndex | None
 
 
 @dataclass(frozen=True)
@@ -40,17 +50,11 @@ class Job:
     resuming: bool
     claim: Callable[[], None]
 
-    def save(
-        self,
-        model: Any,
-        data_config: dict[str, Any],
-        surveyed: Surveyed | None,
-        findings: Findings | None,
-        index: PhotoIndex | None,
-    ) -> None:
+    def save(self, made: Made) -> None:
         """Write the results, and last of all the model."""
         if not self.accelerator.is_main_process:
             return
+        model, data_config, surveyed, findings, index = made
         folder, names, metrics = self.folder, self.data.class_names, self.metrics
         for caution in cautions(metrics):
             warn(caution)

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from ..files import read_json, write_json
+from ..heads.calibration import best_inverse_temperature, brier
+from ..heads.exits import choose_margins, standard_error, with_exits
+from ..heads.probes import Fitted
 from ..models.solver import lead
 from ..models.spec import TreeSpec
 from ..mothers.copied import WORK, Copy
@@ -17,8 +20,6 @@ from ..topology import Node, Topology
 from ..training.loop import Curve
 from ..training.recipes import MANY_IMAGES
 from ..training.tasks import TreeTask
-from ..wiring.exits import choose_margins, standard_error, with_exits
-from ..wiring.probes import Fitted, best_sharpness, brier
 from ..wiring.transfer import transfer
 from .calibration import held_out_rows, keeping_exits
 from .inheriting import mother_of, probed, sample, start_from_mother
@@ -224,7 +225,7 @@ def _judged(run: Run, spec: TreeSpec, tree: Any, probes: list[Fitted] | None = N
     if probes:
         output = torch.cat([output, torch.stack([each.linear_held_out() for each in probes], 1)])
         labels = torch.cat([labels, probed(run)[1]])
-    sharpness = best_sharpness(output[:, -1], labels)
+    sharpness = best_inverse_temperature(output[:, -1], labels)
     errors = torch.stack([brier((sharpness * each).softmax(1), labels) for each in output.unbind(1)], 1)
     leads, macs = lead(output, output.shape[2]), [path.macs for path in spec.paths()]
     taken, budget = torch.full_like(labels, len(macs) - 1), int(_aim(run))

@@ -9,12 +9,13 @@ import torch
 from timm.data import resolve_model_data_config
 from timm.models import get_pretrained_cfg
 
-from ..config.runs import SearchConfig, TrainConfig, TrainingConfig
+from ..config.training import SearchConfig, TrainConfig, TrainingConfig
 from ..data.decoding import find_pixel_range, typical_size
 from ..data.pictures import data_config
 from ..data.splits import Data
 from ..errors import InputError, summary
 from ..forest import DeepForest
+from ..heads.exits import with_exits
 from ..hub.loading import as_model
 from ..models import Tree
 from ..models.spec import TreeSpec
@@ -23,7 +24,6 @@ from ..topology import Topology
 from ..training import recipes
 from ..training.recipes import Recipe
 from ..training.widening import widen
-from ..wiring.exits import with_exits
 from .budget import GROWTH, dearest_tree, spend, usual_budget
 from .defaults import FIRST_WIDTH, Narrowing, default_img_size, may_have_exits, narrowing, resolve_recipe, tree_spec
 

@@ -12,24 +12,31 @@ from accelerate.utils import broadcast_object_list
 
 from .. import __version__
 from ..config.base import command_line
-from ..config.runs import FitConfig, RunConfig, SearchConfig
+from ..config.fit import FitConfig
+from ..config.runs import RunConfig
+from ..config.training import SearchConfig, TrainConfig
 from ..data.audit import doubts, overview
 from ..data.splits import Data
 from ..errors import InputError
 from ..files import read_json, write_json
 from ..hub.loading import load_model
 from ..hub.publishing import check_destination, publish
+from ..methods.fit import fit, plan_fit
+from ..methods.search import plan_search, search
+from ..methods.train import plan_train, train
 from ..progress import say, warn
 from ..training.runtime import describe_hardware, runtime
-from .fitting import plan_fit, run_fit
 from .folder import RUN_FORMAT_VERSION, RunFolder
 from .inputs import read_data
 from .job import Job
-from .plan import plan_run
 from .result import Result
-from .stages import run_stages
 
 _LIBRARIES = ("torch", "timm", "accelerate", "datasets")
+_METHODS: dict[type, Any] = {
+    FitConfig: ("fit", plan_fit, fit),
+    SearchConfig: ("search", plan_search, search),
+    TrainConfig: ("train", plan_train, train),
+}
 
 
 def run(config: RunConfig, accelerator: Accelerator | None = None, default_parent: Path | None = None) -> Result:
@@ -55,7 +62,9 @@ def _training_data(config: Any, accelerator: Accelerator) -> Data:
     data = read_data(config, accelerator, nested=fitting and config.hierarchy == "folders")
     data.check_trainable()
     say(overview(data))
-    for doubt in doubts(data, balanced=fitting or config.balance) if accelerator.is_main_process else ():
+    for doubt in (
+        doubts(data, balanced=getattr(config, "balance", None) is not False) if accelerator.is_main_process else ()
+    ):
         warn(doubt)
     if fitting and config.validation_share is None:
         return data
@@ -66,11 +75,12 @@ def _training_data(config: Any, accelerator: Accelerator) -> Data:
 def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFolder) -> dict[str, Any]:
     """Do what is left to do, and return what `metrics.json` holds."""
     fitting = isinstance(config, FitConfig)
+    name, plan, make = _METHODS[type(config)]
     record = {
         "format_version": RUN_FORMAT_VERSION,
-        "job": "fit" if fitting else "search" if isinstance(config, SearchConfig) else "train",
+        "job": name,
         "requested": config.requested(),
-        "plan": plan_fit(config, data) if fitting else plan_run(config, data, accelerator.num_processes).to_json(),
+        "plan": plan(config, data, accelerator.num_processes),
         "data": config.data if isinstance(config.data, str) else data.name,
         "fingerprint": data.fingerprint(),
     }
@@ -110,6 +120,6 @@ def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFold
                 write_json(folder.record, record)
 
         job = Job(config, accelerator, data, folder, record["plan"], header, not afresh, claim)
-        (run_fit if fitting else run_stages)(job)
+        job.save(make(job))
         accelerator.wait_for_everyone()
     return read_json(folder.metrics)

@@ -28,13 +28,13 @@ from ..wiring.transfer import in_supernet, transfer
 from .budget import equal_chain
 from .calibration import calibrate, fit_exits
 from .inheriting import choose_teacher, load_teacher, start_from_mother, start_from_probe
-from .job import Job
+from .job import Job, Made
 from .narrowing import narrow_at_once, narrow_gradually
 from .plan import Plan
 from .state import Run
 
 
-def run_stages(job: Job) -> None:
+def run_stages(job: Job) -> Made:
     config, plan, accelerator = job.config, Plan.from_json(job.plan), job.accelerator
     if plan.learners and not plan.narrowing:
         say(f"Learners: {plan.learners}")
@@ -54,6 +54,7 @@ def run_stages(job: Job) -> None:
     job.metrics["recipe"] = asdict(plan.recipe)
     for stage in GRADUAL_STAGES if plan.narrowing == "gradual" else STAGES:
         stage(run)
+    return Made(run.model, run.plan.config, run.surveyed, run.findings, run.index)
 
 
 def forecast(run: Run) -> None:
@@ -190,10 +191,6 @@ def baseline(run: Run) -> None:
     run.job.metrics["baseline"] = {"width": list(chain.blueprint.width), "curves": curve, "final": final}
 
 
-def save(run: Run) -> None:
-    run.job.save(run.model, run.plan.config, run.surveyed, run.findings, run.index)
-
-
 def _save_beside(run: Run, model: Any, path: Any, own: dict[str, Any]) -> None:
     """A model that is not the run's result, with a card of its own."""
     if run.trainer.accelerator.is_main_process and not path.exists():
@@ -212,6 +209,5 @@ STAGES: tuple[Callable[[Run], None], ...] = (
     calibrate,
     measure,
     baseline,
-    save,
 )
-GRADUAL_STAGES = (choose_teacher, narrow_gradually, calibrate, keep_supernet, measure, baseline, save)
+GRADUAL_STAGES = (choose_teacher, narrow_gradually, calibrate, keep_supernet, measure, baseline)

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from ..explaining.findings import Findings
-from ..explaining.similar import PhotoIndex
+from ..data.findings import Findings
+from ..data.photo_index import PhotoIndex
 from ..models.spec import TreeSpec
 from ..reports.report import Surveyed
 from ..training.loop import Trainer, derive_seed

@@ -14,10 +14,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ..data.pictures import PixelRange, decode
 from ..errors import InputError
 from ..files import atomic
 from ..training.evaluation import stacked
+from .pictures import PixelRange, decode
 
 FILE_NAME = "photos.safetensors"
 FORMAT_VERSION = 1
@@ -96,7 +96,7 @@ def similar_photos(folder: Path, features: Tensor, names: list[str], pixel_range
 
 def _stored(source: list[Any] | None) -> dict[str, tuple[Any, int]]:
     """The training images of a local table, by their digests. Nothing is downloaded for an explanation."""
-    from ..data.sources import load_data
+    from .sources import load_data
 
     if source and (source[0] == "digits" or Path(source[0]).exists()):
         with suppress(InputError, KeyError):

@@ -12,13 +12,14 @@ import torch
 from accelerate.utils import broadcast_object_list
 from torch import Tensor
 
-from ..config.runs import FitConfig
+from ..config.fit import FitConfig
 from ..data.batches import StreamedSet, find_unreadable
 from ..data.decoding import find_pixel_range
+from ..data.findings import Findings, doubt, examine, printed_rows
+from ..data.photo_index import PhotoIndex
 from ..data.splits import Data
 from ..errors import InputError
-from ..explaining.findings import Findings, doubt, examine, printed_rows
-from ..explaining.similar import PhotoIndex
+from ..heads.class_tree import folder_hierarchy, given_hierarchy
 from ..looks.cache import FeatureCache, open_cache
 from ..looks.choice import Option, choose, file_bytes, path_macs, wirings
 from ..looks.extraction import PRINTS, Candidate, extract, look_config
@@ -29,12 +30,11 @@ from ..models.looks import MAX_LOOKS, route
 from ..mothers.looks import Look
 from ..progress import say
 from ..reports.results import final_figures
+from ..runs.folder import RunFolder
+from ..runs.job import Job, Made
 from ..training.evaluation import Columns, Pass, Survey, outcome_columns, stacked, survey
 from ..training.runtime import Normalizer
 from ..training.tasks import Outcome
-from ..wiring.grouping import folder_hierarchy, given_hierarchy
-from .folder import RunFolder
-from .job import Job
 
 DEFAULT_LOOKS = (
     *(f"mobilenetv3_large_100.ra_in1k@{size}" for size in (128, 160, 224)),
@@ -44,7 +44,7 @@ MAX_CLASSES = 10_000
 MAX_FEATURES = 16_384
 
 
-def plan_fit(config: FitConfig, data: Data) -> dict[str, Any]:
+def plan_fit(config: FitConfig, data: Data, processes: int) -> dict[str, Any]:
     looks = list(
         dict.fromkeys(str(Look.resolve(look)) for look in (DEFAULT_LOOKS if config.looks is None else config.looks))
     )
@@ -69,7 +69,7 @@ def _stated_hierarchy(config: FitConfig, data: Data) -> Hierarchy | None:
     return folder_hierarchy(data.groups or ())
 
 
-def run_fit(job: Job) -> None:
+def fit(job: Job) -> Made:
     candidates, main, clock = _candidates(job), job.accelerator.is_main_process, [time.perf_counter()]
     with ExitStack() as stack:
         cache = _look(job, candidates, stack)
@@ -85,7 +85,7 @@ def run_fit(job: Job) -> None:
         job.metrics["final"] = final_figures(tree, inputs["input_size"], split, survey(tree.to(device), over).figures())
     spans = np.diff([*clock, time.perf_counter()]).tolist()
     job.metrics["seconds"] = dict(zip(("looking", "wiring", "measuring"), spans, strict=True))
-    job.save(tree, inputs, None, findings, index)
+    return Made(tree, inputs, None, findings, index)
 
 
 def _candidates(job: Job) -> list[Candidate]:

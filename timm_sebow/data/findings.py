@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
-from ..data.decoding import Reader
-from ..data.pictures import PixelRange
-from ..data.splits import Data
+from .decoding import Reader
+from .pictures import PixelRange
+from .splits import Data
 
 MOST_EXAMINED = 20_000
 MOST_SUSPECTS = 10_000

@@ -1,12 +1,12 @@
 """Linear probes by ridge regression, whose leave-one-out answers are exact and need no further fit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from scipy.optimize import minimize_scalar
 from torch import Tensor
+
+from .calibration import best_inverse_temperature, brier
 
 # For features of unit length.
 PENALTIES = (0.3, 1.0, 3.0)
@@ -15,37 +15,6 @@ PENALTIES = (0.3, 1.0, 3.0)
 def class_weights(labels: Tensor, classes: int) -> Tensor:
     """[K]: under these, every class counts alike, and an image counts 1 on average."""
     return len(labels) / classes / labels.bincount(minlength=classes).clamp(min=1)
-
-
-def brier(probabilities: Tensor, labels: Tensor) -> Tensor:
-    """[n, K] and [n] -> [n]. Unlike the log loss it is bounded, so that a few wrong labels cannot sway a choice."""
-    return probabilities.square().sum(1) - 2 * probabilities.gather(1, labels[:, None])[:, 0] + 1
-
-
-def log_loss(probabilities: Tensor, labels: Tensor) -> Tensor:
-    return -probabilities.gather(1, labels[:, None])[:, 0].clamp(min=1e-30).log()
-
-
-def best_sharpness(
-    logits: Tensor,
-    labels: Tensor,
-    weights: Tensor | None = None,
-    most: float = 1000.0,
-    score: Callable[[Tensor, Tensor], Tensor] = brier,
-) -> float:
-    """The factor on held-out `logits` [n, K] that makes their confidence honest: one over the temperature."""
-    weights = torch.ones(len(labels)) if weights is None else weights
-    # As if one more answer were wrong (Platt, 1999), or a few that are all right would make it certain.
-    doubt, others = 1 / (len(labels) + 2), logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
-
-    def loss(exponent: float) -> float:
-        probabilities = (logits * most**exponent).softmax(1)
-        return float(score(probabilities, labels).lerp(score(probabilities, others), doubt) @ weights)
-
-    # The loss is flat at both ends, so a coarse pass comes first.
-    start = min(torch.linspace(-0.5, 1, 13).tolist(), key=loss)
-    bounds = (max(-0.5, start - 0.125), min(1, start + 0.125))
-    return most ** minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 2e-3}).x
 
 
 @dataclass(frozen=True)
@@ -101,7 +70,7 @@ class Moments:
         factor = torch.linalg.cholesky(gram)
         weight = torch.cholesky_solve(self.sums[:, columns].T * self.weights, factor).T
         scores = Probe(weight, 1.0, penalties, factor).held_out(judges.x[:, columns], judges.labels, judges.trained)
-        sharpness = best_sharpness(scores, judges.labels, judges.weights)
+        sharpness = best_inverse_temperature(scores, judges.labels, judges.weights)
         return Probe(sharpness * weight, sharpness, penalties, factor), sharpness * scores
 
     def best_probe(self, columns: Tensor, judges: Judges) -> tuple[Probe, Tensor]:

@@ -1,0 +1,34 @@
+"""Settings of `fit`. None lets the run choose."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from .base import BatchSize, Count, Precision, Probability, Source, Within
+from .runs import Positive, RunConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitConfig(RunConfig):
+    """Wire pretrained models into a look tree for your photos, with no gradient steps."""
+
+    looks: tuple[str, ...] | None = None
+    """The pretrained timm models to choose from, each as name@size. Default: MobileNetV3 at 128, 160 and 224 pixels,
+    and DINOv2 at 112 and 168."""
+    max_macs: Count | None = None
+    """The most that an image may cost on average, such as 500M."""
+    max_megabytes: Positive | None = None
+    """The largest size of the saved weights."""
+    hierarchy: Source | None = None
+    """Your own groups of classes: a YAML file, or the word folders for nested class folders. Default: found from the
+    images."""
+    threshold: Probability | None = None
+    """How sure a look must be for an image to leave. Default: chosen with the looks."""
+    reuse: Path | None = None
+    """An earlier fit's folder. The images that it has seen are not looked at again."""
+    batch_size: BatchSize = 16
+    """Images per pass, in each process."""
+    validation_share: Annotated[float, Within(0, 1, strict=True)] | None = None
+    """Hold out this share of the training images. Default: none, as every image is cross-validated."""
+    precision: Precision = "fp32"
+    """auto takes bf16 where the hardware has it."""

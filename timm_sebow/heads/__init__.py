@@ -1,0 +1,1 @@
+"""From features and held-out answers: probes, calibration, exits, the class tree and novelty."""

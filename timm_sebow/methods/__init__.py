@@ -1,0 +1,1 @@
+"""The ways to a model. Each reads from top to bottom, and returns what it made."""
