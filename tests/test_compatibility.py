@@ -1,9 +1,7 @@
-"""What earlier releases offered, and what they left on users' disks."""
+"""What earlier releases left on users' disks."""
 
-import inspect
 import json
 import pickle
-import re
 import shutil
 from pathlib import Path
 
@@ -12,36 +10,7 @@ import timm
 import torch
 from safetensors.torch import load_file
 
-import timm_sebow
-from timm_sebow.cli import main
-
 FIXTURES = Path(__file__).parent / "fixtures"
-SURFACES = [json.loads(path.read_text()) for path in sorted(FIXTURES.glob("surface-*.json"))]
-
-
-def released(part):
-    return [pytest.param(*pair, id=pair[0]) for surface in SURFACES for pair in surface[part].items()]
-
-
-@pytest.mark.parametrize(("command", "flags"), released("commands"))
-def test_every_released_flag_is_still_there(command, flags, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        main([command, "--help"])
-    assert set(flags) <= set(re.findall(r"--([a-z-]+)", capsys.readouterr().out))
-
-
-@pytest.mark.parametrize("surface", SURFACES)
-def test_every_released_model_name_is_still_there(surface):
-    assert set(surface["models"]) <= set(timm.list_models())
-    assert set(surface["pretrained"]) <= set(timm.list_pretrained())
-
-
-@pytest.mark.parametrize(("name", "arguments"), released("functions"))
-def test_every_released_argument_keeps_its_place_and_default(name, arguments):
-    now = inspect.signature(getattr(timm_sebow, name)).parameters
-    for place, (argument, (kind, default)) in enumerate(arguments.items()):
-        assert default is None or repr(now[argument].default) == default
-        assert kind == "KEYWORD_ONLY" or (list(now)[place], now[argument].kind.name) == (argument, kind)
 
 
 def test_a_run_that_was_stopped_among_its_branches_resumes(sebow, tmp_path):

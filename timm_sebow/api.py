@@ -17,9 +17,9 @@ from .config.models import EvaluateConfig, ExportConfig, PredictConfig
 from .config.training import SearchConfig, TrainConfig
 from .deployment.exporting import export_model
 from .explaining.predictions import Prediction, predict_all
+from .methods.run import run
 from .runs.evaluate import run_evaluation
 from .runs.result import Result
-from .runs.run import run
 
 Model = nn.Module | str | os.PathLike[str]
 Function = TypeVar("Function", bound=Callable[..., Any])

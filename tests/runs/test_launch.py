@@ -15,7 +15,7 @@ TINY = ["--width", "8", "--learners", "1", "2", "3", "--search-epochs", "2", "--
 EACH_RANK = """
 import json, os, sys
 from timm_sebow.cli.parsing import parse
-from timm_sebow.runs.run import run
+from timm_sebow.methods.run import run
 
 metrics = run(parse(sys.argv[1:])[1]).metrics
 with open(f"rank{os.environ['RANK']}.json", "w") as file:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from ..config.benchmark import BenchmarkConfig
 from ..config.training import SearchConfig, TrainConfig
+from ..methods.run import run
 from ..models.spec import TreeSpec
 from ..runs.budget import best_chain
 from ..runs.folder import RunFolder
-from ..runs.run import run
 from ..topology import Topology
 from ..wiring.random_wiring import random_counts, random_tree
 

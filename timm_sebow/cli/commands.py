@@ -15,12 +15,12 @@ from ..errors import InputError
 from ..explaining.predictions import prediction_rows
 from ..files import check_new
 from ..hub.publishing import publish
+from ..methods.run import run as start_run
 from ..progress import printable, say
 from ..reports.results import results_table
 from ..reports.rows import save_rows, write_rows
 from ..runs.evaluate import run_evaluation
 from ..runs.reporting import explain_image, report_on
-from ..runs.run import run as start_run
 from ..tabular.job import is_forest, run_forest, table_rows
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..files import atomic
-from ..training.evaluation import stacked
+from .chunks import stacked
 from .pictures import PixelRange, decode
 
 FILE_NAME = "photos.safetensors"

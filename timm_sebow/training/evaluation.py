@@ -12,27 +12,15 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ..data.augmentation import Request
 from ..data.batches import ImageSet
+from ..data.chunks import Columns, stacked
 from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.solver import KEEP_KNOWN, lead
 from ..progress import progress_bar
 from .runtime import Normalizer
 from .tasks import Outcome, task_for
 
-Columns = dict[str, Tensor]
 BINS = 10
 MOST_CONFUSIONS = 150
-
-
-def stacked(chunks: Iterable[Columns], count: int) -> Columns:
-    """Chunks of `count` rows in all, joined. Kept in a list, each would pin far larger freed blocks in the heap."""
-    table: Columns = {}
-    done = 0
-    for chunk in chunks:
-        table = table or {name: x.new_empty(count, *x.shape[1:], device="cpu") for name, x in chunk.items()}
-        for name, x in chunk.items():
-            table[name][done : done + len(x)] = x
-        done += len(x)
-    return table
 
 
 @dataclass(frozen=True)

@@ -21,15 +21,15 @@ from ..errors import InputError
 from ..files import read_json, write_json
 from ..hub.loading import load_model
 from ..hub.publishing import check_destination, publish
-from ..methods.fit import fit, plan_fit
-from ..methods.search import plan_search, search
-from ..methods.train import plan_train, train
 from ..progress import say, warn
+from ..runs.folder import RUN_FORMAT_VERSION, RunFolder
+from ..runs.inputs import read_data
+from ..runs.job import Job
+from ..runs.result import Result
 from ..training.runtime import describe_hardware, runtime
-from .folder import RUN_FORMAT_VERSION, RunFolder
-from .inputs import read_data
-from .job import Job
-from .result import Result
+from .fit import fit, plan_fit
+from .search import plan_search, search
+from .train import plan_train, train
 
 _LIBRARIES = ("torch", "timm", "accelerate", "datasets")
 _METHODS: dict[type, Any] = {
