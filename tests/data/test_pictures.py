@@ -1,8 +1,12 @@
+import io
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import timm
 import torch
 from PIL import Image
+from torchvision.transforms.functional import pil_to_tensor
 
 import timm_sebow
 from timm_sebow.data import batches
@@ -28,6 +32,36 @@ def test_a_path_a_picture_and_timms_transform_give_the_same_input(tmp_path, size
     expected = timm.data.create_transform(**CONFIG)(Image.open(tmp_path / "photo.jpg"))
     for image in (tmp_path / "photo.jpg", Image.open(tmp_path / "photo.jpg")):
         torch.testing.assert_close(Preprocessing(CONFIG)(image), expected, atol=2.1 / 255, rtol=0)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
+def test_every_form_of_one_image_gives_the_same_input_in_any_thread(tmp_path, mode):
+    picture = photo((50, 40)).convert(mode)
+    picture.save(tmp_path / "photo.png")
+    content = (tmp_path / "photo.png").read_bytes()
+    read_already = io.BytesIO(content)
+    read_already.read()
+    preprocessing = Preprocessing(CONFIG)
+    with (tmp_path / "photo.png").open("rb") as file, ThreadPoolExecutor(4) as pool:
+        forms = [content, bytearray(content), read_already, file, pil_to_tensor(picture), np.asarray(picture)]
+        inputs = list(pool.map(preprocessing, forms))
+    assert all(torch.equal(tensor, preprocessing(tmp_path / "photo.png")) for tensor in inputs)
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (b"", "empty"),
+        (b"no picture", "^Cannot read the image: not in a format"),
+        (io.StringIO("text"), "'rb'"),
+        (torch.zeros(40, 50, 3, dtype=torch.uint8), r"tensor \[C, H, W\].*\[40, 50, 3\]"),
+        (torch.zeros(3, 40, 50, dtype=torch.int64), "int64"),
+        (7, "not int"),
+    ],
+)
+def test_what_is_no_image_is_refused_plainly(image, message):
+    with pytest.raises(InputError, match=message):
+        Preprocessing(CONFIG)(image)
 
 
 def test_a_long_strip_is_never_enlarged_whole(monkeypatch):

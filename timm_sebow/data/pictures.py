@@ -6,9 +6,10 @@ import re
 import reprlib
 import threading
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -31,6 +32,13 @@ SIXTEEN_BITS = (0.0, 65535.0)
 # timm's config has no field for the range, and keeps its notes.
 _RANGE_NOTE = "Deep images run from {} to {}."
 _OPENING = threading.Lock()
+
+Encoded = bytes | bytearray | memoryview
+ImageInput = str | PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
+_KINDS = (
+    "An image must be a path, bytes, a binary file, a PIL picture, a uint8 array [H, W, C], a uint8 tensor [C, H, W], "
+    "or a preprocessed float tensor"
+)
 
 STEPS = (
     "Turn the picture upright by its EXIF orientation.",
@@ -158,20 +166,66 @@ class Preprocessing:
     def _tinted(self, picture: Image.Image) -> Image.Image:
         return picture.convert("L") if self.config["input_size"][0] == 1 else picture
 
-    def __call__(self, image: Any) -> Tensor:
-        """A path, a picture or a uint8 array -> the model's input [C, H, W]. A float tensor is that already."""
-        if isinstance(image, Tensor) and image.is_floating_point():
-            return image
-        if isinstance(image, np.ndarray) and image.dtype == np.uint8:
-            image = Image.fromarray(image)
-        if not isinstance(image, str | PathLike | Image.Image):
-            raise InputError("An image must be a path, a PIL picture, a uint8 array, or a preprocessed float tensor.")
+    @cached_property
+    def _statistics(self) -> tuple[Tensor, Tensor]:
+        mean = torch.tensor(self.config["mean"], device="cpu").view(-1, 1, 1)
+        std = torch.tensor(self.config["std"], device="cpu").view(-1, 1, 1)
+        return mean, std
+
+    def picture(self, image: ImageInput) -> Image.Image:
+        """Any kind of image that `__call__` takes, but for a float tensor, as a viewer shows it."""
+        if isinstance(image, Tensor | np.ndarray):
+            image = _from_pixels(image)
+        if not isinstance(image, str | PathLike | Image.Image | Encoded) and not hasattr(image, "read"):
+            raise InputError(f"{_KINDS}, not {type(image).__name__}.")
         try:
             if isinstance(image, Image.Image):
-                picture = as_shown(image, self.config.get("pixel_range"))
-            else:
-                picture = self.read({"path": Path(image).expanduser()})
+                return as_shown(image, self.config.get("pixel_range"))
+            if isinstance(image, str | PathLike):
+                return self.read({"path": Path(image).expanduser()})
+            return self.read({"bytes": _content(image)})
         except Exception as error:  # Pillow's decoders raise many kinds.
-            raise InputError(f"Cannot read {image}: {why_unreadable(error)}.") from error
-        mean, std = (torch.tensor(self.config[key]).view(-1, 1, 1) for key in ("mean", "std"))
-        return (self.pixels(picture) / 255 - mean) / std
+            name = image if isinstance(image, str | PathLike) else getattr(image, "name", "the image")
+            raise InputError(f"Cannot read {name}: {why_unreadable(error)}.") from error
+
+    def __call__(self, image: ImageInput) -> Tensor:
+        """The model's input [C, H, W]. Several threads may call this at once.
+
+        Args:
+            image: A path, an image file's bytes, a binary file object, a PIL picture, a uint8 array [H, W] or
+                [H, W, C], or a uint8 tensor [C, H, W]. A float tensor is taken to be the model's input already.
+        """
+        if isinstance(image, Tensor) and image.is_floating_point():
+            return image
+        mean, std = self._statistics
+        return (self.pixels(self.picture(image)) / 255 - mean) / std
+
+
+def _content(file: Encoded | IO[bytes]) -> bytes:
+    """A file object is read from its start where it can be, as Pillow does."""
+    if isinstance(file, Encoded):
+        content = bytes(file)
+    elif isinstance(file, io.TextIOBase):
+        raise ValueError("it is open as text, so open it with mode 'rb'")
+    else:
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        content = file.read()
+    if not content:
+        raise ValueError("it is empty")
+    return content
+
+
+def _from_pixels(pixels: Tensor | np.ndarray) -> Image.Image:
+    """Tensors have their channels first, as in torchvision, and arrays have them last, as in Pillow."""
+    described = f"{pixels.dtype} of shape {list(pixels.shape)}"
+    if pixels.dtype not in (torch.uint8, np.uint8) or pixels.ndim not in (2, 3):
+        raise InputError(f"{_KINDS}, not {described}.")
+    if isinstance(pixels, Tensor):
+        pixels = pixels.cpu().numpy()
+        if pixels.ndim == 3:
+            pixels = pixels.transpose(1, 2, 0)
+    channels = pixels.shape[2] if pixels.ndim == 3 else 1
+    if channels > 4 or pixels.size == 0:
+        raise InputError(f"{_KINDS}, not {described}.")
+    return Image.fromarray(pixels.reshape(pixels.shape[:2]) if channels == 1 else pixels)
