@@ -11,6 +11,7 @@ from typing import NoReturn
 import torch
 from tqdm import tqdm
 
+from .. import __version__
 from ..errors import DivergedError, InputError
 from ..machine import keep_freed_memory
 from ..progress import LOG, is_first_process, printable
@@ -20,11 +21,19 @@ _OUT_OF_MEMORY = "error: Out of memory: lower --batch-size, --img-size or --widt
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    """Run a command, as if `args` were typed after `sebow`."""
+    """Run a command, as if `args` were typed after `sebow`.
+
+    Args:
+        args: The command and its flags. Default: those of this process.
+    """
+    args = sys.argv[1:] if args is None else args
+    if list(args) == ["--version"]:
+        print(f"timm-sebow {__version__}")
+        return
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # Windows would take a legacy code page.
     try:
-        command, config = parse(sys.argv[1:] if args is None else args)
+        command, config = parse(args)
         from . import commands  # Only now, so that --help and mistyped flags are answered without its libraries.
 
         if command in ("search", "train", "benchmark"):
@@ -56,13 +65,15 @@ def _stop(message: str, status: int = 1) -> NoReturn:
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         with tqdm.external_write_mode():
-            print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), flush=True)
+            print(prefix + record.getMessage(), flush=True)
 
 
 @contextmanager
 def _printed_log() -> Iterator[None]:
-    printer, level = _Printer(), LOG.level
+    printer = _Printer()
+    level = LOG.level
     LOG.addHandler(printer)
     LOG.setLevel(logging.INFO)
     try:

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import MISSING, field, fields, make_dataclass
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from dataclasses import MISSING, Field, field, fields, make_dataclass
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import tyro
 
-from ..config.base import Config, Count, Nested, Source, flag, read_pairs, without_none
+from ..config.base import Config, Count, Nested, Source, Switch, flag, read_pairs, without_none
 from ..config.benchmark import BenchmarkConfig
 from ..config.fit import FitConfig
 from ..config.models import EvaluateConfig, ExplainConfig, ExportConfig, ModelConfig, PredictConfig, PublishConfig
@@ -27,51 +27,134 @@ COMMANDS: dict[str, type[Config]] = {
     "benchmark": BenchmarkConfig,
     "forest": ForestConfig,
 }
+# What --help lists first, after what is required. The other flags follow in a box of their own.
+_MAIN_FLAGS = {
+    "fit": ("data", "output", "subject_column", "recall", "tune", "max_macs", "teacher", "reuse", "push_to_hub"),
+    "search": ("data", "output", "mother", "inherit", "width", "max_macs", "epochs", "search_epochs", "push_to_hub"),
+    "train": ("data", "output", "topology", "model", "init", "width", "epochs", "push_to_hub"),
+    "evaluate": ("data", "split", "output"),
+    "predict": ("output", "top", "format"),
+    "explain": ("data", "image", "output"),
+    "export": ("output", "int8", "data"),
+    "publish": ("public", "license", "data_credit"),
+    "benchmark": ("only", "data", "output"),
+    "forest": ("test", "ignore", "output"),
+}
 _POSITIONAL = ("model", "files", "repo_id")
+_ANSWERS: dict[str, bool | str] = {"yes": True, "no": False, "auto": "auto"}
+
+
+class _Form(NamedTuple):
+    """How a setting is typed."""
+
+    kind: Any
+    """The type that tyro reads."""
+    read: Callable[[str, Any], object]
+    """From the setting's name and what tyro read to the setting's value."""
+    metavar: str | None = None
 
 
 def parse(args: Sequence[str]) -> tuple[str, Config]:
-    """The command that `args` name, and its checked config."""
-    flags: dict[str, Any] = {name: Annotated[_flags(each), tyro.conf.DisallowNone] for name, each in COMMANDS.items()}
-    typed: Any = tyro.extras.subcommand_cli_from_dict(
-        flags, prog="sebow", description="Neural trees for timm.", args=list(args) or ["--help"]
+    """The command that `args` name, and its checked config.
+
+    Args:
+        args: What was typed after `sebow`.
+    """
+    marks = (tyro.conf.DisallowNone, tyro.conf.OmitArgPrefixes)
+    commands: dict[str, Any] = {name: Annotated[_flags(name), *marks] for name in COMMANDS}
+    description = "Neural trees for timm. `sebow --version` prints the release."
+    typed = tyro.extras.subcommand_cli_from_dict(
+        commands, prog="sebow", description=description, args=list(args) or ["--help"]
     )
     command = type(typed).__name__
-    hints = get_type_hints(COMMANDS[command], include_extras=True)
-    given = {name: value for name, value in vars(typed).items() if value is not None}
-    return command, COMMANDS[command](**{name: _form(hints[name])[1](name, value) for name, value in given.items()})
+    config = COMMANDS[command]
+    hints = get_type_hints(config, include_extras=True)
+    texts = vars(typed) | vars(typed.more)
+    given = {name: text for name, text in texts.items() if name in hints and text is not None}
+    return command, config(**{name: _form(hints[name]).read(name, text) for name, text in given.items()})
 
 
-def _flags(config: type[Config]) -> type:
-    """A dataclass of the same fields, with the types in which they are typed."""
-    docs, hints, typed = config.docs(), get_type_hints(config, include_extras=True), []
-    for each in fields(config):
-        kind = _form(hints[each.name])[0]
-        default = tuple(map(str, each.default)) if each.name == "budgets" else each.default  # type: ignore[arg-type]
-        # Where a flag may be left out, its help says what happens then, which "default: None" would not.
-        hint = "" if default in (None, (), MISSING) or default is False else None
-        marks = [tyro.conf.arg(help=docs[each.name], help_behavior_hint=hint), tyro.conf.FlagCreatePairsOff]
-        if each.name in _POSITIONAL and issubclass(config, ModelConfig):
-            marks.append(tyro.conf.Positional)
-        typed.append((each.name, Annotated[kind | None if default is None else kind, *marks], field(default=default)))
-    name = next(name for name, each in COMMANDS.items() if each is config)
-    return make_dataclass(name, typed, namespace={"__doc__": config.__doc__}, kw_only=True)
+def _flags(command: str) -> type:
+    """A dataclass of the command's main flags, whose field `more` holds the others."""
+    config = COMMANDS[command]
+    docs = config.docs()
+    hints = get_type_hints(config, include_extras=True)
+    flags = {}
+    for setting in fields(config):
+        positional = setting.name in _POSITIONAL and issubclass(config, ModelConfig)
+        flags[setting.name] = _flag(setting, _form(hints[setting.name]), docs[setting.name], positional)
+
+    required = [setting.name for setting in fields(config) if setting.default is MISSING]
+    main = [flags.pop(name) for name in (*required, *_MAIN_FLAGS[command]) if name in flags]
+    more = make_dataclass("more", flags.values(), namespace={"__doc__": " "}, kw_only=True)
+    return make_dataclass(command, [*main, ("more", more)], namespace={"__doc__": config.__doc__}, kw_only=True)
 
 
-def _form(hint: Any) -> tuple[Any, Callable[[str, Any], Any]]:
-    """The type in which a setting is typed, and the function from its name and that to its value."""
+def _flag(setting: Field, form: _Form, doc: str, positional: bool) -> tuple[str, Any, Any]:
+    """A field for `make_dataclass`."""
+    default: Any = setting.default
+    if form.read is _read_answer:
+        default = None  # The config's own default then holds.
+    elif form.kind == tuple[str, ...] and isinstance(default, tuple):
+        default = tuple(map(str, default))
+    # Where a flag may be left out, its help says what happens then, which "default: None" would not.
+    hint = "" if default in (None, (), MISSING) or default is False else None
+    marks = [tyro.conf.arg(help=doc, help_behavior_hint=hint, metavar=form.metavar), tyro.conf.FlagCreatePairsOff]
+    if positional:
+        marks.append(tyro.conf.Positional)
+    kind = form.kind | None if default is None else form.kind
+    return setting.name, Annotated[kind, *marks], field(default=default)
+
+
+def _form(hint: Any) -> _Form:
     if hint == bool | None:
-        return Literal["yes", "no"], lambda _, text: text == "yes"
+        return _Form(tuple[Literal["yes", "no"], ...], _read_answer, "[yes|no]")
     hint = without_none(hint)
-    if hint in (Count, Nested):
-        return str, _read_count if hint == Count else _read_json
+    if hint == Switch:
+        return _Form(tuple[Literal["auto", "yes", "no"], ...], _read_answer, "[auto|yes|no]")
+    if hint == Count:
+        return _Form(str, _read_count)
+    if hint == Nested:
+        return _Form(str, _read_json)
+    if hint == dict[str, Any]:
+        return _Form(tuple[str, ...], lambda _, pairs: read_pairs(pairs), "NAME=VALUE ...")
     if get_origin(hint) is dict:
-        return tuple[str, ...], lambda _, pairs: read_pairs(pairs)
+        return _Form(tuple[str, ...], _read_shares, "NAME=SHARE ...")
     if get_origin(hint) is tuple:
-        kind, read = _form(get_args(hint)[0])
-        return tuple[kind, ...], lambda name, texts: [read(name, text) for text in texts]  # type: ignore[valid-type]
-    plain = str if hint == Source else get_args(hint)[0] if get_origin(hint) is Annotated else hint
-    return plain, lambda _, value: value
+        kind, read, _ = _form(get_args(hint)[0])
+        return _Form(tuple[kind, ...], lambda name, texts: [read(name, text) for text in texts])  # type: ignore[valid-type]
+    if hint == Source:
+        hint = str
+    elif get_origin(hint) is Annotated:
+        hint = get_args(hint)[0]
+    return _Form(hint, lambda _, value: value)
+
+
+def _read_answer(name: str, words: Sequence[str]) -> bool | str:
+    """A flag with no word after it means yes."""
+    if len(words) > 1:
+        raise InputError(f"{flag(name)} takes one word, not {' '.join(words)!r}.")
+    return _ANSWERS[words[0]] if words else True
+
+
+def _read_shares(name: str, pairs: Sequence[str]) -> dict[str, float]:
+    """`name=share` texts. A name is any text, so each is split at its last `=`."""
+    advice = f"{flag(name)} takes names with a share between 0 and 1, such as crack=0.95"
+    if not pairs:
+        raise InputError(f"{advice}.")
+    shares = {}
+    for pair in pairs:
+        key, _, text = pair.rpartition("=")
+        try:
+            share = float(text)
+        except ValueError as error:
+            raise InputError(f"{advice}, not {pair!r}.") from error
+        if not key or not 0 <= share <= 1:
+            raise InputError(f"{advice}, not {pair!r}.")
+        if key in shares:
+            raise InputError(f"{flag(name)} names {key!r} twice.")
+        shares[key] = share
+    return shares
 
 
 def _read_count(name: str, text: str) -> int:
@@ -81,7 +164,7 @@ def _read_count(name: str, text: str) -> int:
         raise InputError(f"{flag(name)} must be a count such as 1400000 or 1.4M, not {text!r}.") from error
 
 
-def _read_json(name: str, text: str) -> Any:
+def _read_json(name: str, text: str) -> object:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

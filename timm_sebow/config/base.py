@@ -7,9 +7,12 @@ import math
 import os
 import reprlib
 import shlex
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from numbers import Integral, Real
+from operator import or_
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
@@ -31,6 +34,8 @@ Nested = Annotated[Any, "json"]
 """A list of lists, which a command line writes as JSON."""
 Source = Annotated[Any, "source"]
 """A name or a path, or from Python the data or the model itself."""
+Switch = bool | Literal["auto"]
+"""Yes, no, or the run's own choice."""
 Seed = Annotated[int, Within(0, 2**32 - 1)]
 Threads = Annotated[int, Within(1, 4096)]
 Epochs = Annotated[int, Within(1, 100_000)]
@@ -56,25 +61,42 @@ class Config:
     def docs(cls) -> dict[str, str]:
         """Each field's docstring."""
         docs = {}
-        for each in reversed(cls.__mro__[:-1]):
-            body: Any = ast.parse(inspect.getsource(each)).body[0]
-            for field, text in pairwise(body.body):
+        for config in reversed(cls.__mro__[:-1]):
+            definition = ast.parse(inspect.getsource(config)).body[0]
+            for field, text in pairwise(ast.iter_child_nodes(definition)):
                 if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
                     docs[ast.unparse(field.target)] = " ".join(ast.literal_eval(text.value).split())
         return docs
 
 
 def without_none(hint: Any) -> Any:
-    optional = get_origin(hint) in (Union, UnionType) and NoneType in get_args(hint)
-    return get_args(hint)[0] if optional else hint
+    """`X` for the type `X | None`, and any other type as it is."""
+    if get_origin(hint) not in (Union, UnionType) or NoneType not in get_args(hint):
+        return hint
+    return reduce(or_, [option for option in get_args(hint) if option is not NoneType])
 
 
 def conform(name: str, value: Any, hint: Any) -> Any:
+    """A setting's value in its declared type.
+
+    Args:
+        name: What an error calls the setting.
+        value: The value as it was given.
+        hint: The setting's type.
+
+    Raises:
+        InputError: If the value is of another kind, or out of bounds.
+    """
     if without_none(hint) is not hint:
         return None if value is None else conform(name, value, without_none(hint))
-    origin, inner = get_origin(hint), get_args(hint)
+    origin = get_origin(hint)
+    inner = get_args(hint)
     if hint in (Source, Nested):
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if hint == Switch:
+        if not isinstance(value, bool | str) or value not in (True, False, "auto"):
+            raise InputError(f"{name} must be True, False or 'auto', not {reprlib.repr(value)}.")
+        return value
     if hint == Count and isinstance(value, float) and value.is_integer():
         return int(value)
     if origin is Annotated:
@@ -83,10 +105,15 @@ def conform(name: str, value: Any, hint: Any) -> Any:
     if origin is Literal:
         return check_choice(name, value, inner)
     if origin is tuple:
-        return tuple(conform(name, each, inner[0]) for each in (value if isinstance(value, list | tuple) else [value]))
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(conform(name, item, inner[0]) for item in items)
+
     accepted, words = _KINDS[origin or hint]
     if not isinstance(value, accepted) or isinstance(value, bool) != (hint is bool):
         raise InputError(f"{name} must be {words}, not {reprlib.repr(value)}.")
+    if origin is dict and inner[1] is not Any:
+        keys = [conform(f"Each name in {name}", key, inner[0]) for key in value]
+        return {key: conform(f"{name} of {key!r}", value[key], inner[1]) for key in keys}
     return Path(value).expanduser() if hint is Path else (origin or hint)(value)
 
 
@@ -114,8 +141,12 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     """A setting as it is typed."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, dict):
+        return " ".join(shlex.quote(f"{name}={item}") for name, item in value.items())
     if isinstance(value, list) and value and not isinstance(value[0], list):
         return " ".join(map(show, value))
     if isinstance(value, list):
@@ -123,13 +154,13 @@ def show(value: Any) -> str:
     return "unset" if value is None else shlex.quote(str(value))
 
 
-def command_line(settings: dict[str, Any]) -> str:
+def command_line(settings: Mapping[str, object]) -> str:
     """The flags that are set, as they are typed."""
-    given = {name: value for name, value in settings.items() if value not in (None, [])}
+    given = {name: value for name, value in settings.items() if value not in (None, [], {})}
     return " ".join(flag(name) if value is True else f"{flag(name)} {show(value)}" for name, value in given.items())
 
 
-def read_pairs(pairs: Any) -> dict[str, Any]:
+def read_pairs(pairs: Iterable[str]) -> dict[str, Any]:
     """`name=value` texts. Values are read as Python literals where they are such, as timm's own scripts read them."""
     arguments = {}
     for pair in pairs:
