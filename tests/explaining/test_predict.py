@@ -1,10 +1,17 @@
 import csv
+import io
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
+import timm
+import torch
+from PIL import Image
+from torchvision.transforms.functional import pil_to_tensor
 
-from timm_sebow import explain
+from timm_sebow import deploy, explain, predict
 from timm_sebow.reports.rows import save_rows
 
 
@@ -58,3 +65,92 @@ def test_bad_requests_are_refused(refused, branching, photos, tmp_path):
     assert "Name the files" in refused("predict", branching)
     assert "0 prediction(s)" in refused("predict", branching, "missing.png", "--output", "new.csv")
     assert not (tmp_path / "new.csv").exists()
+
+
+def test_an_upload_of_any_kind_is_one_image(tree, colours):
+    path = colours / "red" / "0.png"
+    content = path.read_bytes()
+    pixels = pil_to_tensor(Image.open(path))
+    (expected,) = predict(tree, path)
+    for image in (content, bytearray(content), memoryview(content), io.BytesIO(content), pixels):
+        (answer,) = predict(tree, image)
+        assert (answer.file, answer.probabilities) == (None, expected.probabilities)
+    assert len(predict(tree, torch.stack([pixels, pixels]))) == len(predict(tree, [content, pixels])) == 2
+    assert explain(tree, content).predictions[0] == (expected.label, pytest.approx(expected.confidence, abs=1e-5))
+    with pytest.raises(ValueError, match="Cannot read"):
+        predict(tree, content[:60])
+
+
+@torch.no_grad()
+def test_probabilities_are_the_models_with_the_most_probable_first(tree, varied_images):
+    names = tree.pretrained_cfg["label_names"]
+    for answer, expected in zip(predict(tree, varied_images), tree(varied_images).exp().tolist(), strict=True):
+        assert answer.probabilities == pytest.approx(dict(zip(names, expected, strict=True)), abs=1e-5)
+        assert list(answer.probabilities.values()) == sorted(answer.probabilities.values(), reverse=True)
+        assert next(iter(answer.probabilities.items())) == (answer.label, answer.confidence)
+    assert [len(predict(tree, varied_images[0], top=top)[0].probabilities) for top in (2, 9)] == [2, 3]
+
+
+def test_top_adds_the_runners_up_to_every_format(sebow, refused, branching, tree, photos):
+    (answer,) = predict(tree, photos[0], top=2)
+    command = ["predict", branching, photos[0], "--top", 2]
+    assert json.loads(sebow(*command, "--format", "jsonl"))["probabilities"] == answer.probabilities
+    (row,) = csv.DictReader(io.StringIO(sebow(*command, "--format", "csv")))
+    label, probability = list(answer.probabilities.items())[1]
+    assert (row["label_2"].removeprefix("'"), float(row["confidence_2"])) == (label, probability)
+    assert "label_3" not in row
+    assert sebow(*command).rstrip().endswith(f"{probability:.1%}")
+    assert "--top" in refused("predict", branching, photos[0], "--top", 0)
+
+
+def test_a_truncated_file_is_skipped_only_on_request(sebow, branching, tree, photos, tmp_path, caplog):
+    (tmp_path / "photos" / "cut.png").write_bytes((tmp_path / photos[0]).read_bytes()[:100])
+    with pytest.raises(ValueError, match=r"cut\.png"):
+        predict(tree, "photos")
+    answers = predict(tree, "photos", skip_unreadable=True)
+    assert [answer.file for answer in answers] == ["photos/é, a.png", "photos/deeper/b.PNG"]
+    assert "cut.png" in caplog.text
+    assert len(sebow("predict", branching, "photos", "--skip-unreadable").splitlines()) == 3
+
+
+def settings_of(model):
+    """Every layer's mode and plain attributes, and every tensor."""
+    plain = [
+        {name: value for name, value in vars(layer).items() if isinstance(value, bool | float | str)}
+        for layer in model.modules()
+    ]
+    return plain, {name: tensor.tolist() for name, tensor in model.state_dict().items()}
+
+
+@pytest.mark.parametrize("kind", ["tree", "forest"])
+def test_a_model_in_training_is_neither_changed_nor_copied(tree, varied_images, kind):
+    forest = {"backbone": "test_resnet", "num_trees": 2, "depth": 2, "num_classes": 2, "img_size": 16}
+    model = tree if kind == "tree" else timm.create_model("dndf", **forest)
+    with torch.no_grad():
+        model.set_inference("single_path")
+        expected = model.eval()(varied_images).exp().amax(1).tolist()
+    model.train().set_inference("multi_path")
+    before = settings_of(model)
+    first = next(layer for layer in model.modules() if isinstance(layer, torch.nn.Conv2d))
+    seen = []
+    first.register_forward_hook(lambda layer, *_: seen.append((layer.weight is first.weight, model.training)))
+
+    assert [answer.confidence for answer in predict(model, varied_images)] == pytest.approx(expected, abs=1e-5)
+    explain(model, varied_images[0])
+    assert set(seen) == {(True, True)}
+    assert settings_of(model) == before
+
+
+def test_threads_share_a_model_each_with_its_own_settings(fitted, shades):
+    model = deploy(fitted.model, precision="fp32")
+    requests = list(product([path.read_bytes() for path in sorted(shades.glob("test/*/0.png"))], (0, 1, None)))
+
+    def serve(request):
+        (answer,) = predict(model, request[0], threshold=request[1])
+        return answer.route, answer.label
+
+    expected = list(map(serve, requests))
+    assert expected[0][0] != expected[1][0]
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(serve, requests * 3)) == expected * 3
+    assert model.folded.threshold == fitted.model.threshold

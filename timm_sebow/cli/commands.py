@@ -14,12 +14,13 @@ from ..deployment.exporting import export_model
 from ..errors import InputError
 from ..explaining.predictions import prediction_rows
 from ..files import check_new
+from ..hub.onnx_files import is_onnx
 from ..hub.publishing import publish
 from ..methods.run import run as start_run
 from ..progress import printable, say
 from ..reports.results import results_table
 from ..reports.rows import save_rows, write_rows
-from ..runs.evaluate import run_evaluation
+from ..runs.evaluate import graph_results, run_evaluation
 from ..runs.reporting import explain_image, report_on
 from ..tabular.job import is_forest, run_forest, table_rows
 
@@ -34,12 +35,14 @@ def _make(config: RunConfig) -> None:
     say(str(result))
     source = json.dumps(f"local-dir:{(result.folder / 'tree').as_posix()}", ensure_ascii=False)
     say(f"Load it with timm.create_model({source}, pretrained=True), after `import timm_sebow`.")
-    if report := result.metrics.get("report", "report.html" * (result.folder / "report.html").exists()):
+    report = result.metrics.get("report", "report.html")
+    if report and (result.folder / report).exists():
         say(f"Look inside it with {show(result.folder / report)}.")
 
 
 def _evaluate(config: EvaluateConfig) -> None:
-    say(results_table(run_evaluation(config)))
+    final = run_evaluation(config)
+    say(graph_results(final) if is_onnx(config.model) else results_table(final))
 
 
 def _explain(config: ExplainConfig) -> None:
@@ -60,12 +63,20 @@ def _predict(config: PredictConfig) -> None:
         print(f"skipped: {printable(str(error))}", file=sys.stderr)
         failures.append(error)
 
-    rows = (table_rows if is_forest(Path(config.model)) else prediction_rows)(config, skip)
+    if is_onnx(config.model) or not is_forest(Path(config.model)):
+        rows = prediction_rows(config, skip)
+    elif config.top is None:
+        rows = table_rows(config, skip)
+    else:
+        raise InputError("--top is for images. For a table's probabilities, use the forest's predict_proba.")
+
     if config.output is None:
         count = write_rows(rows, config.chosen_format(), sys.stdout)
-    elif count := save_rows(rows, config.chosen_format(), config.output):
-        say(f"Wrote {count:,} prediction(s) to {config.output}.")
-    if failures:
+    else:
+        count = save_rows(rows, config.chosen_format(), config.output)
+        if count:
+            say(f"Wrote {count:,} prediction(s) to {config.output}.")
+    if failures and not (config.skip_unreadable and count):
         raise InputError(f"{len(failures):,} file(s) could not be used; {count:,} prediction(s) were made.")
 
 

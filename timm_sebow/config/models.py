@@ -6,11 +6,20 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from ..errors import InputError
-from .base import Config, Inference, Precision, Probability, Source, Within
+from .base import Config, Inference, Precision, Probability, Source, Within, flag
 from .shared import DataConfig, HubConfig, MachineConfig
 from .tables import TableFormat
 
 Images = Annotated[int, Within(1, 65_536)]
+# For each setting, the values that ask nothing of an ONNX file.
+_FIXED_BY_EXPORT: dict[str, tuple[object, ...]] = {
+    "threshold": (None,),
+    "keep_known": (0.95,),
+    "second_branch": (None,),
+    "inference": ("single_path",),
+    "precision": ("fp32", "auto"),
+    "device": ("auto", "cpu"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +34,12 @@ class DialConfig(ModelConfig):
     """A look tree's dial, from 0 to 1: lower is cheaper. Default: as it was saved."""
     keep_known: Probability = 0.95
     """The share of images like the training ones that is not called unknown."""
+
+    def check_for_onnx(self) -> None:
+        """Refuse the settings that an exported graph cannot follow."""
+        for name, allowed in _FIXED_BY_EXPORT.items():
+            if getattr(self, name, allowed[0]) not in allowed:
+                raise InputError(f"An ONNX file runs as it was exported, on the CPU, so it takes no {flag(name)}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +56,8 @@ class MeasureConfig(MachineConfig, DataConfig, DialConfig):
 class EvaluateConfig(MeasureConfig):
     """Measure a trained model's accuracy, cost and traffic."""
 
+    model: Source
+    """A pretrained model's name, a run's folder, its tree/ folder, a Hub id, or an exported .onnx file."""
     second_branch: float | None = None
     """Also measure a tree that follows each second choice with more than this probability, from 0 to 0.5."""
     output: Path | None = None
@@ -67,8 +84,14 @@ class ExplainConfig(MeasureConfig):
 class PredictConfig(MachineConfig, TableFormat, DialConfig):
     """Classify image files, or with a saved forest the rows of tables."""
 
+    model: Source
+    """A pretrained model's name, a run's folder, its tree/ folder, a Hub id, or an exported .onnx file."""
     files: tuple[Source, ...]
     """Images, or folders to search for them; for a forest, tables."""
+    top: Annotated[int, Within(1, 1_000_000)] | None = None
+    """Give this many of the most probable classes, with their probabilities. Default: the command gives the first."""
+    skip_unreadable: bool = False
+    """Leave out the images that cannot be read, and do not fail for them."""
     output: Path | None = None
     """A new .csv or .jsonl file. Default: none, and the command prints."""
     format: Literal["table", "csv", "jsonl"] | None = None
@@ -86,7 +109,9 @@ class PredictConfig(MachineConfig, TableFormat, DialConfig):
         self.chosen_format()
 
     def chosen_format(self) -> str:
-        chosen = self.format or (self.output.suffix.lower()[1:] if self.output else "table")
+        if self.format or not self.output:
+            return self.format or "table"
+        chosen = self.output.suffix.lower().removeprefix(".")
         if chosen not in ("table", "csv", "jsonl"):
             raise InputError(f"Cannot tell a format from the name {self.output}: end it in .csv or .jsonl.")
         return chosen
@@ -105,7 +130,7 @@ class ExportConfig(DataConfig, DialConfig):
     routes: bool = False
     """Add the output route, and group and unknown where the model has them."""
     data: Source | None = None
-    """Labelled images, as for search: for --int8, and to check the file on."""
+    """Images, as for fit: for --int8, and to check the file on."""
 
     def check(self) -> None:
         suffix = self.output.suffix.lower()

@@ -1,7 +1,6 @@
 """`explain`: a model's answer for one image, and why."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from typing import Any
@@ -13,9 +12,10 @@ from torch import Tensor, nn
 
 from ..config.base import Probability, conform
 from ..data.photo_index import Similar, similar_photos
-from ..data.pictures import Preprocessing, data_config
+from ..data.pictures import ImageInput, Preprocessing, data_config
 from ..errors import InputError
 from ..forest import DeepForest
+from ..hub.borrowing import borrowed
 from ..hub.loading import NOT_FINITE, as_model, run_folder_of, set_threshold
 from ..models import LookTree, Tree
 from ..models.hierarchy import SURE, Hierarchy, sure_node
@@ -64,27 +64,40 @@ class Explanation:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the pictures, as JSON can hold it."""
-        predictions = [{"label": label, "probability": probability} for label, probability in self.predictions]
         label, confidence = self.predictions[0]
-        told = {name: getattr(self, name) for name in ("story", "group", "unknown", "disagrees")}
-        told |= {"similar": [{"file": each.file, "label": each.label} for each in self.similar]}
-        route = [asdict(step) for step in self.route]
-        return {"label": label, "confidence": confidence, "predictions": predictions, "route": route} | told
+        return {
+            "label": label,
+            "confidence": confidence,
+            "predictions": [{"label": name, "probability": probability} for name, probability in self.predictions],
+            "route": [asdict(step) for step in self.route],
+            "story": self.story,
+            "group": self.group,
+            "unknown": self.unknown,
+            "disagrees": self.disagrees,
+            "similar": [{"file": photo.file, "label": photo.label} for photo in self.similar],
+        }
 
     def lines(self) -> list[str]:
         """The route, with each run of nodes that leaves no choice on one line."""
-        lines, run = [], []
+        lines = []
+        nodes = []
         for step in self.route:
-            run.append(getattr(step, "node", ""))
-            if isinstance(step, ForestStep) or step.choices or step is self.route[-1]:
-                lines.append(str(replace(step, node=" > ".join(run)) if isinstance(step, Step) else step))
-                run = []
+            if isinstance(step, ForestStep):
+                lines.append(str(step))
+                continue
+            nodes.append(step.node)
+            if step.choices or step is self.route[-1]:
+                lines.append(str(replace(step, node=" > ".join(nodes))))
+                nodes = []
         return lines
 
     def __repr__(self) -> str:
-        top, *rest = (f"{label} {probability:.1%}" for label, probability in self.predictions)
-        lines = [top + f" (then {', '.join(rest)})" * bool(rest), self.story, *(f"  {line}" for line in self.lines())]
-        lines += [f"Like the training image {each.file} ({each.label})." for each in self.similar[:1]]
+        headline, *runners_up = (f"{label} {probability:.1%}" for label, probability in self.predictions)
+        if runners_up:
+            headline += f" (then {', '.join(runners_up)})"
+        lines = [headline, self.story, *(f"  {line}" for line in self.lines())]
+        if self.similar:
+            lines.append(f"Like the training image {self.similar[0].file} ({self.similar[0].label}).")
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
@@ -96,7 +109,7 @@ class Explanation:
 @torch.inference_mode(False)
 def explain(
     model: nn.Module | str | PathLike[str],
-    image: str | PathLike[str] | Image.Image | np.ndarray | Tensor,
+    image: ImageInput,
     *,
     threshold: float | None = None,
     keep_known: float = KEEP_KNOWN,
@@ -104,62 +117,70 @@ def explain(
     """How a tree or a deep forest classifies one image, along its single path. The model is left as it was.
 
     Args:
-        image: A path, a picture or an array of bytes [H, W, 3], which gets the model's preprocessing, or a tensor
-            [C, H, W] that has had it.
+        model: A module, a pretrained model's name, a run's folder, a saved model's folder or a Hub id.
+        image: One image, of any kind that `predict` takes.
         threshold, keep_known: As for `predict`.
     """
-    tree: Any = as_model(model, copy=threshold is not None)
-    tree = getattr(tree, "folded", tree)
+    keep_known = conform("keep_known", keep_known, Probability)
+    given = as_model(model)
+    tree: Any = borrowed(getattr(given, "folded", given))
     if not isinstance(tree, Tree | LookTree | DeepForest) or not tree.num_classes:
         raise InputError(f"Only trees and forests with classes have routes, and this is a {type(tree).__name__}.")
+    tree.set_inference("single_path")
     set_threshold(tree, threshold)
-    config, names = data_config(tree), class_names(tree)
+    config = data_config(tree)
+    names = class_names(tree)
     x = _as_input(tree, config, image)
-    with torch.no_grad(), _single_path(tree):
-        output, account, unknown = _account(tree, x, names, conform("keep_known", keep_known, Probability))
+    with torch.no_grad():
+        output, account, unknown = _account(tree, x, names, keep_known)
         folder = None if isinstance(tree, DeepForest) else run_folder_of(tree)
         similar = similar_photos(folder, _features(tree, x), names, config["pixel_range"]) if folder else []
 
-    own = getattr(tree, "hierarchy", None)
-    hierarchy, top, picture = (
-        own or Hierarchy.flat(len(names)),
-        output[0].exp().topk(min(TOP, len(names))),
-        _as_picture(config, x),
-    )
-    node, story = int(sure_node(output, hierarchy.layout, SURE)[0]), account.story
-    if own and node >= len(names):
-        story += (
-            " It is not sure of any group."
-            if node == own.root
-            else f" It is sure only of this much: {own.title(node, names)}."
-        )
-    if unknown is not None and unknown.item():
+    own_groups = getattr(tree, "hierarchy", None)
+    hierarchy = own_groups or Hierarchy.flat(len(names))
+    node = int(sure_node(output, hierarchy.layout, SURE)[0])
+    story = account.story
+    if own_groups and node == hierarchy.root:
+        story += " It is not sure of any group."
+    elif own_groups and node >= len(names):
+        story += f" It is sure only of this much: {hierarchy.title(node, names)}."
+    if unknown:
         story += " But the image is unlike those that it was trained on, so it may be none of these classes."
+
+    shares, labels = output[0].exp().topk(min(TOP, len(names)))
+    picture = _as_picture(config, x)
     return Explanation(
-        [(names[index], p) for index, p in zip(top.indices.tolist(), top.values.tolist(), strict=True)],
-        account.route,
-        picture,
-        {node: overlay(picture, heat) for node, (_, heat) in account.turns.items()},
-        story,
-        None if account.heat is None else account.heat.numpy(),
-        None if account.heat is None else overlay(picture, account.heat),
-        [names[label] for label in hierarchy.members[node]],
-        None if unknown is None else bool(unknown),
-        account.disagrees,
-        similar,
-        {node: caption for node, (caption, _) in account.turns.items()},
-        account.diagram,
+        predictions=[(names[label], share) for label, share in zip(labels.tolist(), shares.tolist(), strict=True)],
+        route=account.route,
+        picture=picture,
+        heat_maps={turn: overlay(picture, heat) for turn, (_, heat) in account.turns.items()},
+        story=story,
+        heat=None if account.heat is None else account.heat.numpy(),
+        heat_map=None if account.heat is None else overlay(picture, account.heat),
+        group=[names[label] for label in hierarchy.members[node]],
+        unknown=unknown,
+        disagrees=account.disagrees,
+        similar=similar,
+        _captions={turn: caption for turn, (caption, _) in account.turns.items()},
+        _diagram=account.diagram,
     )
 
 
-def _account(tree: Any, x: Tensor, names: list[str], keep_known: float) -> tuple[Tensor, Account, Tensor | None]:
-    output, taken, unknown = (tree(x), None, None) if isinstance(tree, DeepForest) else tree.answer(x, keep_known)
-    if (output := output.float()).isnan().any():
-        raise InputError(NOT_FINITE)
-    if taken is None:
+def _account(tree: Any, x: Tensor, names: list[str], keep_known: float) -> tuple[Tensor, Account, bool | None]:
+    """The log-probabilities [1, K], how they came about, and whether the image is unknown."""
+    if isinstance(tree, DeepForest):
+        output = _finite(tree(x))
         return output, forest_account(tree, x, names, output[0]), None
+    output, taken, unknown = tree.answer(x, keep_known)
+    output = _finite(output)
     tell = look_account if isinstance(tree, LookTree) else tree_account
-    return output, tell(tree, x, names, output[0], int(taken)), unknown
+    return output, tell(tree, x, names, output[0], int(taken)), None if unknown is None else bool(unknown)
+
+
+def _finite(output: Tensor) -> Tensor:
+    if output.isnan().any():
+        raise InputError(NOT_FINITE)
+    return output.float()
 
 
 def _features(tree: Any, x: Tensor) -> Tensor:
@@ -167,8 +188,9 @@ def _features(tree: Any, x: Tensor) -> Tensor:
     return tree.forward_features(x).flatten() if isinstance(tree, LookTree) else torch.cat(tree.trace(x).pooled, 1)[0]
 
 
-def _as_input(model: nn.Module, config: dict[str, Any], image: Any) -> Tensor:
-    given, channels = Preprocessing(config)(image), config["input_size"][0]
+def _as_input(model: nn.Module, config: dict[str, Any], image: ImageInput) -> Tensor:
+    given = Preprocessing(config)(image)
+    channels = config["input_size"][0]
     x = given[None] if given.ndim == 3 else given
     if x.ndim != 4 or x.shape[:2] != (1, channels):
         raise InputError(f"explain takes one image [{channels}, H, W], not a tensor of shape {list(given.shape)}.")
@@ -179,16 +201,3 @@ def _as_picture(config: dict[str, Any], x: Tensor) -> Image.Image:
     mean, std = (torch.tensor(config[key]).view(-1, 1, 1) for key in ("mean", "std"))
     pixels = (x[0].float().cpu() * std + mean).clamp(0, 1).mul(255).round().byte()
     return Image.fromarray(pixels.expand(3, -1, -1).permute(1, 2, 0).numpy())
-
-
-@contextmanager
-def _single_path(model: Any) -> Iterator[None]:
-    inference, modes = model.inference, [(module, module.training) for module in model.modules()]
-    hedging = [model.second_branch] if getattr(model, "second_branch", 0.5) < 0.5 else []
-    model.eval().set_inference("single_path")
-    try:
-        yield
-    finally:
-        model.set_inference(inference, *hedging)
-        for module, training in modes:
-            module.training = training

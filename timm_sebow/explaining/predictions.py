@@ -1,11 +1,11 @@
 """`predict`: an answer for each image."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from accelerate import Accelerator
@@ -13,20 +13,18 @@ from torch import Tensor
 
 from ..config.models import PredictConfig
 from ..data.listing import list_files
-from ..data.pictures import Preprocessing, data_config
+from ..data.pictures import ImageInput, Preprocessing, data_config
 from ..errors import InputError
 from ..files import check_new
-from ..forest import DeepForest
-from ..hub.loading import NOT_FINITE, dialled
+from ..hub.loading import NOT_FINITE
 from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.labels import class_names
-from ..models.tree import follow_second_branch
 from ..progress import progress_bar, warn
-from ..reports.overview import route_names
 from ..reports.rows import Row, save_rows
-from ..training.runtime import runtime
+from .classifier import Classified, open_classifier, thread_limit
 
 Skip = Callable[[Exception], None]
+"""Is told of each input that cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,7 @@ class Prediction:
         route: The way that it took.
         group: The classes in the smallest group that has more than 97% of the probability.
         unknown: Whether it is unlike the training images. None if the model cannot tell.
+        probabilities: Each class's, the most probable first. With `top`, only that many.
     """
 
     file: str | None
@@ -47,16 +46,19 @@ class Prediction:
     route: str
     group: list[str]
     unknown: bool | None
+    probabilities: dict[str, float] = field(repr=False)
 
 
 def predict_all(config: PredictConfig, accelerator: Accelerator | None = None) -> list[Prediction]:
-    """An image that cannot be read is an error."""
+    """An image that cannot be read is an error, or with `skip_unreadable` a warning."""
 
-    def refuse(error: Exception) -> None:
-        raise error
+    def skip(error: Exception) -> None:
+        if not config.skip_unreadable:
+            raise error
+        warn(f"Skipped: {error}")
 
     check_new(config.output)
-    pairs = list(_predictions(config, accelerator, refuse))
+    pairs = list(_predictions(config, accelerator, skip, config.top))
     if config.output:
         save_rows((row for _, row in pairs), config.chosen_format(), config.output)
     return [prediction for prediction, _ in pairs]
@@ -64,89 +66,118 @@ def predict_all(config: PredictConfig, accelerator: Accelerator | None = None) -
 
 def prediction_rows(config: PredictConfig, skip: Skip) -> Iterator[Row]:
     """With the columns that the model can fill. An image that cannot be read goes to `skip`."""
-    return (row for _, row in _predictions(config, None, skip))
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise InputError("predict runs in one process.")
+    return (row for _, row in _predictions(config, None, skip, config.top or 1))
 
 
 def _predictions(
-    config: PredictConfig, accelerator: Accelerator | None, skip: Skip
+    config: PredictConfig, accelerator: Accelerator | None, skip: Skip, top: int | None
 ) -> Iterator[tuple[Prediction, Row]]:
-    with runtime(config, accelerator) as accelerator:
-        if accelerator.num_processes > 1:
-            raise InputError("predict runs in one process.")
-        model = dialled(config, accelerator.device)
-        if hasattr(model, "set_inference"):
-            model.set_inference(config.inference)
-        if config.second_branch is not None:
-            follow_second_branch(model, config.inference, config.second_branch)
-        preprocess, names, images = Preprocessing(data_config(model)), class_names(model), list(_images(config, skip))
-        own = getattr(model, "hierarchy", None)
-        hierarchy = own or Hierarchy.flat(len(names))
-
-        def read(image: Any) -> Tensor | InputError:
-            try:
-                return preprocess(image)
-            except InputError as error:
-                return error
-
-        bar = progress_bar("Predicting", len(images), shown=config.output is not None)
-        with bar, ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            for start in range(0, len(images), config.batch_size):
-                chunk, files, inputs = images[start : start + config.batch_size], [], []
-                for image, x in zip(chunk, pool.map(read, chunk), strict=True):
-                    if isinstance(x, InputError):
-                        skip(x)
-                    else:
-                        files.append(image if isinstance(image, str) else None)
-                        inputs.append(x)
-                bar.update(len(chunk))
-                if not inputs:
-                    continue
-                with torch.no_grad(), accelerator.autocast():
-                    output, routes, unknown = _classify(
-                        model, _stacked(inputs).to(accelerator.device), config.keep_known
-                    )
-                output = output.float().log_softmax(1)
-                if output.isnan().any():
-                    raise InputError(NOT_FINITE)
-                best, labels = (part.tolist() for part in output.exp().max(1))
-                for place, node in enumerate(sure_node(output, hierarchy.layout, SURE)[0].tolist()):
-                    group = [names[label] for label in hierarchy.members[node]]
-                    each = Prediction(
-                        files[place], names[labels[place]], round(best[place], 6), routes[place], group, unknown[place]
-                    )
-                    lacking = {"group": own is None, "unknown": each.unknown is None}
-                    yield each, {name: value for name, value in vars(each).items() if not lacking.get(name)}
+    with thread_limit(config.threads):
+        model, classify = open_classifier(config, accelerator)
+        names = class_names(model)
+        hierarchy = getattr(model, "hierarchy", None)
+        images = list(_images(config, skip))
+        for files, inputs in _batches(images, Preprocessing(data_config(model)), config, skip):
+            for prediction in _read_out(classify(inputs), files, names, hierarchy, top):
+                yield prediction, _row(prediction, grouped=hierarchy is not None, ranked=config.top is not None)
 
 
-def _images(config: PredictConfig, skip: Skip) -> Iterator[Any]:
+def _images(config: PredictConfig, skip: Skip) -> Iterator[ImageInput]:
+    """The images that were given, with each folder's in its place."""
     for image in config.files:
-        if not isinstance(image, str) or not os.path.isdir(folder := Path(image).expanduser()):
+        if not isinstance(image, str) or not os.path.isdir(os.path.expanduser(image)):
             yield image
             continue
+        folder = Path(image).expanduser()
         listing = list_files(folder)
-        # Not among the rows that the command prints.
-        for note in listing.notes() if config.output else ():
-            warn(note)
+        if config.output:  # Otherwise they would stand among the rows that the command prints.
+            for note in listing.notes():
+                warn(note)
         if not listing.images:
             skip(InputError(f"There are no images in {folder}."))
         yield from map(str, listing.images)
 
 
-def _stacked(inputs: list[Tensor]) -> Tensor:
-    if len({each.shape for each in inputs}) > 1 or inputs[0].ndim != 3:
+def _batches(
+    images: Sequence[ImageInput], preprocess: Preprocessing, config: PredictConfig, skip: Skip
+) -> Iterator[tuple[list[str | None], Tensor]]:
+    """For each batch of the readable images: their paths, and the model's input [B, C, H, W]."""
+    read = partial(_read, preprocess)
+    if len(images) == 1:  # A service's usual call, for which starting a thread and a progress bar would be dear.
+        yield from _batch(images, [read(images[0])], skip)
+        return
+    bar = progress_bar("Predicting", len(images), shown=config.output is not None)
+    with bar, ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        for start in range(0, len(images), config.batch_size):
+            chunk = images[start : start + config.batch_size]
+            yield from _batch(chunk, list(pool.map(read, chunk)), skip)
+            bar.update(len(chunk))
+
+
+def _read(preprocess: Preprocessing, image: ImageInput) -> Tensor | InputError:
+    try:
+        return preprocess(image)
+    except InputError as error:
+        return error
+
+
+def _batch(
+    images: Sequence[ImageInput], results: Sequence[Tensor | InputError], skip: Skip
+) -> Iterator[tuple[list[str | None], Tensor]]:
+    """One batch, or none if no image could be read."""
+    files, inputs = [], []
+    for image, result in zip(images, results, strict=True):
+        if isinstance(result, InputError):
+            skip(result)
+        else:
+            files.append(image if isinstance(image, str) else None)
+            inputs.append(result.detach().float().cpu())
+    if not inputs:
+        return
+    if len({x.shape for x in inputs}) > 1 or inputs[0].ndim != 3:
         raise InputError("Preprocessed images must all be tensors [C, H, W] of the model's input size.")
-    return torch.stack([each.float().cpu() for each in inputs])
+    yield files, torch.stack(inputs)
 
 
-def _classify(model: Any, images: Tensor, keep_known: float) -> tuple[Tensor, list[str], list[Any]]:
-    """A route is the first choices under either inference. A forest's is the leaf in each of its trees."""
-    silent = [None] * len(images)
-    if hasattr(model, "answer"):
-        (output, taken, unknown), routes = model.answer(images, keep_known), route_names(model)
-        one_path = model.inference == "single_path" and getattr(model, "second_branch", 0.5) == 0.5
-        flags = silent if unknown is None else unknown.tolist()
-        return output if one_path else model(images), [routes[each] for each in taken.tolist()], flags
-    if isinstance(model, DeepForest):
-        leaves = model.routes(images)[0][..., -1].tolist()
-        return model(images), ["leaves " + " ".join(map(str, row)) for row in leaves], silent
-    return model(images), [""] * len(images), silent
+def _read_out(
+    classified: Classified, files: list[str | None], names: list[str], hierarchy: Hierarchy | None, top: int | None
+) -> Iterator[Prediction]:
+    output = classified.output.float().cpu().log_softmax(1)
+    if output.isnan().any():
+        raise InputError(NOT_FINITE)
+    ranked = output.exp().sort(dim=1, descending=True, stable=True)
+    rankings = zip(ranked.indices[:, :top].tolist(), ranked.values[:, :top].tolist(), strict=True)
+    for row, (labels, shares) in enumerate(rankings):
+        probabilities: dict[str, float] = {}
+        for label, share in zip(labels, shares, strict=True):
+            # Classes may share a name, as ImageNet's two cranes do.
+            probabilities[names[label]] = round(probabilities.get(names[label], 0.0) + share, 6)
+        if shares[0] > SURE:
+            group = [names[labels[0]]]
+        elif hierarchy is None:
+            group = list(names)
+        else:
+            node = int(sure_node(output[row : row + 1], hierarchy.layout, SURE)[0])
+            group = [names[label] for label in hierarchy.members[node]]
+        yield Prediction(
+            file=files[row],
+            label=names[labels[0]],
+            confidence=round(shares[0], 6),
+            route=classified.routes[row],
+            group=group,
+            unknown=None if classified.unknown is None else classified.unknown[row],
+            probabilities=probabilities,
+        )
+
+
+def _row(prediction: Prediction, grouped: bool, ranked: bool) -> Row:
+    row = dict(vars(prediction))
+    if not grouped:
+        del row["group"]
+    if prediction.unknown is None:
+        del row["unknown"]
+    if not ranked:
+        del row["probabilities"]
+    return row

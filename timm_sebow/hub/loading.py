@@ -15,6 +15,7 @@ from torch import nn
 from ..config.models import DialConfig
 from ..errors import InputError, hub_summary
 from ..files import read_json
+from .onnx_files import is_onnx
 
 DIGEST = "weights_sha256"
 NOT_FINITE = "The model's answers are not finite, so its weights are damaged: copy or download it again."
@@ -24,6 +25,8 @@ def load_model(source: str | os.PathLike[str], **kwargs: Any) -> Any:
     """`source` is a saved model's folder or its run's, a Hub id, or anything that `timm.create_model` takes."""
     source = os.fspath(source)
     path = Path(source).expanduser()
+    if is_onnx(source):
+        raise InputError(f"Only predict and evaluate take an ONNX file, so name the model that {source} is of.")
     if path.is_dir():
         folder = path if (path / "config.json").is_file() else path / "tree"
         if not (folder / "config.json").is_file():
@@ -52,20 +55,27 @@ def as_model(source: Any, copy: bool = False, **kwargs: Any) -> Any:
     return load_model(source, **kwargs)
 
 
-def dialled(config: DialConfig, device: torch.device) -> Any:
-    """A model of the caller's own: in eval mode and fp32, on the device, and at the threshold that is asked for."""
-    model = as_model(config.model, copy=True)
+def as_timm_model(source: Any, copy: bool = False) -> Any:
+    """As `as_model`, for a job that feeds it images. Of a deployed model, it gives the one inside."""
+    model = as_model(source, copy)
     if not hasattr(model, "pretrained_cfg"):
         raise InputError("The model must be one that timm.create_model made, as that says how to prepare its images.")
-    set_threshold(model := getattr(model, "folded", model), config.threshold)
+    return getattr(model, "folded", model)
+
+
+def dialled(config: DialConfig, device: torch.device) -> Any:
+    """A model of the caller's own: in eval mode and fp32, on the device, and at the threshold that is asked for."""
+    model = as_timm_model(config.model, copy=True)
+    set_threshold(model, config.threshold)
     return model.to(device, torch.float32).eval()
 
 
 def set_threshold(model: Any, threshold: float | None) -> None:
-    if threshold is not None:
-        if not hasattr(model, "set_threshold"):
-            raise InputError("Only a look tree has a threshold.")
-        model.set_threshold(threshold)
+    if threshold is None:
+        return
+    if not hasattr(model, "set_threshold"):
+        raise InputError("Only a look tree has a threshold.")
+    model.set_threshold(threshold)
 
 
 def file_digest(path: Path) -> str:
@@ -75,26 +85,34 @@ def file_digest(path: Path) -> str:
 
 def _check_files(model: Any) -> None:
     """What timm loads without a word."""
-    if folder := folder_of(model):
-        fetch = folder.joinpath
-    elif model.pretrained_cfg.get("source") == "hf-hub":
-        repo, _, revision = model.pretrained_cfg["hf_hub_id"].partition("@")
-
-        def fetch(name: str) -> Path:  # type: ignore[misc]
-            return Path(hf_hub_download(repo, name, revision=revision or None))
-    else:
+    config_file = _saved_file(model, "config.json")
+    if config_file is None:
         return
-    config = read_json(fetch("config.json"))
-    if DIGEST in config and config[DIGEST] != file_digest(fetch("model.safetensors")):
+    config = read_json(config_file)
+    weights_file = _saved_file(model, "model.safetensors") if DIGEST in config else None
+    if weights_file and config[DIGEST] != file_digest(weights_file):
         raise InputError(
             f"model.safetensors is damaged, or was changed: copy it again, or delete {DIGEST} from config.json"
         )
-    if (names := config.get("label_names")) and len(names) != (classes := config.get("num_classes", len(names))):
-        raise InputError(f"its config.json has {len(names)} label_names for {classes} classes")
+    names = config.get("label_names")
+    if names and len(names) != config.get("num_classes", len(names)):
+        raise InputError(f"its config.json has {len(names)} label_names for {config['num_classes']} classes")
+    channels = model.pretrained_cfg["input_size"][0]
     for key in ("mean", "std"):
-        values, channels = config.get("pretrained_cfg", {}).get(key, [1]), model.pretrained_cfg["input_size"][0]
+        values = config.get("pretrained_cfg", {}).get(key, [1])
         if not isinstance(values, list) or len(values) not in (1, 3, channels) or (key == "std" and min(values) <= 0):
             raise InputError(f"its config.json needs a {key} for each channel, with std above 0, not {values}")
+
+
+def _saved_file(model: Any, name: str) -> Path | None:
+    """One of the files that a model was loaded from, in its folder or in the Hub's cache."""
+    folder = folder_of(model)
+    if folder:
+        return folder / name
+    if model.pretrained_cfg.get("source") != "hf-hub":
+        return None
+    repo, _, revision = model.pretrained_cfg["hf_hub_id"].partition("@")
+    return Path(hf_hub_download(repo, name, revision=revision or None))
 
 
 def folder_of(model: Any) -> Path | None:
@@ -107,13 +125,17 @@ def folder_of(model: Any) -> Path | None:
 
 def run_folder_of(model: Any) -> Path | None:
     folder = folder_of(model)
-    in_run = folder and folder.resolve().name == "tree" and (folder.resolve().parent / "metrics.json").is_file()
-    return folder.resolve().parent if folder and in_run else None
+    if folder is None:
+        return None
+    folder = folder.resolve()
+    in_run = folder.name == "tree" and (folder.parent / "metrics.json").is_file()
+    return folder.parent if in_run else None
 
 
 def run_metrics(model: Any) -> dict[str, Any] | None:
     """`metrics.json`, for a model that lies in its run's folder."""
-    if not (folder := run_folder_of(model)):
+    folder = run_folder_of(model)
+    if folder is None:
         return None
     metrics = read_json(folder / "metrics.json")
     # Format 1 may lack the key.

@@ -9,6 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
+from tabulate import tabulate
+
 from ..files import atomic
 from ..progress import printable
 
@@ -18,15 +20,18 @@ Row = dict[str, Any]
 def write_rows(rows: Iterable[Row], format: str, file: TextIO) -> int:
     """Returns their number; with none, nothing is written."""
     rows = iter(rows)
-    if (first := next(rows, None)) is None:
+    first = next(rows, None)
+    if first is None:
         return 0
-    return {"table": _table, "csv": _csv, "jsonl": _json_lines}[format](chain([first], rows), file)
+    write = {"table": _table, "csv": _csv, "jsonl": _json_lines}[format]
+    return write(chain([first], rows), file)
 
 
 def save_rows(rows: Iterable[Row], format: str, output: Path) -> int:
     """The same to a new file."""
     rows = iter(rows)
-    if (first := next(rows, None)) is None:
+    first = next(rows, None)
+    if first is None:
         return 0
     # Excel reads CSV as UTF-8 only if it starts with a byte-order mark.
     encoding = "utf-8-sig" if format == "csv" else "utf-8"
@@ -37,29 +42,48 @@ def save_rows(rows: Iterable[Row], format: str, output: Path) -> int:
         return write_rows(chain([first], rows), format, file)
 
 
-def _flat(value: Any, most: int | None = None) -> Any:
-    """A list of names as one cell."""
-    if not isinstance(value, list):
-        return value
-    return " | ".join(value[:most]) + (f" | {len(value) - most:,} more" if most and len(value) > most else "")
+def _cells(row: Row, most_names: int | None = None) -> Row:
+    """A row of single values: a list of names is joined, and each class after the first gets two columns."""
+    cells: Row = {}
+    for column, value in row.items():
+        if column == "probabilities":
+            for rank, (label, probability) in enumerate(list(value.items())[1:], start=2):
+                cells[f"label_{rank}"] = label
+                cells[f"confidence_{rank}"] = probability
+        elif isinstance(value, list):
+            cells[column] = _joined(value, most_names)
+        else:
+            cells[column] = value
+    return cells
+
+
+def _joined(names: list[str], most: int | None) -> str:
+    if most is not None and len(names) > most:
+        names = [*names[:most], f"{len(names) - most:,} more"]
+    return " | ".join(names)
 
 
 def _table(rows: Iterable[Row], file: TextIO) -> int:
-    shown = [row | {"confidence": f"{row['confidence']:6.1%}"} for row in rows]
-    lines = [list(shown[0]), *([printable(str(_flat(value, 3))) for value in row.values()] for row in shown)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        file.write("  ".join(map(str.ljust, line, widths)).rstrip() + "\n")
-    return len(shown)
+    lines = [
+        {
+            column: f"{value:.1%}" if column.startswith("confidence") else printable(str(value))
+            for column, value in _cells(row, most_names=3).items()
+        }
+        for row in rows
+    ]
+    alignment = ["right" if column.startswith("confidence") else "left" for column in lines[0]]
+    print(tabulate(lines, "keys", "plain", disable_numparse=True, colalign=alignment), file=file)
+    return len(lines)
 
 
 def _csv(rows: Iterable[Row], file: TextIO) -> int:
     # Standard output turns each "\n" into its system's own ending, so a "\r" of ours would be doubled on Windows.
-    writer, count = csv.writer(file, lineterminator="\n" if file is sys.stdout else "\r\n"), 0
-    for count, row in enumerate(rows, start=1):
+    writer = csv.writer(file, lineterminator="\n" if file is sys.stdout else "\r\n")
+    count = 0
+    for count, cells in enumerate(map(_cells, rows), start=1):
         if count == 1:
-            writer.writerow(row)
-        writer.writerow(_as_text(_flat(value)) for value in row.values())
+            writer.writerow(cells)
+        writer.writerow(map(_as_text, cells.values()))
     return count
 
 
