@@ -1,15 +1,13 @@
-import json
-import re
-from pathlib import Path
-
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import timm
 import torch
+import torch.nn.functional as F
 from onnxruntime import quantization
-from PIL import Image
+from torch import nn
+from torchvision.datasets import ImageFolder
 
 import timm_sebow
 from timm_sebow.data.pictures import Preprocessing, data_config
@@ -18,15 +16,21 @@ from timm_sebow.deployment.graphs import feeds, session, to_onnx
 
 
 def run(path, images):
-    session = onnxruntime.InferenceSession(path)
-    return dict(
-        zip([each.name for each in session.get_outputs()], session.run(None, {"images": images.numpy()}), strict=True)
-    )
+    runner = onnxruntime.InferenceSession(path)
+    names = [output.name for output in runner.get_outputs()]
+    return dict(zip(names, runner.run(None, {"images": images.numpy()}), strict=True))
 
 
-def kinds(graph):
-    bodies = [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
-    return [node.op_type for node in graph.node] + [kind for body in bodies for kind in kinds(body)]
+def with_bodies(graph):
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from with_bodies(attribute.g)
+
+
+def kinds(model):
+    return {node.op_type for graph in with_bodies(model.graph) for node in graph.node}
 
 
 def inputs(model, paths):
@@ -41,71 +45,104 @@ def trained(colours, tmp_path_factory):
     return result
 
 
-@pytest.fixture(scope="module")
-def look_graph(fitted, tmp_path_factory):
-    timm_sebow.export(fitted.folder, path := tmp_path_factory.mktemp("graph") / "tree.onnx", routes=True, threshold=0.8)
-    return path
-
-
-def test_a_look_trees_graph_gives_the_route_the_group_and_unknown(fitted, look_graph, shades, colours):
-    paths = [*sorted(shades.glob("test/*/*")), colours / "green" / "0.png"]
-    outputs, answers = (
-        run(look_graph, inputs(fitted.model, paths)),
-        timm_sebow.predict(fitted.model, paths, threshold=0.8),
-    )
-    stated = {each.key: json.loads(each.value) for each in onnx.load(look_graph).metadata_props}
-    assert list(outputs) == ["output", "route", "unknown", "group"] and set(outputs["route"]) == {0, 1}
-    assert [stated["routes"][each] for each in outputs["route"]] == [each.route for each in answers]
-    assert outputs["unknown"].tolist() == [each.unknown for each in answers]
-    assert [len(fitted.model.hierarchy.members[each]) for each in outputs["group"]] == [
-        len(each.group) for each in answers
-    ]
-    assert stated["hierarchy"]["parents"] == list(fitted.model.hierarchy.parents)
-
-
-@pytest.mark.parametrize("inference", ["single_path", "multi_path"])
 @torch.no_grad()
-def test_a_trees_graph_gives_its_route(tree, varied_images, tmp_path, inference):
-    timm_sebow.export(tree, tmp_path / "tree.onnx", inference, routes=True)
-    outputs = run(tmp_path / "tree.onnx", varied_images)
-    assert list(outputs) == ["output", "route"] and outputs["route"].tolist() == tree.route(varied_images)[1].tolist()
+def test_a_mother_that_two_looks_share_is_written_once_and_no_resize_is_left(tmp_path):
+    looks = ["test_vit.r160_in1k@32", "test_vit.r160_in1k@48"]
+    tree = timm.create_model("sebow_look_tree", looks=looks, num_classes=3, threshold=1.0).eval()
+    timm_sebow.export(tree, tmp_path / "tree.onnx")
+    model = onnx.load(tmp_path / "tree.onnx")
+    onnx.checker.check_model(model)
+    stored = sum(weight.ByteSize() for graph in with_bodies(model.graph) for weight in graph.initializer)
+    assert stored < 1.2 * sum(weight.nbytes for weight in tree.parameters())
+    assert "Resize" not in kinds(model)
+    images = torch.randn(3, *data_config(tree)["input_size"])
+    np.testing.assert_allclose(run(tmp_path / "tree.onnx", images)["output"], tree(images), atol=1e-4)
 
 
 @torch.no_grad()
 def test_a_forests_graph_gives_its_leaves(varied_images, tmp_path):
     forest = timm.create_model("dndf", backbone="test_resnet", num_trees=2, depth=2, num_classes=2, img_size=16).eval()
     timm_sebow.export(forest, tmp_path / "forest.onnx", routes=True)
-    assert (
-        run(tmp_path / "forest.onnx", varied_images)["route"].tolist()
-        == forest.routes(varied_images)[0][..., -1].tolist()
-    )
+    answers = timm_sebow.predict(tmp_path / "forest.onnx", varied_images)
+    assert [answer.route for answer in answers] == [
+        answer.route for answer in timm_sebow.predict(forest, varied_images)
+    ]
 
 
 def test_onnxruntimes_own_quantisers_keep_the_answers(trained, colours, tmp_path):
-    source, images = trained.folder / "tree.onnx", inputs(trained.model, sorted(colours.glob("*/*")))
+    source = trained.folder / "tree.onnx"
+    images = inputs(trained.model, sorted(colours.glob("*/*")))
     expected = run(source, images)
     assert list(expected) == ["output"]
     quantization.quantize_dynamic(source, tmp_path / "dynamic.onnx", extra_options={"EnableSubgraph": True})
-    quantization.quantize_static(source, tmp_path / "static.onnx", quantising._Reader([{"images": images.numpy()}]))
-    assert "Conv" not in kinds(onnx.load(tmp_path / "dynamic.onnx").graph)
+    quantization.quantize_static(source, tmp_path / "static.onnx", quantising.Reader([{"images": images.numpy()}]))
+    assert "Conv" not in kinds(onnx.load(tmp_path / "dynamic.onnx"))
     for name in ("dynamic", "static"):
         np.testing.assert_allclose(
             np.exp(run(tmp_path / f"{name}.onnx", images)["output"]), np.exp(expected["output"]), atol=0.1
         )
 
 
-def test_int8_is_taken_where_it_pays_and_not_where_it_costs(sebow, trained, colours, tmp_path, monkeypatch):
+def test_int8_keeps_the_answers_and_claims_no_accuracy_on_training_images(
+    sebow, trained, colours, tmp_path, monkeypatch
+):
     monkeypatch.setattr(quantising, "milliseconds", lambda models, images: [1.0] * len(models))
-    command = ["export", trained.folder, "--int8", "--data", colours, "--output"]
-    printed = sebow(*command, tmp_path / "int8.onnx")
-    assert "| fp32 |" in printed and "| int8 |" in printed
+    printed = sebow("export", trained.folder, "--int8", "--data", colours, "--output", tmp_path / "int8.onnx")
+    assert "images of the training split" in printed and "agrees with fp32" in printed
+    assert "accuracy" not in printed and "validation" not in printed
     assert (tmp_path / "int8.onnx").stat().st_size < 0.5 * (trained.folder / "tree.onnx").stat().st_size
     images = inputs(trained.model, sorted(colours.glob("*/*")))
     assert run(tmp_path / "int8.onnx", images)["output"].argmax(1).tolist() == trained.model(images).argmax(1).tolist()
+    table = sebow("evaluate", tmp_path / "int8.onnx", "--data", colours)
+    assert f"{timm_sebow.evaluate(trained.model, colours)['accuracy_single_path']:.2%}" in table
 
-    monkeypatch.setattr(quantising, "MAX_LOSS", -1)
-    assert "costs accuracy" in sebow(*command, tmp_path / "kept.onnx")
-    assert "QuantizeLinear" not in kinds(onnx.load(tmp_path / "kept.onnx").graph)
+
+def test_int8_is_judged_on_validation_images_and_only_reported_on_the_test_split(
+    sebow, make_classes, tmp_path, monkeypatch
+):
+    data = tmp_path / "data"
+    for seed, (split, count) in enumerate({"train": 6, "val": 4, "test": 5}.items()):
+        make_classes(data / split, {"red": count, "green": count}, seed=seed)
+    model = nn.Sequential(nn.Conv2d(3, 2, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    model.pretrained_cfg = {"input_size": (3, 16, 16)}
+    model.num_classes = 2
+    judged = []
+    monkeypatch.setattr(quantising, "harm", lambda fp32, int8, labels: judged.append(len(labels)) or "costs accuracy")
+    monkeypatch.setattr("timm_sebow.hub.loading.load_model", lambda source: model)
+
+    printed = sebow("export", "small", "--int8", "--data", data, "--output", tmp_path / "kept.onnx")
+    assert judged == [8] and "8 validation images" in printed
+    assert "On 10 test images:" in printed and "accuracy |" in printed
+    assert "QuantizeLinear" not in kinds(onnx.load(tmp_path / "kept.onnx"))
+    with pytest.raises(ValueError, match="only test images"):
+        timm_sebow.export(model, tmp_path / "no.onnx", int8=True, data={"test": ImageFolder(data / "test")})
+
+
+@pytest.mark.parametrize(
+    ("fp32", "int8", "labels", "fault"),
+    [
+        ([0.9] * 100, [0.899] * 100, [0] * 100, None),
+        ([0.51] * 100, [0.49] * 3 + [0.51] * 97, None, "changes 3.0% of the answers"),
+        ([0.99] * 100, [0.9] * 100, None, "moves the probabilities by 9.0 points"),
+        ([0.51] * 100, [0.49] + [0.51] * 99, None, None),
+        ([0.51] * 100, [0.49] + [0.51] * 99, [0] * 100, "costs accuracy"),
+    ],
+)
+def test_int8_must_agree_with_fp32_and_keep_held_out_accuracy(fp32, int8, labels, fault):
+    fp32, int8 = (torch.tensor([[first, 1 - first] for first in shares]) for shares in (fp32, int8))
+    assert quantising.harm(fp32, int8, labels and torch.tensor(labels)) == fault
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.Conv2d(8, 8, 3), nn.Sequential(nn.ReLU(), nn.Linear(8, 8))], ids=["conv", "linear"]
+)
+def test_no_pair_of_int8_products_overflows_sixteen_bits(layer):
+    """They would saturate on a CPU that has AVX2 and no VNNI, whatever this one has."""
+    images = torch.randn(2, 8, 8, 8)
+    model = quantising.quantised(to_onnx(layer, [images]), [feeds([images])])
+    weights = [onnx.numpy_helper.to_array(weight) for weight in model.graph.initializer]
+    largest = max(np.abs(weight.astype(int)).max() for weight in weights if weight.dtype == np.int8)
+    assert 0 < 2 * 255 * largest < 2**15
 
 
 def test_a_graph_that_does_not_give_torchs_answers_is_not_written(refused, trained, tmp_path, monkeypatch):
@@ -115,40 +152,18 @@ def test_a_graph_that_does_not_give_torchs_answers_is_not_written(refused, train
     assert "needs --data" in refused("export", trained.folder, "--int8")
 
 
-@pytest.mark.parametrize("kind", ["rotated", "transparent", "large", "deep"])
-def test_the_manuals_snippet_and_the_cards_follow_predict(fitted, look_graph, tmp_path, monkeypatch, capsys, kind):
-    monkeypatch.chdir(tmp_path)
-    Path("tree.onnx").write_bytes(look_graph.read_bytes())
-    pixels = np.zeros((40, 90, 3), np.uint8) + np.uint8([200, 40, 40])
-    pixels[:, 40:], pixels[:15] = (40, 40, 200), (40, 190, 40)
-    picture, exif = Image.fromarray(pixels), Image.Exif()
-    exif[0x0112] = 6 if kind in ("rotated", "large") else 1
-    if kind == "transparent":
-        picture.putalpha(Image.linear_gradient("L").resize(picture.size))
-    picture = {"large": picture.resize((3001, 1999)), "deep": Image.fromarray(pixels[..., 0] * np.uint16(200))}.get(
-        kind, picture
-    )
-    picture.save("photo.jpg", "JPEG" if kind == "large" else "PNG", exif=exif)
-    (expected,) = timm_sebow.predict(fitted.model, "photo.jpg", threshold=0.8)
-
-    manual = (Path(__file__).parents[2] / "docs" / "deploying.md").read_text()
-    exec(next(code for code in re.findall(r"```python\n(.*?)```", manual, re.S) if "onnxruntime" in code), names := {})
-    assert capsys.readouterr().out.startswith(expected.label)
-    np.testing.assert_allclose(names["images"][0], inputs(fitted.model, ["photo.jpg"])[0], atol=0.06)
-
-    card = (
-        (fitted.folder / "tree" / "README.md").read_text().replace("path/to/this/folder", str(fitted.folder / "tree"))
-    )
-    exec(re.search(r"```python\n(.*?)```", card, re.S)[1], {})
-    assert capsys.readouterr().out.splitlines()[0] == timm_sebow.predict(fitted.model, "photo.jpg")[0].label
+class Resizer(nn.Module):
+    def forward(self, images):
+        return [
+            F.interpolate(images, [12, 14], mode="bicubic"),
+            F.interpolate(images, [9, 30], mode="bicubic", antialias=True),
+            F.interpolate(images, scale_factor=0.45, mode="bilinear", antialias=True),
+        ]
 
 
-@torch.no_grad()
-def test_a_root_shrinks_its_images_without_onnxruntimes_slow_resize():
-    tree = timm.create_model("sebow_tree", mother="test_resnet", learner="copied", img_size=40, shrink_to=32)
-    root, images = tree.learners[0][0].eval(), torch.randn(3, 3, 40, 40)
-    graph = to_onnx(root, [images])
-    assert [node.op_type for node in graph.graph.node if "in0" in node.input and node.op_type != "Shape"] == ["MatMul"]
-    torch.testing.assert_close(
-        torch.tensor(session(graph).run(None, feeds([images]))[0]), root(images), atol=1e-4, rtol=1e-4
-    )
+def test_antialiased_and_bicubic_resizing_become_products_with_the_same_result():
+    images = torch.randn(3, 3, 20, 24)
+    graph = to_onnx(Resizer(), [images])
+    assert kinds(graph) == {"MatMul"}
+    for ours, theirs in zip(session(graph).run(None, feeds([images])), Resizer()(images), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

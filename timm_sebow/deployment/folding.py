@@ -47,7 +47,8 @@ class Deployed(nn.Module):
         super().__init__()
         layout = memory_format(next(model.parameters()).device)
         self.model = model.to(dtype, memory_format=layout)  # type: ignore[call-overload]
-        self.dtype, self.layout = dtype, layout
+        self.dtype = dtype
+        self.layout = layout
         self.pretrained_cfg = model.pretrained_cfg
 
     @property
@@ -68,8 +69,11 @@ def deploy(
 ) -> nn.Module:
     """A copy for classifying only, on the same device. It cannot be trained or saved, so keep the model itself too.
 
-    `precision` is `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the device has. `second_branch` is
-    as in a tree's `set_inference`.
+    Args:
+        model: A module, a pretrained model's name, a run's folder, a saved model's folder or a Hub id.
+        inference: `"multi_path"` mixes all leaves.
+        precision: `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the device has.
+        second_branch: As in a tree's `set_inference`.
     """
     check_choice("inference", inference, INFERENCES)
     frozen = as_model(model, copy=True)
@@ -86,7 +90,17 @@ def deploy(
     set_inference(inference)
     if second_branch is not None:
         follow_second_branch(frozen, inference, second_branch)
-    return Deployed(frozen, DTYPES[precision]).requires_grad_(False).eval()
+    deployed = Deployed(frozen, DTYPES[precision]).requires_grad_(False).eval()
+    if precision == "fp32":
+        _store_transposed(deployed)
+    return deployed
+
+
+def _store_transposed(model: nn.Module) -> None:
+    """The same weights, laid out by input channel. A CPU multiplies the few rows of one image by those faster."""
+    for layer in model.modules():
+        if isinstance(layer, Pointwise):
+            layer.weight.data = layer.weight.flatten(1).T.contiguous().T.view(layer.weight.shape)
 
 
 @torch.no_grad()
@@ -116,7 +130,9 @@ def _foldable(model: nn.Module) -> list[tuple[str, str]]:
 
     Autograd's graph tells, for blocks of any kind.
     """
-    makers, norms, calls = {}, {}, Counter[str]()
+    makers = {}
+    norms = {}
+    calls = Counter[str]()
 
     def record(name: str, layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> None:
         calls[name] += 1
@@ -130,7 +146,8 @@ def _foldable(model: nn.Module) -> list[tuple[str, str]]:
     layers = ((name, layer) for name, layer in model.named_modules() if type(layer) in kinds)
     hooks = [layer.register_forward_hook(partial(record, name)) for name, layer in layers]
     image = next(model.parameters()).new_zeros(1, *resolve_input_data_config(model)["input_size"])
-    waiting, readers = [model(image.requires_grad_()).grad_fn], Counter[Any]()
+    waiting = [model(image.requires_grad_()).grad_fn]
+    readers = Counter[Any]()
     for hook in hooks:
         hook.remove()
     while waiting:

@@ -11,8 +11,9 @@ from ..forest import DeepForest
 from ..models import LookTree, Tree
 from ..models.looks import is_stuck, redivide, route
 from ..models.network import node_key
-from ..models.solver import remembers
+from ..models.solver import Solver, remembers
 from ..reports.traffic import node_name
+from ..topology import Node
 from ..training.tasks import task_for
 
 
@@ -23,15 +24,22 @@ class Part(nn.Module):
     Their results replace its own.
     """
 
-    def __init__(self, model: Any, results: Sequence[str], keep_known: float, place: Any = None) -> None:
+    def __init__(self, model: Any, results: Sequence[str], keep_known: float) -> None:
         super().__init__()
-        self.model, self.results, self.keep_known, self.place = model, results, keep_known, place
+        self.model = model
+        self.results = results
+        self.keep_known = keep_known
 
-    def _results(self, output: Tensor, number: int, solver: Any = None, pooled: Tensor | None = None) -> list[Tensor]:
-        taken = torch.full_like(output[:, 0], number, dtype=torch.long)
+    def _results(
+        self, output: Tensor, route: int, solver: Solver | None = None, pooled: Tensor | None = None
+    ) -> list[Tensor]:
+        taken = torch.full_like(output[:, 0], route, dtype=torch.long)
         values = {"output": output, "route": taken}
         if "unknown" in self.results:
-            values["unknown"] = taken < 0 if solver is None else solver.is_unknown(pooled, self.keep_known)
+            if solver is None or pooled is None:
+                values["unknown"] = taken < 0
+            else:
+                values["unknown"] = solver.is_unknown(pooled, self.keep_known)
         return [values[name] for name in self.results]
 
 
@@ -47,26 +55,35 @@ class Whole(Part):
         if isinstance(model, Tree):
             outcome: Any = task_for(model).outcome(images, self.keep_known)
             return [outcome.multi_path, outcome.taken, outcome.unknown][: len(self.results)]
-        views = [model.view(look, images) for look in range(len(model.looks))]
-        features = torch.cat([model.centred(look, view) for look, view in enumerate(views)], 1)
-        logits = [solver(features[:, :end]) for solver, end in zip(model.solvers, model.ends[1:], strict=True)]
-        output, taken = route(logits, model.layout, model.threshold, model.hold)
-        pairs = zip(model.solvers, views, strict=True)
+        return self._every_look(images)
+
+    def _every_look(self, images: Tensor) -> list[Tensor]:
+        tree = self.model
+        views = [tree.view(look, images) for look in range(len(tree.looks))]
+        features = torch.cat([tree.centred(look, view) for look, view in enumerate(views)], 1)
+        logits = [solver(features[:, :end]) for solver, end in zip(tree.solvers, tree.ends[1:], strict=True)]
+        output, taken = route(logits, tree.layout, tree.threshold, tree.hold)
         if "unknown" not in self.results:
             return [output, taken]
-        unknown = torch.stack([solver.is_unknown(x, self.keep_known) for solver, x in pairs], 1)
-        return [output, taken, unknown.long().gather(1, taken[:, None])[:, 0] > 0]
+        flags = [solver.is_unknown(view, self.keep_known) for solver, view in zip(tree.solvers, views, strict=True)]
+        return [output, taken, torch.stack(flags, 1).long().gather(1, taken[:, None])[:, 0] > 0]
 
 
 class Stretch(Part):
     """A tree's nodes from one choice to the next."""
 
+    def __init__(self, model: Tree, results: Sequence[str], keep_known: float, nodes: Sequence[Node]) -> None:
+        super().__init__(model, results, keep_known)
+        self.nodes = nodes
+
     def forward(self, maps: Tensor) -> list[Tensor]:
-        tree, last = self.model, self.place[-1]
-        for section, index in self.place:
+        tree = self.model
+        for section, index in self.nodes:
             maps = tree.learners[section][index](maps)
+        last = self.nodes[-1]
         if last in tree.topology.solvers:
-            solver, pooled = tree.solvers[node_key(last)], tree.global_pool(maps)
+            solver = tree.solvers[node_key(last)]
+            pooled = tree.global_pool(maps)
             results = self._results(solver(pooled).log_softmax(1), tree.topology.solvers.index(last), solver, pooled)
         else:
             results = self._results(maps.new_zeros(maps.shape[0], tree.num_classes), 0)
@@ -77,16 +94,25 @@ class Stretch(Part):
 
 
 class Glance(Part):
-    """One look of a look tree."""
+    """One look of a look tree. Its state is the images, and the features and the output of the looks before."""
 
-    def forward(self, images: Tensor, *earlier: Tensor) -> list[Tensor]:
-        tree, look = self.model, self.place
-        view, solver = tree.view(look, images), tree.solvers[look]
-        features = torch.cat([*earlier[:1], tree.centred(look, view)], 1)
-        logits, hold = solver(features), max(tree.hold, tree.threshold)
-        output = redivide(earlier[1], logits, tree.layout, hold) if earlier else logits.log_softmax(1)
-        results = self._results(output, look, solver, view)
-        if look == len(tree.looks) - 1:
+    def __init__(self, model: LookTree, results: Sequence[str], keep_known: float, look: int) -> None:
+        super().__init__(model, results, keep_known)
+        self.look = look
+
+    def forward(self, images: Tensor, features: Tensor | None = None, output: Tensor | None = None) -> list[Tensor]:
+        tree = self.model
+        solver = tree.solvers[self.look]
+        view = tree.view(self.look, images)
+        centred = tree.centred(self.look, view)
+        if features is None or output is None:
+            features = centred
+            output = solver(features).log_softmax(1)
+        else:
+            features = torch.cat([features, centred], 1)
+            output = redivide(output, solver(features), tree.layout, max(tree.hold, tree.threshold))
+        results = self._results(output, self.look, solver, view)
+        if self.look == len(tree.looks) - 1:
             return results
         return [*results, is_stuck(output, tree.threshold).long() - 1, images.clone(), features, output.clone()]
 
@@ -106,31 +132,44 @@ class Piece:
     def feed(self, *state: Tensor, least: int = 0) -> Iterator[tuple["Piece", tuple[Tensor, ...]]]:
         """Each piece from here on, with the state that reaches it. One that gets under `least` images gets them all."""
         yield self, state
-        picked, *onward = self.part(*state)[len(self.part.results) :] or [None]
+        if not self.children:
+            return
+        picked, *onward = self.part(*state)[len(self.part.results) :]
         for option, child in enumerate(self.children):
-            rows = picked == option if (picked == option).sum() >= least else slice(None)
-            if len(onward[0][rows]):
-                yield from child.feed(*(each[rows] for each in onward), least=least)
+            wanted = picked == option
+            if wanted.sum() < least:
+                yield from child.feed(*onward, least=least)
+            elif wanted.any():
+                yield from child.feed(*(tensor[wanted] for tensor in onward), least=least)
 
 
-def cut(model: Any, single_path: bool, routes: bool, keep_known: float) -> Piece:
-    solvers = getattr(model, "solvers", [])
-    unknown = routes and remembers(solvers.values() if isinstance(solvers, nn.ModuleDict) else solvers)
-    shared = model, ["output", *["route"] * routes, *["unknown"] * unknown], keep_known
+def cut(model: nn.Module, single_path: bool, routes: bool, keep_known: float) -> Piece:
+    """The model's first piece. With `routes`, each piece also gives the route and, if it can tell, `unknown`."""
+    results = ["output"]
+    if routes:
+        results.append("route")
+        solvers: Any = getattr(model, "solvers", [])
+        if remembers(solvers.values() if isinstance(solvers, nn.ModuleDict) else solvers):
+            results.append("unknown")
+    if single_path and isinstance(model, Tree) and model.num_classes:
+        return _from_node(model, results, keep_known, (0, 0))
+    if single_path and isinstance(model, LookTree) and model.num_classes:
+        return _from_look(model, results, keep_known, 0)
+    return Piece("the whole model", Whole(model, results, keep_known))
 
-    def from_node(node: Any) -> Piece:
-        nodes = [node]
-        while len(below := model.topology.children(nodes[-1])) == 1 and nodes[-1] not in model.topology.solvers:
-            nodes += below
-        return Piece(f"node {' > '.join(map(node_name, nodes))}", Stretch(*shared, nodes), list(map(from_node, below)))
 
-    def from_look(look: int) -> Piece:
-        return Piece(
-            str(model.looks[look]),
-            Glance(*shared, look),
-            [from_look(each) for each in range(len(model.looks))[look + 1 : look + 2]],
-        )
+def _from_node(tree: Tree, results: Sequence[str], keep_known: float, node: Node) -> Piece:
+    nodes = [node]
+    below = tree.topology.children(node)
+    while len(below) == 1 and nodes[-1] not in tree.topology.solvers:
+        nodes += below
+        below = tree.topology.children(nodes[-1])
+    children = [_from_node(tree, results, keep_known, child) for child in below]
+    return Piece(f"node {' > '.join(map(node_name, nodes))}", Stretch(tree, results, keep_known, nodes), children)
 
-    if single_path and isinstance(model, Tree | LookTree) and model.num_classes:
-        return from_node((0, 0)) if isinstance(model, Tree) else from_look(0)
-    return Piece("the whole model", Whole(*shared))
+
+def _from_look(tree: LookTree, results: Sequence[str], keep_known: float, look: int) -> Piece:
+    piece = Piece(str(tree.looks[look]), Glance(tree, results, keep_known, look))
+    if look + 1 < len(tree.looks):
+        piece.children.append(_from_look(tree, results, keep_known, look + 1))
+    return piece
