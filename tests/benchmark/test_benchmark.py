@@ -1,10 +1,15 @@
 import json
+import re
+from dataclasses import replace
 
 import pytest
+import torch
 
-from timm_sebow.benchmark import fitting, inference, training
+from timm_sebow.benchmark import exported, fitting, inference, serving, training
 from timm_sebow.benchmark.timing import Ratio, take_turns
 from timm_sebow.benchmark.tradeoff_report import Row, chain_cost_ratio
+
+LOOKS = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@96"]
 
 
 def test_sides_take_turns_and_the_warm_up_is_left_out():
@@ -17,19 +22,42 @@ def test_a_ratio_is_the_median_of_its_rounds():
     assert (figures["ratio"], figures["range"]) == (3, [2, 10])
 
 
-def test_the_command_reports_every_ratio(sebow, tmp_path, monkeypatch):
+def test_the_command_prints_and_saves_measurements_and_no_targets(sebow, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "LOOP_STEPS", 1)
     monkeypatch.setattr(inference, "IMAGES_PER_ROUND", 8)
-    printed = sebow(
-        "benchmark", "--width", 4, "--rounds", 1, "--precision", "bf16", "--output", tmp_path / "speed.json"
-    )
+    monkeypatch.setattr(serving, "PICTURES", 5)
+    monkeypatch.setattr(exported, "TOPOLOGIES", [[[0, 0]]] * 2)
+    monkeypatch.setattr(training, "SEARCH", replace(training.SEARCH, batch_size=16))
+    monkeypatch.setattr(training, "TRAIN", replace(training.TRAIN, batch_size=16))
+    flags = ["--width", 4, "--rounds", 1, "--precision", "fp32", "--looks", *LOOKS]
+    printed = sebow("benchmark", *flags, "--output", tmp_path / "speed.json")
     ratios = json.loads((tmp_path / "speed.json").read_text())["ratios"]
-    assert len(ratios) == 28
-    assert all(ratio["ratio"] > 0 and ratio["name"] in printed for ratio in ratios)
+    for start in ("supernet step", "loop over", "single path over", "onnxruntime", "deployed lean", "predict over"):
+        assert any(ratio["name"].startswith(start) for ratio in ratios), start
+    for ratio in ratios:
+        assert ratio["ratio"] == pytest.approx(ratio["ours"] / ratio["theirs"])
+        assert f"{ratio['name']}: {ratio['ratio']:.2f}x" in printed
+    assert "target" not in printed
+    # One picture in five gets the second look, and the first costs less than that.
+    (macs,) = (ratio["ratio"] for ratio in ratios if ratio["name"].startswith("MACs"))
+    assert 1.5 < macs < 5
 
 
-def test_in_fp32_winograd_is_timed(sebow):
-    assert "Winograd" in sebow("benchmark", "--only", "winograd", "--width", 4, "--rounds", 1, "--precision", "fp32")
+def test_winograd_is_timed_on_one_side_and_only_where_it_runs(sebow, monkeypatch):
+    monkeypatch.setattr(training, "TRAIN", replace(training.TRAIN, batch_size=4))
+    counts = []
+
+    def count_transforms(work, device):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            work()
+        counts.append(sum(event.name == "aten::baddbmm_" for event in profile.events()))
+        return 1.0
+
+    monkeypatch.setattr(training, "seconds", count_transforms)
+    command = ["benchmark", "--only", "winograd", "--rounds", 1, "--precision", "fp32", "--device", "cpu"]
+    assert "skipped" in sebow(*command, "--width", 4) and not counts
+    assert "Winograd's convolutions over torch's" in sebow(*command)
+    assert [count > 0 for count in counts] == [True, False, False, True]
 
 
 def test_the_tradeoff_trains_times_and_draws_every_model(sebow, colours, tmp_path):
@@ -45,17 +73,37 @@ def test_the_tradeoff_trains_times_and_draws_every_model(sebow, colours, tmp_pat
 
 @pytest.mark.parametrize(("accuracy", "ratio"), [(0.85, 2.0), (0.9, 4.0), (0.95, None), (0.7, None)])
 def test_a_trees_saving_is_read_between_the_chains_around_it(accuracy, ratio):
-    chains = [Row("chain", None, [], macs, [each], []) for macs, each in ((10, 0.8), (40, 0.9))]
+    chains = [Row("chain", None, [], macs, [reached], []) for macs, reached in ((10, 0.8), (40, 0.9))]
     assert chain_cost_ratio(Row("searched tree", None, [], 10, [accuracy], []), chains) == pytest.approx(ratio)
 
 
 def test_the_tradeoff_needs_data(refused):
-    assert "go together" in refused("benchmark", "--only", "tradeoff")
+    assert "need --data" in refused("benchmark", "--only", "tradeoff")
 
 
-def test_a_look_tree_is_compared_with_its_probes_and_its_exports(sebow, shades, fitted, mothers, monkeypatch):
-    monkeypatch.setattr(fitting, "_command", lambda arguments: (sebow(*arguments), (60.0, 10**9))[1])
-    printed = sebow("benchmark", "--only", "fit", "--data", shades, "--rounds", 1, "--looks", fitted.model.looks[0])
-    assert all(each in printed for each in ("the best probe: 1.00x", "time at batch 64", "bare loop", "peak memory"))
-    printed = sebow("benchmark", "--only", "export", "--data", shades, "--rounds", 1, "--model", fitted.folder)
-    assert "a plain probe over int8" in printed
+def ratios_of(path):
+    return {ratio["name"]: ratio for ratio in json.loads(path.read_text())["ratios"]}
+
+
+def test_a_look_tree_is_compared_with_the_best_of_its_probes(sebow, shades, mothers, tmp_path, monkeypatch):
+    def in_this_process(arguments):
+        sebow(*arguments)
+        return 60.0, 10**9
+
+    monkeypatch.setattr(fitting, "_command", in_this_process)
+    flags = ["--data", shades, "--rounds", 1, "--looks", *LOOKS, "--folder", tmp_path / "run"]
+    printed = sebow("benchmark", "--only", "fit", *flags, "--output", tmp_path / "fit.json")
+    probes = [float(accuracy) for accuracy in re.findall(r"Probe on .*: ([\d.]+)%", printed)]
+    final = json.loads((tmp_path / "run" / "metrics.json").read_text())["final"]
+    ratio = ratios_of(tmp_path / "fit.json")["test accuracy, the tree over the best probe"]
+    assert len(probes) == 2 and ratio["theirs"] == pytest.approx(max(probes), abs=0.01)
+    assert ratio["ours"] == pytest.approx(100 * final["accuracy_single_path"])
+
+
+def test_a_look_trees_exports_are_measured_on_the_test_split(sebow, shades, fitted, tmp_path):
+    flags = ["--data", shades, "--rounds", 1, "--model", fitted.folder]
+    sebow("benchmark", "--only", "export", *flags, "--output", tmp_path / "export.json")
+    ratios = ratios_of(tmp_path / "export.json")
+    expected = 100 * fitted.metrics["final"]["accuracy_single_path"]
+    assert ratios["test accuracy, int8 over fp32"]["theirs"] == pytest.approx(expected, abs=0.01)
+    assert "time at batch 1, a plain probe over int8" in ratios

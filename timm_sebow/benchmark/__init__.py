@@ -1,6 +1,9 @@
 """`sebow benchmark`: speed as ratios within one run, because absolute times say more about the machine."""
 
+from collections.abc import Iterator
 from typing import Any
+
+from accelerate import Accelerator
 
 from ..config.benchmark import BenchmarkConfig
 from ..errors import InputError
@@ -12,6 +15,8 @@ from .exported import onnxruntime_against_torch
 from .exports import exports_on_data
 from .fitting import tree_against_probes
 from .inference import single_path_against_chain
+from .serving import serving_costs
+from .timing import Ratio
 from .tradeoff import measure_tradeoff
 from .training import default_against_plain, loop_against_step, winograd_against_torch
 
@@ -23,7 +28,9 @@ _PARTS = {
     "onnx": onnxruntime_against_torch,
     "deployed": deployed_against_mother,
 }
-_ON_DATA = {"fit": tree_against_probes, "export": exports_on_data}
+# These read more of the settings.
+_WITH_CONFIG = {"serving": serving_costs, "fit": tree_against_probes, "export": exports_on_data}
+FORMAT_VERSION = 2
 
 
 def run_benchmark(config: BenchmarkConfig) -> dict[str, Any]:
@@ -34,17 +41,25 @@ def run_benchmark(config: BenchmarkConfig) -> dict[str, Any]:
         hardware = describe_hardware(accelerator)
         say(f"{hardware['name']}, {hardware['threads']} thread(s), {hardware['precision']}.")
         say(f"Each ratio is the median of {config.rounds} rounds, with their range.")
-        results = {"format_version": 1, "hardware": hardware, "width": config.width, "ratios": []}
+        results: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "hardware": hardware,
+            "width": config.width,
+            "ratios": [],
+        }
         for part in config.only:
             if part == "tradeoff":
                 results["tradeoff"] = measure_tradeoff(config, accelerator)
                 continue
-            on_data = _ON_DATA.get(part)
-            for ratio in (
-                on_data(config, accelerator) if on_data else _PARTS[part](accelerator, config.width, config.rounds)
-            ):
+            for ratio in _ratios(part, config, accelerator):
                 say(str(ratio))
-                results["ratios"].append(ratio.to_json())  # type: ignore[attr-defined]
+                results["ratios"].append(ratio.to_json())
     if config.output:
         write_json(config.output, results, new=True)
     return results
+
+
+def _ratios(part: str, config: BenchmarkConfig, accelerator: Accelerator) -> Iterator[Ratio]:
+    if part in _WITH_CONFIG:
+        return _WITH_CONFIG[part](config, accelerator)
+    return _PARTS[part](accelerator, config.width, config.rounds)

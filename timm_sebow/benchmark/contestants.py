@@ -59,7 +59,8 @@ def _search(settings: BenchmarkConfig, budget: int, seed: int) -> tuple[Contesta
 
 def _controls(settings: BenchmarkConfig, budget: int, seed: int, plan: dict[str, Any]) -> Iterator[Contestant]:
     """The searched tree's width and budget, with a topology that no search chose."""
-    counts, generator = plan["settings"]["learners"], random.Random(seed)
+    counts = plan["settings"]["learners"]
+    generator = random.Random(seed)
     drawn = random_tree(random_counts(counts, generator), generator)
     for kind, topology in ((RANDOM, drawn), (EXITS, Topology.chain(len(counts)))):
         yield _train(settings, kind, budget, seed, topology, plan["spec"]["width"], max_macs=budget)

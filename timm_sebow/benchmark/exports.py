@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import timm
 import torch
 from accelerate import Accelerator
 from torch import Tensor
@@ -15,10 +16,11 @@ from ..config.benchmark import BenchmarkConfig
 from ..data.sources import load_data
 from ..errors import InputError
 from ..hub.loading import load_model
-from ..looks.mothers import look_tree
+from ..hub.onnx_files import session
 from ..models import LookTree
+from ..progress import say
 from ..runs.evaluate import renumbered
-from .fitting import CPU, sample
+from .images import CPU, sample, shuffled_rows
 from .timing import Ratio, milliseconds, seconds, take_turns
 
 TIMED = 256
@@ -26,47 +28,46 @@ TIMED = 256
 
 def exports_on_data(config: BenchmarkConfig, accelerator: Accelerator) -> Iterator[Ratio]:
     """A look tree's rival is a probe on its last look, and a SeBoW tree's is its own multi-path graph."""
-    from ..deployment.graphs import session
-
-    data, tree = load_data(config.data), load_model(config.model).eval()
+    data = load_data(config.data)
     if "test" not in data.splits:
         raise InputError("The export benchmark needs data with a test split.")
-    looks = isinstance(tree, LookTree)
-    rival, title = (
-        (look_tree(tree.looks[-1:], tree.num_classes), "a plain probe") if looks else (tree, "the multi-path graph")
-    )
+    tree = load_model(config.model).eval()
+    if isinstance(tree, LookTree):
+        # Its weights make no difference to its time, so they are random.
+        rival = timm.create_model("sebow_look_tree", looks=[tree.looks[-1].to_json()], num_classes=tree.num_classes)
+        title = "a plain probe"
+        batch_sizes = [1]
+    else:
+        rival = tree
+        title = "the multi-path graph"
+        batch_sizes = [1, 32]
+
     with TemporaryDirectory() as scratch:
         paths = [Path(scratch, f"{name}.onnx") for name in ("fp32", "int8", "rival")]
-        exporting = seconds(partial(export, tree, paths[0]), CPU)
+        say(f"Exporting in fp32 took {seconds(partial(export, tree, paths[0]), CPU):.0f} s.")
         export(tree, paths[1], int8=True, data=config.data)
         export(rival, paths[2], "multi_path")
-        sizes, runners = [path.stat().st_size / 1e6 for path in paths], [session(path.read_bytes()) for path in paths]
+        yield Ratio("file size, int8 over fp32", "MB", [paths[1].stat().st_size / 1e6], [paths[0].stat().st_size / 1e6])
+        runners = [session(path) for path in paths]
 
     test = renumbered(data.splits["test"], data.class_names, tree)
     images = sample(tree, test, len(test)).contiguous()
-    labels = torch.tensor(test.labels)[torch.randperm(len(test), generator=torch.Generator().manual_seed(0))]
-    outputs = (torch.cat([answers(each, x) for x in images.split(32)]) for each in runners[:2])
-    fp32, int8 = (100 * float((each.argmax(1) == labels).float().mean()) for each in outputs)
-    yield Ratio("export time over 30 s", "s", [exporting], [30.0], "1x or less")
-    yield Ratio("file size, int8 over fp32", "MB", [sizes[1]], [sizes[0]], "a third or less, or 45 MB for a look tree")
-    yield Ratio("test accuracy, int8 over fp32", "%", [int8], [fp32], "within 0.5 points")
+    labels = torch.tensor(test.labels[shuffled_rows(test, len(test))])
+
+    def accuracy(runner: Any) -> float:
+        predicted = torch.cat([answers(runner, batch).argmax(1) for batch in images.split(32)])
+        return 100 * float((predicted == labels).float().mean())
+
+    yield Ratio("test accuracy, int8 over fp32", "%", [accuracy(runners[1])], [accuracy(runners[0])])
     inputs = [images[:TIMED], images[:TIMED], sample(rival, test, TIMED).contiguous()]
-    for size in (1,) if looks else (1, 32):
+    for size in batch_sizes:
         sides = [
             partial(milliseconds, partial(answers, runner), x, size) for runner, x in zip(runners, inputs, strict=True)
         ]
         fp32_ms, int8_ms, rival_ms = take_turns(sides, config.rounds)
-        yield Ratio(
-            f"time at batch {size}, {title} over fp32",
-            "ms an image",
-            rival_ms,
-            fp32_ms,
-            f"{2.5 if looks else 1.5}x or more",
-        )
-        yield Ratio(
-            f"time at batch {size}, {title} over int8", "ms an image", rival_ms, int8_ms, "3.5x or more" * looks
-        )
-        yield Ratio(f"time at batch {size}, fp32 over int8", "ms an image", fp32_ms, int8_ms, "more than 1x")
+        yield Ratio(f"time at batch {size}, {title} over fp32", "ms an image", rival_ms, fp32_ms)
+        yield Ratio(f"time at batch {size}, {title} over int8", "ms an image", rival_ms, int8_ms)
+        yield Ratio(f"time at batch {size}, fp32 over int8", "ms an image", fp32_ms, int8_ms)
 
 
 def answers(runner: Any, images: Tensor) -> Tensor:

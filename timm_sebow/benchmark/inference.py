@@ -47,7 +47,7 @@ def single_path_against_chain(accelerator: Accelerator, width: int, rounds: int)
                 times = torch.tensor(take_turns(sides, rounds * turns))
             ours, theirs = times.view(2, rounds, turns).mean(2).tolist()
             name = f"single path over chain, {parents}, {precision}, batch {batch_size}"
-            yield Ratio(name, "ms a batch", ours, [scale * time for time in theirs], "1.15x or less")
+            yield Ratio(name, "ms a batch", ours, [scale * time for time in theirs])
 
 
 def sample_images(device: torch.device) -> Tensor:

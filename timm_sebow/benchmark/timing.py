@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ class Ratio:
     unit: str
     ours: Sequence[float]
     theirs: Sequence[float]
-    target: str = ""
+    target: str = ""  # Neither printed nor saved.
 
     def to_json(self) -> dict[str, Any]:
         ratios = [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
@@ -29,12 +30,11 @@ class Ratio:
             "ours": statistics.median(self.ours),
             "theirs": statistics.median(self.theirs),
             "unit": self.unit,
-            "target": self.target,
         }
 
     def __str__(self) -> str:
         text = "{name}: {ratio:.2f}x ({range[0]:.2f} to {range[1]:.2f}); {ours:,.1f} against {theirs:,.1f} {unit}"
-        return text.format(**self.to_json()) + (f"; target {self.target}" if self.target else "")
+        return text.format(**self.to_json())
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
@@ -43,9 +43,7 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
             torch.accelerator.synchronize(device)
         return time.perf_counter()
 
-    start = now()
-    work()
-    return now() - start
+    return timeit.timeit(work, setup="gc.enable()", timer=now, number=1)
 
 
 @torch.no_grad()
@@ -58,6 +56,7 @@ def take_turns(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[f
     """Each side's measurements, after one round of warming up. The order reverses every round, to cancel drift."""
     results: list[list[float]] = [[] for _ in sides]
     for turn in range(rounds + 1):
-        for index in range(len(sides))[:: -1 if turn % 2 else 1]:
-            results[index].append(sides[index]())
+        order = list(zip(sides, results, strict=True))
+        for side, values in reversed(order) if turn % 2 else order:
+            values.append(side())
     return [values[1:] for values in results]

@@ -48,10 +48,10 @@ def measure_tradeoff(settings: BenchmarkConfig, accelerator: Accelerator) -> lis
     ]
     rows = []
     for index, ((kind, budget), model) in enumerate(models.items()):
-        finals = [each.final for each in groups[kind, budget]]
+        finals = [contestant.final for contestant in groups[kind, budget]]
         macs = [final["macs_single_path"] for final in finals] or [measure(model, config["input_size"])[0].macs]
         accuracies = [final["accuracy_single_path"] for final in finals]
-        milliseconds = [statistics.median(each[index]) for each in times]
+        milliseconds = [statistics.median(by_model[index]) for by_model in times]
         rows.append(Row(kind, budget, list(model.blueprint.width), statistics.mean(macs), accuracies, milliseconds))
 
     text = table(rows)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
+from tabulate import tabulate
 
 from .contestants import CHAIN, MOTHER
 
@@ -35,7 +36,8 @@ def chain_cost_ratio(row: Row, rows: Sequence[Row]) -> float | None:
     """
     if row.kind in (CHAIN, MOTHER):
         return None
-    for low, high in pairwise(sorted((each for each in rows if each.kind == CHAIN), key=lambda each: each.macs)):
+    chains = sorted((other for other in rows if other.kind == CHAIN), key=lambda chain: chain.macs)
+    for low, high in pairwise(chains):
         if low.accuracy >= row.accuracy:
             break
         if high.accuracy >= row.accuracy:
@@ -46,14 +48,22 @@ def chain_cost_ratio(row: Row, rows: Sequence[Row]) -> float | None:
 
 def table(rows: Sequence[Row]) -> str:
     heads = ["model", "width", "mean MACs", "accuracy", "by seed", "a chain needs"]
-    lines = [[*heads, *(f"ms, batch {size}" for size in BATCH_SIZES)], ["---"] * (len(heads) + len(BATCH_SIZES))]
+    heads += [f"ms, batch {size}" for size in BATCH_SIZES]
+    lines = []
     for row in sorted(rows, key=lambda row: row.budget or math.inf):
         ratio = chain_cost_ratio(row, rows)
-        cells = [row.kind, " ".join(map(str, row.width)), f"{row.macs / 1e6:.1f}M"]
-        cells += [f"{row.accuracy:.2%}" if row.accuracies else "not trained"]
-        cells += [", ".join(f"{100 * each:.2f}" for each in row.accuracies) or "–", f"{ratio:.2f}×" if ratio else "–"]
-        lines.append([*cells, *(f"{time:.2f}" if time < 10 else f"{time:.0f}" for time in row.milliseconds)])
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+        lines.append(
+            [
+                row.kind,
+                " ".join(map(str, row.width)),
+                f"{row.macs / 1e6:.1f}M",
+                f"{row.accuracy:.2%}" if row.accuracies else "not trained",
+                ", ".join(f"{100 * accuracy:.2f}" for accuracy in row.accuracies) or "–",
+                f"{ratio:.2f}×" if ratio else "–",
+                *(f"{time:.2f}" if time < 10 else f"{time:.0f}" for time in row.milliseconds),
+            ]
+        )
+    return tabulate(lines, heads, "pipe", disable_numparse=True)
 
 
 def plot(rows: Sequence[Row], path: Path) -> None:

@@ -16,10 +16,12 @@ from timm.data import resolve_model_data_config
 
 from ..data.batches import open_sets
 from ..data.splits import Data, Split
+from ..progress import say
 from ..training import recipes
 from ..training.loop import Trainer
 from ..training.recipes import Recipe
 from ..training.step import Stepper
+from ..training.winograd import MIN_CHANNELS
 from .inference import TOPOLOGIES
 from .plain import plain_stepper
 from .timing import Ratio, seconds, take_turns
@@ -54,15 +56,21 @@ def default_against_plain(accelerator: Accelerator, width: int, rounds: int) -> 
     plain = partial(plain_stepper, width, SEARCH.batch_size, accelerator.device)
     with plain(keep_memory=False) as untouched, plain(keep_memory=True) as kept:
         ours, theirs, tuned = take_turns([default, untouched, kept], rounds)
-    yield Ratio("supernet step, default over plain", "images/s", ours, theirs, "3x or more with bf16")
+    yield Ratio("supernet step, default over plain", "images/s", ours, theirs)
     yield Ratio("supernet step, default over plain with freed memory kept", "images/s", ours, tuned)
 
 
 def winograd_against_torch(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
-    """The two sides are the same, unless it is in fp32 on a CPU."""
-    tree = partial(timm.create_model, "sebow_a_vgg13", width=width)
-    ours, theirs = take_turns([_bare_steps(tree(), TRAIN, accelerator, 1, each) for each in (True, False)], rounds)
-    yield Ratio("tree step, Winograd's convolutions over torch's", "images/s", ours, theirs, "over 1x in fp32 on a CPU")
+    """Where Winograd's method is not used, both sides would run the same code, so nothing is timed."""
+    if accelerator.device.type != "cpu" or accelerator.mixed_precision != "no" or width < MIN_CHANNELS:
+        say(f"Winograd: skipped, as it runs only on a CPU, with --precision fp32 and --width {MIN_CHANNELS} or more.")
+        return
+    sides = [
+        _bare_steps(timm.create_model("sebow_a_vgg13", width=width), TRAIN, accelerator, count=1, winograd=winograd)
+        for winograd in (True, False)
+    ]
+    ours, theirs = take_turns(sides, rounds)
+    yield Ratio("tree step, Winograd's convolutions over torch's", "images/s", ours, theirs)
 
 
 def loop_against_step(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
@@ -75,12 +83,13 @@ def loop_against_step(accelerator: Accelerator, width: int, rounds: int) -> Iter
         looped, bare = (timm.create_model(name, width=its_width, **shape) for _ in range(2))
         sides = [_epochs(looped, recipe, accelerator), _bare_steps(bare, recipe, accelerator, LOOP_STEPS)]
         ours, theirs = take_turns(sides, rounds)
-        yield Ratio(f"loop over bare step, {name} of width {its_width}", "images/s", ours, theirs, "0.9x or more")
+        yield Ratio(f"loop over bare step, {name} of width {its_width}", "images/s", ours, theirs)
 
 
 def _epochs(model: Any, recipe: Recipe, accelerator: Accelerator) -> Callable[[], float]:
     """A function that runs an epoch, with augmentation and the usual share of validation, and returns its rate."""
-    config, count = resolve_model_data_config(model), LOOP_STEPS * recipe.batch_size
+    config = resolve_model_data_config(model)
+    count = LOOP_STEPS * recipe.batch_size
     data = Data("noise", {"train": _noise(count), "validation": _noise(count // 9)}, [])
     sets = open_sets(data, config, workers=0, progress=False)
 

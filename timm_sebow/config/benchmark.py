@@ -8,14 +8,14 @@ from ..errors import InputError
 from .base import Count, Epochs, Seed, Source, Within
 from .shared import MachineConfig
 
-Part = Literal["training", "winograd", "loop", "inference", "onnx", "deployed", "tradeoff", "fit", "export"]
+Part = Literal["training", "winograd", "loop", "inference", "onnx", "deployed", "serving", "tradeoff", "fit", "export"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BenchmarkConfig(MachineConfig):
     """Measure speed on this machine, as ratios within one run, or what trees gain on your data."""
 
-    only: tuple[Part, ...] = ("training", "loop", "inference", "onnx", "deployed")
+    only: tuple[Part, ...] = ("training", "loop", "inference", "onnx", "deployed", "serving")
     """The parts to run. Three need --data: tradeoff trains trees and chains, fit compares a look tree with plain
     probes, and export times --model in onnxruntime."""
     width: Annotated[int, Within(3, 2048)] = 96
@@ -25,11 +25,11 @@ class BenchmarkConfig(MachineConfig):
     output: Path | None = None
     """A new JSON file for the figures."""
     data: Source | None = None
-    """The images, as for search."""
+    """The images, as for fit. For serving, they take the place of made-up ones."""
     looks: tuple[str, ...] | None = None
-    """For fit: the candidates. Default: those of the command."""
+    """For fit: the candidates. Default: those of the command. For serving: those of its untrained look tree."""
     model: Source = "sebow_lean_vgg13"
-    """For export: a trained tree for --data."""
+    """For export and serving: a trained tree, for --data."""
     budgets: tuple[Count, ...] = (8_000_000, 12_000_000, 18_000_000)
     """For tradeoff: the trees' mean MACs."""
     epochs: Epochs = 6
@@ -43,8 +43,11 @@ class BenchmarkConfig(MachineConfig):
     folder to keep its run in."""
 
     def check(self) -> None:
-        if bool({"tradeoff", "fit", "export"} & set(self.only)) != (self.data is not None):
-            raise InputError("--only tradeoff, fit or export and --data go together.")
+        needs_data = bool({"tradeoff", "fit", "export"} & set(self.only))
+        if needs_data and self.data is None:
+            raise InputError("--only tradeoff, fit and export need --data.")
+        if self.data is not None and not needs_data and "serving" not in self.only:
+            raise InputError("--data is for --only serving, tradeoff, fit or export.")
         if not self.budgets or not self.seeds or len(set(self.seeds)) < len(self.seeds):
             raise InputError("Give one or more --budgets, and one or more different --seeds.")
 
