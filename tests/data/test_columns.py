@@ -58,8 +58,8 @@ def test_two_label_columns_need_a_choice(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"image": [b"", b""], "label": ["a", None]}, "Row 1 of the train split has no label"),
-        ({"image": [b"", b""], "label": [[0, 1], [1]]}, "one class per image"),
+        ({"image": [b"", b""], "label": [0.5, 1.0]}, "one class per image"),
+        ({"image": [b"", b""], "label": [[0, 1], [1]]}, "Row 0 .* one class only"),
         ({"image": [1, 2], "label": [0, 1]}, "does not hold images"),
         ({"text": ["a", "b"], "label": [0, 1]}, "--image-column"),
     ],

@@ -14,7 +14,6 @@ import pytest
 from PIL import Image
 
 from timm_sebow.data.audit import doubts
-from timm_sebow.data.columns import read_table
 from timm_sebow.data.pictures import decode
 from timm_sebow.data.sources import load_data
 from timm_sebow.errors import InputError
@@ -87,26 +86,6 @@ def test_flat_folders_take_their_labels_from_tables(tmp_path, make_classes, tabl
     assert all("test_images" in file["path"] for file in data.splits["test"].images[:]["image"])
 
 
-def test_doubts_about_a_table_are_settled_by_flags_or_refused(tmp_path, make_classes):
-    make_classes(tmp_path, {"images": 3})
-    table = tmp_path / "labels.csv"
-    table.write_text("file,breed,colour\n0.png,NA,x\n1.png,007,x\n")
-    with pytest.raises(InputError, match="--label-column"):
-        load_data(str(tmp_path))
-    data = load_data(str(table), label_column="breed")
-    assert data.class_names == ["007", "NA"] and "1 image(s) that have no label" in data.notes[0]
-    table.write_text("Our pets, 2024\n\nfile,label\n0.png,a\n1.png,b\n")
-    with pytest.raises(InputError, match="Row 2"):
-        load_data(str(tmp_path))
-    table.write_text("file,label\n")
-    with pytest.raises(InputError, match="does not label them"):
-        load_data(str(tmp_path))
-    for rows, message in {"9.png,a": "Row 4 .* fits 0 images", "2.png,": "no label", "0.png,b": "'a'.*'b'"}.items():
-        table.write_text(f"file,label\n0.png,a\n1.png,b\n{rows}\n")
-        with pytest.raises(InputError, match=message):
-            load_data(str(tmp_path))
-
-
 def test_a_zip_is_read_as_its_folder_and_anew_when_it_changes(tmp_path, make_classes):
     for counts in ({"pets/a": 2, "pets/b": 1}, {"pets/c": 1}):
         archive = shutil.make_archive(tmp_path / "pets", "zip", make_classes(tmp_path / "source", counts))
@@ -121,7 +100,7 @@ def test_paths_into_a_hub_data_sets_archive_are_read(tmp_path, colours):
     with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
         archive.write(colours / "red" / "0.png", "red/0.png")
     table = datasets.Dataset.from_dict({"image": [f"zip://red/0.png::{tmp_path / 'data.zip'}"], "label": ["red"]})
-    data = read_table("hub", {"train": table}, None, None)
+    data = load_data(table)
     assert np.array_equal(decode(data.splits["train"].images[0]["image"]), Image.open(colours / "red" / "0.png"))
     assert len(data.fingerprint()) == 64
 
@@ -163,13 +142,11 @@ def test_what_is_skipped_is_counted_by_kind(tmp_path, make_classes):
         assert told in " ".join(data.notes)
 
 
-def test_copies_across_splits_and_labels_are_told_and_unicode_forms_are_one_class(tmp_path, make_classes):
+def test_copies_under_two_labels_are_told_and_unicode_forms_are_one_class(tmp_path, make_classes):
     make_classes(tmp_path / "train", {"café": 2, unicodedata.normalize("NFD", "café"): 1, "tea": 30})
     make_classes(tmp_path / "test", {"tea": 1}, seed=1)
-    shutil.copy(tmp_path / "train" / "tea" / "0.png", tmp_path / "test" / "tea" / "leak.png")
-    shutil.copy(tmp_path / "train" / "tea" / "1.png", tmp_path / "test" / "tea" / "leak too.png")
     shutil.copy(tmp_path / "train" / "tea" / "2.png", tmp_path / "train" / "café" / "0.png")
     data = load_data(str(tmp_path))
     assert contents(data)["train"] == {"café": 3, "tea": 30}
-    unequal, leaks, torn = doubts(data, balanced=False)
-    assert "--balance" in unequal and "2 test image(s)" in leaks and "1 image(s) have two labels" in torn
+    unequal, torn = doubts(data)
+    assert "'tea' has 30" in unequal and "1 image(s) have two labels" in torn

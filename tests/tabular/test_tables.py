@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from timm_sebow import BackpropForestClassifier
 from timm_sebow.config.tables import TableFormat
+from timm_sebow.tabular.files import Table
 from timm_sebow.tabular.job import is_forest, predict_table
 
 LABELS = ["007", "NA", "é b"]
@@ -18,6 +20,14 @@ def rows():
     classes = np.arange(60) % 3
     table = pd.DataFrame((random.normal(size=(60, 3)) + 5 * np.eye(3)[classes]).round(2), columns=["z", "b", "länge"])
     return table.assign(label=np.array(LABELS)[classes])
+
+
+def workbook():
+    content = io.BytesIO()
+    with pd.ExcelWriter(content, engine="openpyxl") as writer:
+        pd.DataFrame({"About": ["Three classes"]}).to_excel(writer, sheet_name="notes", index=False)
+        rows().to_excel(writer, sheet_name="rows", index=False, startrow=2, startcol=1)
+    return content.getvalue()
 
 
 CLEAN = rows().to_csv(index=False, lineterminator="\n")
@@ -53,25 +63,36 @@ def test_it_fits_reports_saves_and_predicts(fit, sebow, refused, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "flags"),
     [
-        ("excel.csv", "\ufeff" + CLEAN.replace("\n", ",\r\n") + ",,,,\r\n\r\n", []),
-        ("spaced.csv", CLEAN.replace(",", " , ").replace("é", "e\u0301").replace("ä", "a\u0308"), []),
-        ("unbroken.csv", CLEAN.replace("é b", "é\xa0b", 3), []),
+        ("excel.csv", "\ufeff" + CLEAN.replace("\n", ",\r\n") + ",,,,\r\n\r\n", {}),
+        ("spaced.csv", CLEAN.replace(",", " , ").replace("é", "e\u0301").replace("ä", "a\u0308"), {}),
+        ("unbroken.csv", CLEAN.replace("é b", "é\xa0b", 3), {}),
         (
             "german.csv",
             rows().to_csv(index=False, sep=";", decimal=",").encode("cp1252"),
-            ["--separator", ";", "--decimal", ",", "--encoding", "cp1252"],
+            {"separator": ";", "decimal": ",", "encoding": "cp1252"},
         ),
-        ("unicode.txt", CLEAN.replace(",", "\t").encode("utf-16"), ["--separator", "tab", "--encoding", "utf-16"]),
-        ("capitals.csv", CLEAN.replace("label", "Label"), []),
-        ("reordered.csv", rows().iloc[:, ::-1].to_csv(index=False), []),
-        ("named.csv", rows().assign(who="Ann").to_csv(index=False), ["--ignore", "who"]),
-        ("packed.csv.gz", gzip.compress(CLEAN.encode()), []),
+        ("semicolons.csv", "Messung 3, Halle B\n\n" + rows().to_csv(index=False, sep=";", decimal=","), {}),
+        ("tabs.tsv", CLEAN.replace(",", "\t"), {}),
+        ("titled.csv", "label,,,\nExported:,today,,\n" + CLEAN + "\n1,2,3,Total\nSource: the lab\n", {}),
+        ("joined.csv", CLEAN.replace("007\n", "007\nz,b,länge,label\n", 1), {}),
+        ("rows.jsonl", rows().to_json(orient="records", lines=True), {}),
+        ("book.xlsx", workbook(), {}),
+        ("unicode.txt", CLEAN.replace(",", "\t").encode("utf-16"), {"separator": "tab", "encoding": "utf-16"}),
+        ("capitals.csv", CLEAN.replace("label", "Label"), {}),
+        ("packed.csv.gz", gzip.compress(CLEAN.encode()), {}),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
 )
-def test_an_export_gives_the_result_of_the_clean_file(fit, name, content, flags):
-    clean, export = fit("clean.csv", CLEAN), fit(name, content, *flags)
-    assert (export["class_names"], export["final"]) == (clean["class_names"], clean["final"])
+def test_an_export_is_read_as_the_clean_file(tmp_path, name, content, flags):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    table = Table.read(tmp_path / name, TableFormat(**flags), ["label"])
+    assert table.labels("label").tolist() == rows()["label"].tolist()
+    pd.testing.assert_frame_equal(table.numbers(["z", "b", "länge"]), rows().drop(columns="label"))
+
+
+def test_the_order_of_the_columns_and_ignored_ones_change_no_result(fit):
+    moved = rows().iloc[:, ::-1].assign(who="Ann").to_csv(index=False, sep=";")
+    assert fit("moved.csv", moved, "--ignore", "who")["final"] == fit("clean.csv", CLEAN)["final"]
 
 
 @pytest.mark.parametrize(
@@ -79,11 +100,14 @@ def test_an_export_gives_the_result_of_the_clean_file(fit, name, content, flags)
     [
         ("", [], "Cannot read"),
         ("a,label\n", [], "no rows"),
-        ("a;label\n1;x\n2;y\n", [], "--separator"),
-        ("a;label\n1,5;x\n2;y\n", [], "--separator"),
-        ("Sales\na,label\n1,x\n2,y\n", [], "title"),
+        ("a:label\n1:x\n2:y\n", [], "--separator"),
+        ("a,label\n1,x\n2,5,y\n", [], "row 2 of t.csv has too many cells"),
+        ('a,label\n1,"x\n2,y\n', [], "quotes"),
+        ("a;label\n1;x\n2,500;y\n", [], "'2,500' in the column 'a': give --decimal ,"),
+        ("a;label\n1;x\n2.500;y\n", [], "'2.500' in the column 'a': give --decimal ."),
+        (CLEAN, ["--encoding", "klingon"], "--encoding"),
         ("a,label\n1,é\n2,y\n".encode("cp1252"), [], "--encoding"),
-        ("a;label\n1;x\n2,5;y\n", ["--separator", ";"], "row 2 of t.csv has '2,5' in the column 'a'"),
+        ("a;label\n1;x\n2,5;y\n", ["--decimal", "."], "row 2 of t.csv has '2,5' in the column 'a'"),
         ("a;label\n1.234;x\n2,5;y\n", ["--separator", ";", "--decimal", ","], "'1.234'"),
         ("a,label\ninf,x\n2,y\n", [], "'inf'"),
         ("a,label\n1,x\n2,\n", [], "row 2 of t.csv has no 'label'"),
@@ -120,6 +144,6 @@ def test_a_short_row_is_refused_and_likely_slips_are_told(sebow, refused, tmp_pa
     (tmp_path / "pets.csv").write_text(f"size,empty,kind\n{rows}435,,Total\n")
     flags = ["--target", "kind", "--n-estimators", 2, "--epochs", 1, "--output", tmp_path / "run"]
     printed = sebow("forest", "--data", tmp_path / "pets.csv", *flags)
-    assert all(each in printed for each in ("wholly empty, such as 'empty'", "'Total'", "2 labels differ only"))
+    assert all(each in printed for each in ("wholly empty, such as 'empty'", "435 Total", "2 labels differ only"))
     (tmp_path / "new.csv").write_text("size,empty,kind\n1,,\n\n2,\n")
     assert "Data row 2" in refused("predict", tmp_path / "run", tmp_path / "new.csv")

@@ -19,7 +19,7 @@ class MachineConfig(Config):
 @dataclass(frozen=True, kw_only=True)
 class DataConfig(Config):
     data: Source | None = None
-    """A folder or ZIP of images, a CSV of their labels, Parquet files, a Hub id, or digits, cifar10, cifar100,
+    """A folder or ZIP of images, a table of their labels, Parquet files, a Hub id, or digits, cifar10, cifar100,
     tiny-imagenet or imagenet. Default: digits."""
     data_config: str | None = None
     """Which config to read, of a Hub data set that has several."""
@@ -30,10 +30,14 @@ class DataConfig(Config):
     subject_column: str | None = None
     """The column that says which images show the same subject, such as a patient or a part. They are held out
     together. Default: a column with such a name, and whatever the pictures show."""
+    labels_from: Literal["folders", "names"] | None = None
+    """Take the labels from the folders or the files' names, whatever a table says. Default: from all that agree."""
+    encoding: str = "utf-8"
+    """The text encoding of tables and of the names in a ZIP, such as cp1252 or cp932."""
     top_folders: Literal["classes", "batches"] | None = None
     """What the top folders are, where all have the same subfolders: classes, or batches that each hold the classes."""
     skip_unreadable: bool = False
-    """Leave out the images that cannot be read, and go on."""
+    """Leave out the images that cannot be read or are missing, and go on."""
     seed: Seed = 0
     """Fixes the validation split, the initial weights and the augmentation."""
     validation_share: Annotated[float, Within(0, 1, strict=True)] | None = None

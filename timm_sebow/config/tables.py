@@ -10,10 +10,10 @@ from .base import Config, Seed, Threads
 
 @dataclass(frozen=True, kw_only=True)
 class TableFormat(Config):
-    separator: str = ","
-    """The character between a table's cells, or the word tab."""
-    decimal: Literal[".", ","] = "."
-    """The decimal mark in a table's numbers: a point or a comma."""
+    separator: str | None = None
+    """The character between a table's cells, or the word tab. Default: a comma, a semicolon or a tab, as fits."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark in a table's numbers: a point or a comma. Default: the one that the numbers show."""
     encoding: str = "utf-8"
     """A table's text encoding, such as cp1252 or utf-16."""
 
@@ -23,7 +23,7 @@ class ForestConfig(TableFormat):
     """Fit a back-propagation forest to a table, measure it, and save it."""
 
     data: Path
-    """A CSV file, compressed or not, whose first row names the columns."""
+    """A table with named columns: CSV, compressed or not, an Excel workbook, or JSON Lines."""
     target: str
     """The column of labels. Every other column must hold numbers."""
     test: Path | None = None

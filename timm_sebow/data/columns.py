@@ -3,15 +3,21 @@
 import glob
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import datasets
 import numpy as np
+import pandas as pd
 from timm.utils import natural_key
 
 from ..errors import InputError, hub_summary, summary
-from .splits import SPLIT_NAMES, Data, Split, split_named
+from .label_columns import ONE_CLASS_ONLY, checked_labels
+from .reading import Reading
+from .records import as_cell
+from .roles import may_hold_splits, named, no_such_column, stated_splits, subject_columns, subject_of
+from .splits import SPLIT_NAMES, Data, Split, number_subjects, split_named
 
 _USUAL_COLUMNS = {
     "image": ("image", "img", "path", "file", "filename", "file_name", "filepath", "image_path"),
@@ -19,11 +25,14 @@ _USUAL_COLUMNS = {
 }
 
 
-def load_table(name: str, path: str, config: str | None = None, data_files: Any = None) -> datasets.DatasetDict:
+def load_table(
+    name: str, path: str, config: str | None = None, data_files: dict[str, list[str]] | None = None
+) -> datasets.DatasetDict:
     try:
         return datasets.load_dataset(path, name=config, data_files=data_files)
     except Exception as error:  # The network, Arrow and the file systems each raise their own.
-        if configs := re.search(r"Config name is missing.*configs: (\[.*?\])", str(error), re.S):
+        configs = re.search(r"Config name is missing.*configs: (\[.*?\])", str(error), re.S)
+        if configs:
             raise InputError(f"Cannot load {name}: pass --data-config with one of {configs[1]}.") from error
         raise InputError(f"Cannot load {name}: {hub_summary(error)}.") from error
 
@@ -32,64 +41,164 @@ def load_parquet(name: str, root: Path, files: list[Path]) -> datasets.DatasetDi
     """A file's split is the last one that its path below `root` names."""
     splits: dict[str, list[str]] = {}
     for file in files:
-        named = (split_named(part) for part in reversed(file.relative_to(root).parts if len(files) > 1 else ()))
+        in_path = (split_named(part) for part in reversed(file.relative_to(root).parts if len(files) > 1 else ()))
         # `datasets` takes a path for a pattern.
-        splits.setdefault(next(filter(None, named), "train"), []).append(glob.escape(str(file.absolute())))
+        splits.setdefault(next(filter(None, in_path), "train"), []).append(glob.escape(str(file.absolute())))
     return load_table(name, "parquet", data_files=splits)
 
 
-def read_table(name: str, table: datasets.DatasetDict, image_column: str | None, label_column: str | None) -> Data:
-    parts = {SPLIT_NAMES[key.lower()]: part for key, part in table.items() if key.lower() in SPLIT_NAMES}
+@dataclass(frozen=True)
+class _Rows:
+    """Some rows of one part of a data set: the `image` column, and for each row its label and its subject."""
+
+    images: datasets.Dataset
+    labels: list[str | int]
+    subjects: list[str | None]
+
+
+def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Reading) -> Data:
+    """From a data set's parts, by the names of their splits. A column may hold out rows of the training part."""
+    parts = {key: part for key, part in table.items() if key.lower() in SPLIT_NAMES}
     if not parts:
         raise InputError(f"{name} has no train, validation or test split, only {', '.join(table)}.")
-    notes = [f"Ignored the split {key!r}." for key in table if key.lower() not in SPLIT_NAMES]
+    notes = [f"Ignored the split {key!r}." for key in table if key not in parts]
     features = parts.get("train", next(iter(parts.values()))).features
-    image_column = choose_column("image", image_column, features, datasets.Image)
-    label_column = choose_column("label", label_column, features, datasets.ClassLabel)
-    feature = features[label_column]
-    numbered = isinstance(feature, datasets.ClassLabel)
-    if not numbered and not getattr(feature, "dtype", "").startswith(("int", "uint", "bool", "string", "large_string")):
-        raise InputError(f"The column {label_column!r} must hold one class per image, as a name or a whole number.")
+    image_column = choose_column("image", reading.image_column, features, datasets.Image)
+    subjects = subject_columns(features, reading.subject_column, taken=[image_column, reading.label_column])
+    if reading.subject_column and not subjects:
+        raise no_such_column("subject", reading.subject_column, features)
+    subject_column = subjects[0] if subjects else None
+    candidates = {key: kind for key, kind in features.items() if key not in subjects and not may_hold_splits(key)}
+    label_column = choose_column(
+        "label", reading.label_column, features if reading.label_column else candidates, datasets.ClassLabel
+    )
 
-    values = {}
-    for split in dict.fromkeys(SPLIT_NAMES.values()):
-        if split not in parts:
+    sources = ["the data set's parts"] if [SPLIT_NAMES[key.lower()] for key in parts] != ["train"] else []
+    pieces: dict[str, list[_Rows]] = {split: [] for split in SPLIT_NAMES.values()}
+    for key, part in parts.items():
+        own_split = SPLIT_NAMES[key.lower()]
+        labels = _labels(part, label_column, own_split)
+        has_label = np.array([label is not None for label in labels], dtype=bool)
+        if not has_label.any():
+            notes.append(f"Ignored the {own_split} split, which has no labels.")
             continue
-        part = parts[split]
-        column = part.with_format("arrow")[:][label_column].to_pylist() if label_column in part.features else []
-        missing = [row for row, value in enumerate(column) if value in (None, "", -1 if numbered else None)]
-        if len(missing) == len(column) or (split == "test" and set(column) == {-1}):
-            notes.append(f"Ignored the {split} split, which has no labels.")
-        elif missing:
-            raise InputError(f"Row {missing[0]} of the {split} split has no label ({len(missing)} such rows).")
-        else:
-            values[split] = column
-    if not values:
+        if not has_label.all():
+            notes.append(
+                f"Set aside {(~has_label).sum():,} image(s) that have no label, such as row {has_label.argmin()} of "
+                f"the {own_split} split."
+            )
+        splits = np.full(len(part), own_split, dtype=object)
+        if own_split == "train":
+            flags = [column for column in part.features if may_hold_splits(column) and column != label_column]
+            cells = pd.DataFrame({column: _cells(part, column) for column in flags}, range(len(part)), dtype=object)
+            stated = stated_splits(cells, True, lambda row: f"Row {row:,} of {name}")
+            splits = stated.values.mask(stated.values == "", "train").to_numpy()
+            if (splits != "train").any():
+                sources.append(str(stated))
+        images = _images(part, image_column)
+        names = _cells(part, subject_column) if subject_column in part.features else [""] * len(part)
+        for split in pieces:
+            rows = np.flatnonzero(has_label & (splits == split))
+            if len(rows):
+                chosen = images if len(rows) == len(part) else images.select(rows, keep_in_memory=True)
+                pieces[split].append(
+                    _Rows(chosen, [labels[row] for row in rows], [subject_of(names[row]) for row in rows])
+                )
+
+    pieces = {split: rows for split, rows in pieces.items() if rows}
+    if not pieces:
         raise InputError(f"The column {label_column!r} of {name} is empty.")
+    splits_by_name, class_names = _numbered(pieces, features[label_column], label_column)
+    return Data(
+        name,
+        splits_by_name,
+        class_names,
+        notes=notes,
+        labels_from=f"the column {label_column!r}",
+        splits_from=" and ".join(sources) or None,
+        subject_column=subject_column,
+    )
 
-    found = set().union(*values.values())
-    classes = range(feature.num_classes) if numbered else sorted(found, key=lambda value: natural_key(str(value)))
+
+def _values(part: datasets.Dataset, column: str) -> list[Any]:
+    return part.select_columns(column).with_format("arrow")[:][column].to_pylist()
+
+
+def _cells(part: datasets.Dataset, column: str) -> list[str]:
+    """A column as text, with a `ClassLabel`'s names in place of its numbers."""
+    values = _values(part, column)
+    if isinstance(part.features[column], datasets.ClassLabel):
+        names = dict(enumerate(part.features[column].names))
+        values = [names.get(value) for value in values]
+    return [as_cell(value) for value in values]
+
+
+def _labels(part: datasets.Dataset, column: str, split: str) -> list[Any]:
+    """Each row's name or number of a class, or None."""
+    if column not in part.features:
+        return [None] * len(part)
+    values = _values(part, column)
+    for row, value in enumerate(values):
+        if isinstance(value, list) and len(value) > 1:
+            raise InputError(
+                f"Row {row} of the {split} split has several labels in the column {column!r}, and {ONE_CLASS_ONLY}."
+            )
+    values = [next(iter(value), None) if isinstance(value, list) else value for value in values]
+    # pandas saves whole numbers as floats if one is missing.
+    values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
+    values = [None if isinstance(value, float) and np.isnan(value) else value for value in values]
+    if not all(value is None or isinstance(value, str | int) for value in values):
+        raise InputError(f"The column {column!r} must hold one class per image, as a name or a whole number.")
+    if any(isinstance(value, str) for value in values):
+        cells = pd.Series([value or "" for value in values], dtype=object, name=column)
+        return [label or None for label in checked_labels(cells, lambda row: f"Row {row:,} of the {split} split")]
+    if _class_label(part.features[column]) or (split == "test" and set(values) == {-1}):
+        return [None if value == -1 else value for value in values]
+    return values
+
+
+def _class_label(feature: object) -> datasets.ClassLabel | None:
+    """The feature itself, or that of its list's items, if it numbers named classes."""
+    item = getattr(feature, "feature", feature)
+    return item if isinstance(item, datasets.ClassLabel) else None
+
+
+def _numbered(pieces: dict[str, list[_Rows]], feature: object, column: str) -> tuple[dict[str, Split], list[str]]:
+    """The splits, and the classes' names. A `ClassLabel` keeps its order, and other classes get the natural one."""
+    labels = {split: [label for piece in rows for label in piece.labels] for split, rows in pieces.items()}
+    found = set().union(*labels.values())
+    stated = _class_label(feature)
+    classes = range(stated.num_classes) if stated else sorted(found, key=lambda value: natural_key(str(value)))
     number = {value: index for index, value in enumerate(classes)}
-    if unknown := found - number.keys():
-        raise InputError(f"The column {label_column!r} has the label {min(unknown)}, but only {len(number)} classes.")
-    splits = {
-        split: Split(_images(parts[split], image_column), np.array([number[value] for value in column], dtype=np.int64))
-        for split, column in values.items()
-    }
-    return Data(name, splits, list(feature.names) if numbered else list(map(str, classes)), notes=notes)
+    unknown = found - number.keys()
+    if unknown:
+        raise InputError(f"The column {column!r} has the label {min(unknown)}, but only {len(number)} classes.")
+    subjects = number_subjects(
+        {split: [name for piece in rows for name in piece.subjects] for split, rows in pieces.items()}
+    )
+    splits = {}
+    for split, rows in pieces.items():
+        images = rows[0].images if len(rows) == 1 else datasets.concatenate_datasets([piece.images for piece in rows])
+        splits[split] = Split(images, np.array([number[label] for label in labels[split]], np.int64), subjects[split])
+    return splits, list(stated.names) if stated else list(map(str, classes))
 
 
-def choose_column(role: str, given: str | None, features: Mapping[str, Any], kind: type | None = None) -> str:
+def choose_column(role: str, given: str | None, features: Mapping[str, object], kind: type | None = None) -> str:
+    """The given column, or else the only one of this kind, or else the only one with a usual name for the role."""
     if given is not None:
-        candidates = [given] if given in features else []
-    else:
-        typed = [name for name, feature in features.items() if kind and isinstance(feature, kind)]
-        usual = [name for name in features if name.lower() in _USUAL_COLUMNS[role]]
-        usual = [name for name in usual if name.lower() in ("image", "img")] or usual
-        candidates = typed if len(typed) == 1 else usual
+        chosen = named(given, features)
+        if chosen is None:
+            raise no_such_column(role, given, features)
+        return chosen
+    typed = [name for name, feature in features.items() if kind and isinstance(feature, kind)]
+    usual = [name for name in features if name.lower() in _USUAL_COLUMNS[role]]
+    usual = [name for name in usual if name.lower() in ("image", "img")] or usual
+    candidates = typed if len(typed) == 1 else usual
     if len(candidates) != 1:
-        problem = f"There is no column {given!r}" if given else f"Cannot tell which column holds the {role}s"
-        raise InputError(f"{problem}: pass --{role}-column with one of {', '.join(map(repr, features))}.")
+        raise InputError(
+            f"Cannot tell which column holds the {role}s: pass --{role}-column with one of "
+            f"{', '.join(map(repr, features))}."
+        )
     return candidates[0]
 
 

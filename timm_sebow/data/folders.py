@@ -5,16 +5,17 @@ silence when a class or a file has such a word in its name.
 """
 
 import re
-import unicodedata
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from timm.utils import natural_key
 
 from ..errors import InputError
-from .splits import SPLIT_NAMES, Data, Split, fold, split_named
+from .splits import SPLIT_NAMES, Data, Split, fold, nfc, split_named
 
 Groups = dict[str, list[Path]]
+_HOW_TO_LABEL = "put each class in a folder of its own, or add a table with a file's name and a label in each row"
 _UNLABELLED = re.compile("unlabel|pred|infer|unsorted", re.I)
 
 
@@ -25,7 +26,7 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
     notes: list[str] = []
     base, top = _unwrapped(root, images, notes)
     if not top:
-        raise InputError(f"The images in {root} have no classes: put each class in a folder of its own.")
+        raise InputError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
     folders = {} if top_folders == "classes" else _split_folders(base, top)
     if folders:
         notes += [f"Ignored {base / name}, which is not a split." for name in top if name not in folders.values()]
@@ -33,10 +34,10 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
     else:
         groups = {"train": _by_folder(base, images)} if nested else _without_splits(base, top, top_folders, notes)
 
-    known = sorted({_nfc(name) for name in groups.get("train", {})}, key=natural_key)
+    known = sorted({nfc(name) for name in groups.get("train", {})}, key=natural_key)
     splits = {}
     for split, classes in groups.items():
-        names = {name: _match(_nfc(name), known) for name in classes}
+        names = {name: _match(nfc(name), known) for name in classes}
         alone = known and len(classes) < 2 and not set(names.values()) & set(known)
         if split in folders and (not classes or (alone and split == "test")):
             notes.append(f"Ignored {base / folders[split]}, whose images are not in class folders.")
@@ -46,17 +47,20 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
             pairs = [(str(path.absolute()), number[names[name]]) for name, paths in classes.items() for path in paths]
             splits[split] = Split.of([path for path, _ in pairs], [label for _, label in pairs])
     if not splits:
-        raise InputError(f"The images in {root} have no classes: put each class in a folder of its own.")
+        raise InputError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
+    source = "the folders' names"
+    has_splits = bool(folders) or list(splits) != ["train"]
+    if not has_splits and {"train", "test"} <= {split_named(name) for name in known}:
+        notes.append(f"Every folder in {base} is taken for a class, also those that are named like splits.")
+    data = Data(
+        root.resolve().name, splits, known, notes=notes, labels_from=source, splits_from=source if has_splits else None
+    )
     if not nested:
-        return Data(root.resolve().name, splits, known, notes=notes)
+        return data
     paths = [name.split("/") for name in known]
     short = [path[-1] for path in paths]
     titles = [own if short.count(own) == 1 else name for own, name in zip(short, known, strict=True)]
-    return Data(root.resolve().name, splits, titles, notes=notes, groups=[path[:-1] for path in paths])
-
-
-def _nfc(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
+    return replace(data, class_names=titles, groups=[path[:-1] for path in paths])
 
 
 def _by_subfolder(folder: Path, images: list[Path], notes: list[str]) -> Groups:
@@ -85,7 +89,7 @@ def _unwrapped(folder: Path, images: list[Path], notes: list[str], splits: bool 
         ((name, inside),) = top.items()
         more: list[str] = []
         base, below = _unwrapped(folder / name, inside, more, splits)
-        if len(below) > 1 or (splits and any(each.lower() in SPLIT_NAMES for each in below)):
+        if len(below) > 1 or (splits and any(inner.lower() in SPLIT_NAMES for inner in below)):
             notes += more
             return base, below
     return folder, top
@@ -100,14 +104,11 @@ def _split_folders(root: Path, top: Groups) -> dict[str, str]:
     if not named or (others and subfolders < 2) or (not plain and "train" not in named.values() and len(top) > 1):
         return {}
     if others and len(named) == 1:
-        raise InputError(
-            f"Cannot tell whether {root / next(iter(named))} is a split or a class like {others[0]!r}, because it has "
-            "subfolders: move the other folders away, or give --top-folders classes."
-        )
+        raise _split_or_class(root, top, next(iter(named)), others[0])
     if not subfolders:
         raise InputError(
-            f"The folders in {root} are named as splits ({', '.join(named)}) but have no class folders inside, and no "
-            "CSV file labels their images. If they are classes, give --top-folders classes."
+            f"The folders in {root} are named as splits ({', '.join(named)}) but have no class folders inside, and "
+            f"no table labels their images: within each, {_HOW_TO_LABEL}."
         )
     folders: dict[str, str] = {}
     for name, split in sorted(named.items(), key=lambda item: list(SPLIT_NAMES.values()).index(item[1])):
@@ -115,6 +116,22 @@ def _split_folders(root: Path, top: Groups) -> dict[str, str]:
             raise InputError(f"{root} has two {split} folders, {folders[split]!r} and {name!r}: keep one.")
         folders[split] = name
     return folders
+
+
+def _split_or_class(root: Path, top: Groups, name: str, other: str) -> InputError:
+    """For one folder that has a split's name and subfolders, beside others that have not such a name."""
+    ours, theirs = (set(_by_subfolder(root / folder, top[folder], [])) for folder in (name, other))
+    if ours & theirs:
+        missing = "validation or test" if split_named(name) == "train" else "train"
+        return InputError(
+            f"{root / other} has the same classes as {name!r}, and not a split's name: rename it {missing}, or move "
+            "it away."
+        )
+    return InputError(
+        f"Cannot tell whether {root / name} is a split or a class like {other!r}, because it has subfolders. If "
+        f"{', '.join(sorted(ours)[:3])} are the classes, give {root / name} as --data. If {name!r} and {other!r} are, "
+        "give --top-folders classes."
+    )
 
 
 def _without_splits(root: Path, top: Groups, top_folders: str | None, notes: list[str]) -> dict[str, Groups]:
@@ -126,19 +143,21 @@ def _without_splits(root: Path, top: Groups, top_folders: str | None, notes: lis
             for label, part in _by_subfolder(root / name, paths, notes).items():
                 groups["train"][label] += part
         return groups
-    if all(each and all(name.lower() in SPLIT_NAMES for name in each) for each in inside.values()):
+    if all(subfolders and all(name.lower() in SPLIT_NAMES for name in subfolders) for subfolders in inside.values()):
         for split in dict.fromkeys(SPLIT_NAMES.values()):
-            for label, each in inside.items():
-                for name in filter(lambda name: split_named(name) == split, each):
-                    groups[split][label] += each[name]
+            for label, subfolders in inside.items():
+                for name, paths in subfolders.items():
+                    if split_named(name) == split:
+                        groups[split][label] += paths
         return groups
-    sets = sorted(({fold(name) for name in each} for each in inside.values() if each), key=len)
-    alike = len(sets) > 1 and len(sets[-2]) > 1 and all(each <= sets[-1] for each in sets)
+    sets = sorted(({fold(name) for name in subfolders} for subfolders in inside.values() if subfolders), key=len)
+    alike = len(sets) > 1 and len(sets[-2]) > 1 and all(names <= sets[-1] for names in sets)
     if top_folders is None and alike and 2 * len(sets) > len(top):
         raise InputError(
             f"The folders in {root} ({', '.join(list(top)[:3])}) have the same subfolders "
-            f"({', '.join(sorted(sets[-1])[:3])}), so either could be the classes: rename them train and test if they "
-            "are splits, or give --top-folders classes or batches."
+            f"({', '.join(sorted(sets[-1])[:3])}), so either could be the classes. Give --top-folders classes if the "
+            "top folders are, and --top-folders batches if the subfolders are. If the top folders are splits, rename "
+            "them train and test."
         )
     return {"train": top}
 

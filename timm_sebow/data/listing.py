@@ -12,15 +12,34 @@ EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"}
     | {".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga", ".heic", ".heif"}
 )
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".txt", ".parquet", *WORKBOOK_SUFFIXES, *JSON_SUFFIXES)
+NOT_IMAGES = "file(s) without an image's extension"
 # What systems and tools leave among people's files. It goes without saying.
 _LITTER = re.compile(
-    r"__MACOSX|@eaDir|\._.*|\.(DS_Store|git.*|ipynb_checkpoints|thumbnails|cache|Trash.*)|thumbs\.db|desktop\.ini", re.I
+    r"__MACOSX|@eaDir|\._.*|\.(DS_Store|git.*|ipynb_checkpoints|thumbnails|cache|Trash.*)|thumbs\.db|desktop\.ini"
+    r"|~\$.*|\.~lock.*",
+    re.I,
 )
+_PROSE = re.compile(r"(readme|licen[cs]e|credits|attributions?)\b.*\.txt", re.I)
+# A folder that holds all the files of one of these sets is a run or a saved model.
+_OUR_FILES = (
+    ("checkpoints/run.json",),
+    ("features.sqlite",),
+    ("metrics.json", "tree/config.json"),
+    ("config.json", "model.safetensors"),
+    ("forest.safetensors",),
+)
+
+
+def is_table(path: Path) -> bool:
+    return path.name.lower().endswith(_TABLE_SUFFIXES)
 
 
 @dataclass
 class Listing:
-    """`skipped` gives the paths that were left out, by the reason."""
+    """`tables` may hold labels, and `skipped` gives the paths that were left out, by the reason."""
 
     images: list[Path] = field(default_factory=list)
     tables: list[Path] = field(default_factory=list)
@@ -32,7 +51,8 @@ class Listing:
 
 def list_files(root: Path) -> Listing:
     """In an order that does not depend on the file system. Links are followed, but no folder is read twice."""
-    listing, real_root = Listing(), root.resolve()
+    listing = Listing()
+    real_root = root.resolve()
 
     def visit(folder: Path, above: tuple[Path, ...]) -> None:
         subfolders = []
@@ -44,25 +64,46 @@ def list_files(root: Path) -> Listing:
                 listing.skipped["link(s) to nothing"].append(path)
             elif entry.name.startswith("."):
                 listing.skipped["hidden file(s) or folder(s)"].append(path)
+            elif entry.is_dir() and _is_our_own(path):
+                listing.skipped["folder(s) of runs or models"].append(path)
             elif entry.is_dir():
                 subfolders.append(path)
             elif path.suffix.lower() in EXTENSIONS:
                 listing.images.append(path)
-            elif path.suffix.lower() in (".csv", ".tsv", ".parquet"):
+            elif entry.name == "val_annotations.txt":  # Tiny-ImageNet's, which is read with its folders.
+                continue
+            elif is_table(path) and not _PROSE.fullmatch(entry.name):
                 listing.tables.append(path)
-            elif entry.name != "val_annotations.txt":
-                listing.skipped["file(s) without an image's extension"].append(path)
+            else:
+                listing.skipped[NOT_IMAGES].append(path)
         for path in subfolders:
             real = path.resolve()
             inside = real.is_relative_to(real_root) and not any(
                 part.startswith(".") for part in real.relative_to(real_root).parts
             )
-            if path.is_symlink() and (inside or any(each.is_relative_to(real) for each in above)):
+            if path.is_symlink() and (inside or any(parent.is_relative_to(real) for parent in above)):
                 listing.skipped["link(s) to a folder that is read anyway"].append(path)
             else:
                 visit(path, (*above, real))
 
     visit(root, (real_root,))
-    if garbled := next((path for path in listing.images if re.search("[\udc80-\udcff]", str(path))), None):
-        raise InputError(f"The name {os.fsencode(garbled)!r} is not valid UTF-8: rename it.")
+    for path in listing.images:
+        if re.search("[\udc80-\udcff]", str(path)):
+            raise InputError(f"The name {os.fsencode(path)!r} is not valid UTF-8: rename it.")
+    _skip_sidecars(listing)
     return listing
+
+
+def _is_our_own(folder: Path) -> bool:
+    return any(all(os.path.isfile(folder / name) for name in names) for names in _OUR_FILES)
+
+
+def _skip_sidecars(listing: Listing) -> None:
+    """Captions, boxes and camera settings come in a text file for each picture, which has the picture's name."""
+    if not listing.tables:
+        return
+    names = {name for image in listing.images for name in (image.stem, image.name)}
+    sidecars = [path for path in listing.tables if path.suffix.lower() in (".txt", ".json") and path.stem in names]
+    if len(sidecars) > 1:
+        listing.tables = sorted(set(listing.tables) - set(sidecars))
+        listing.skipped[NOT_IMAGES] += sidecars

@@ -1,144 +1,354 @@
-"""Images whose labels are in tables of file names: one CSV file, or one for each split."""
+"""What tables of file names say of the images: their labels, their splits and their subjects."""
 
 import re
-import unicodedata
-from collections import defaultdict
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import pandas as pd
 
-from ..errors import InputError, summary
-from .splits import SPLIT_NAMES, Data, split_named
+from ..errors import InputError
+from .file_index import FileIndex, has_image_extension
+from .label_columns import (
+    LABEL_NAMES,
+    ONE_CLASS_ONLY,
+    Labels,
+    column_labels,
+    find_labels,
+    one_to_one,
+    usual_label_columns,
+)
+from .listing import WORKBOOK_SUFFIXES
+from .reading import Reading
+from .roles import named, no_such_column, stated_splits, subject_columns, subject_of
+from .splits import split_above, split_named
+from .tables import SAMPLED_LINES, Sheet, plain, read_sheets
 
-_LABELS = ("label", "labels", "class", "class_name", "category", "target")
-_FLAT = re.compile("images?|imgs?|photos|pictures|data|files", re.I)
-Index = dict[str, list[Path]]
+_IMAGE_NAMES = ("image", "img", "file", "filename", "fname", "path", "filepath", "imagepath", "imageid", "name", "id")
+_NUMBERED_IMAGES = re.compile(r"(image|img|file|photo|picture)?(id|name|no|nr|number)?|1")
 
 
-def read_manifests(
-    root: Path, images: list[Path], tables: list[Path], image_column: str | None, label_column: str | None
-) -> Data | None:
-    """None if no table labels these images, or none says more than their folders do."""
-    folders = {path.parent for path in images}
-    flat = all(each == root or split_named(each.name) or _FLAT.fullmatch(each.name) for each in folders)
-    meant = flat or len(folders) == 1 or bool(image_column or label_column)
-    index = _index(root, images) if tables else {}
-    rows: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    labelled: dict[Path, set[str]] = defaultdict(set)
-    notes: list[str] = []
-    split_of: dict[Path, tuple[Path, str, str]] = {}
-    for path in tables:
-        try:
-            found = (
-                _read(path, root, index, image_column, label_column) if "submission" not in path.name.lower() else []
-            )
-        except InputError:
-            if meant:
-                raise
-            continue
-        if not found:
-            notes.append(f"Ignored {path}, which gives no labels for these images.")
-        for split, file, label in found:
-            if split_of.setdefault(file, (path, split, label)) == (path, split, label):
-                rows[split].append((str(file.absolute()), label))
-                labelled[file.parent].add(label)
-            elif meant and (earlier := split_of[file])[1:] != (split, label):
-                raise InputError(
-                    f"{file} is {earlier[2]!r} ({earlier[1]}) in {earlier[0]} and {label!r} ({split}) in {path}."
-                )
-    if not rows or not (meant or any(len(labels) > 1 for labels in labelled.values())):
-        if image_column or label_column:
-            raise InputError(f"No table in {root} has such columns, with the names of its images.")
-        if flat:
+@dataclass(frozen=True)
+class Statement:
+    """What one row says of one image. What it leaves open is None."""
+
+    image: Path
+    label: str | None
+    split: str | None
+    subject: str | None
+    sheet: Sheet
+    row: int
+
+    @property
+    def place(self) -> str:
+        return f"row {self.row:,} of {self.sheet}"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """
+    Args:
+        name: The table's path within the data.
+        splits_from: What in the table states the splits, if anything does, as words that precede "of".
+    """
+
+    name: str
+    statements: list[Statement]
+    labels: Labels | None = None
+    splits_from: str | None = None
+    subject_column: str | None = None
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A sheet that names images, in its column `files`."""
+
+    sheet: Sheet
+    header: int | None
+    cells: pd.DataFrame
+    files: str
+
+    def place(self, row: int) -> str:
+        return f"Row {row:,} of {self.sheet}"
+
+
+@dataclass
+class ManifestReader:
+    """
+    Args:
+        own_labels: The class that each image has by its folder or its name, if that gives any.
+        was_named: The user gave the table as the data, so it is used whoever wrote it.
+        notes: Is added to.
+        passed_over: Is added to: text files that turned out to be no tables.
+    """
+
+    index: FileIndex
+    reading: Reading
+    own_labels: Mapping[Path, str] | None
+    was_named: bool
+    notes: list[str] = field(default_factory=list)
+    passed_over: list[Path] = field(default_factory=list)
+
+    def read(self, paths: list[Path]) -> list[Manifest]:
+        """The tables that say something of the images. An error in one that names them is raised."""
+        manifests = []
+        for flags in [path for path in paths if path.name == "train_test_split.txt"]:
+            listed = flags.with_name("images.txt")
+            if listed in paths:
+                manifests.append(self._read_cub(listed, flags))
+                paths = [path for path in paths if not path.is_relative_to(flags.parent) or path.suffix != ".txt"]
+
+        tables = [table for path in paths for table in self._tables_in(path)]
+        self._check_given_columns(tables)
+        some_have_labels = any(usual_label_columns(table.cells) for table in tables)
+        for table in tables:
+            manifest = self._manifest(table, some_have_labels)
+            if manifest is None:
+                self.notes.append(f"Ignored {table.sheet}, which gives no labels, splits or subjects for its images.")
+            else:
+                manifests.append(manifest)
+        return manifests
+
+    def _check_given_columns(self, tables: list[_Table]) -> None:
+        columns = list(dict.fromkeys(name for table in tables for name in table.cells))
+        given = {"image": self.reading.image_column, "label": self.reading.label_column}
+        given["subject"] = self.reading.subject_column
+        for role, name in given.items():
+            if name is None or any(named(name, table.cells) for table in tables):
+                continue
+            if tables:
+                raise no_such_column(role, name, columns)
             raise InputError(
-                f"The images in {root} are not in class folders, and {tables[0]} does not label them: it needs a first "
-                "row that names its columns, with no title above, and then a file's name and a label in each row."
+                f"--{role}-column needs a table, and none in {self.index.root} has such a column and the images' names."
             )
-        return None
-    if unlisted := [path for path in images if path not in split_of]:
-        notes.append(f"Ignored {len(unlisted):,} image(s) that have no label in a table, such as {unlisted[0]}.")
-    return Data.of_pairs(root.resolve().name, rows, notes)
 
+    def _tables_in(self, path: Path) -> list[_Table]:
+        if not self.was_named and "submission" in path.name.lower():
+            self.notes.append(f"Ignored {path}, as a sample of a competition's answers.")
+            return []
+        try:
+            sheets = read_sheets(path, self.reading.encoding)
+        except InputError:
+            if self.was_named or path.suffix.lower() in WORKBOOK_SUFFIXES or self.index.mentioned_in(path):
+                raise
+            sheets = []
+        if not self.was_named and any(map(_is_our_own, sheets)):
+            self.notes.append(f"Ignored {path}, which holds a model's answers. To learn from it, give it as --data.")
+            return []
+        tables = [table for table in map(self._table, sheets) if table]
+        if not tables and path.suffix.lower() in (".txt", ".json"):
+            self.passed_over.append(path)
+        elif not tables:
+            self.notes.append(f"Ignored {path}, which names none of the images.")
+        return tables
 
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip().replace("\\", "/")).casefold()
+    def _table(self, sheet: Sheet) -> _Table | None:
+        header = self._header(sheet)
+        cells, notes = sheet.under(header)
+        repeated = cells.columns[cells.columns.duplicated() & (cells.columns != "")]
+        cells = cells.loc[:, ~cells.columns.duplicated()]
+        files = self._file_column(sheet, cells) if len(cells) else None
+        if files is None:
+            return None
+        if len(repeated):
+            raise InputError(f"{sheet} has more than one column called {repeated[0]!r}: rename or delete one.")
+        overlong = [] if header is None else sheet.overlong_rows(header, cells.index)
+        if len(overlong):
+            raise InputError(
+                f"Row {overlong[0]:,} of {sheet} has more cells than there are columns: put quotes around a cell that "
+                f"holds a {sheet.separator or ' '!r}, and mind that {ONE_CLASS_ONLY}."
+            )
+        self.notes += notes
+        return _Table(sheet, header, cells, files)
 
-
-def _index(root: Path, images: list[Path]) -> Index:
-    """Each image under every ending of its path, with and without its extension."""
-    index: Index = defaultdict(list)
-    for path in images:
-        parts = _key(path.relative_to(root).as_posix()).split("/")
-        for start in range(len(parts)):
-            name = "/".join(parts[start:])
-            index[name].append(path)
-            index[name.rpartition(".")[0]].append(path)
-    return dict(index)
-
-
-def _matches(cell: str, index: Index) -> list[Path]:
-    """By the longest ending that is known, as a table may hold the paths of another machine."""
-    parts = PurePosixPath(_key(cell)).parts
-    return next((index[key] for start in range(len(parts)) if (key := "/".join(parts[start:])) in index), [])
-
-
-def _read(
-    path: Path, root: Path, index: Index, image_column: str | None, label_column: str | None
-) -> list[tuple[str, Path, str]]:
-    """A table's rows as split, file and label. It has none if it lacks a column of these files, or of labels."""
-    try:
-        cells = pd.read_csv(path, sep=None, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8.") from error
-    except Exception as error:  # The sniffer and the parser each raise their own.
-        raise InputError(f"Cannot read {path}: {summary(error)}.") from error
-    cells = cells.fillna("").rename(columns=str.strip).apply(lambda column: column.str.replace("\xa0", " ").str.strip())
-    cells = cells.loc[(cells != "").any(axis=1), (cells != "").any(axis=0)]
-    files = [name for name in cells if cells[name].head(200).map(lambda cell: bool(_matches(cell, index))).mean() > 0.5]
-    # Numbers that count rows or name classes can pass for the names of files.
-    files = [name for name in files if cells[name].nunique() > len(cells) / 2] or files
-    files = [name for name in files if not cells[name].str.isdigit().all()] or [
-        name for name in files if name.lower() not in _LABELS and name != label_column
-    ]
-    files = [name for name in cells if name == image_column] if image_column else files
-    if len(files) > 1:
-        raise InputError(
-            f"Cannot tell which column of {path} names the images: pass --image-column with one of {files}."
+    def _header(self, sheet: Sheet) -> int | None:
+        """The row that names the columns. It is above the first image, and a bare list has none."""
+        if sheet.rows.index[0] == 0:  # The keys of JSON records.
+            return 0
+        wide = sheet.wide_rows()
+        with_images = (
+            row
+            for row in wide
+            if any(has_image_extension(cell) or self.index.find(cell) for cell in sheet.rows.loc[row])
         )
-    splits = [name for name in cells if name != label_column and cells[name].str.lower().isin(list(SPLIT_NAMES)).all()]
-    rest = cells.drop(
-        columns=[*files, *splits[:1], *(name for name in cells if name.startswith("Unnamed: "))], errors="ignore"
-    )
-    if not files or (labels := _labels(path, rest, label_column)) is None:
-        return []
+        first_image = next(with_images, None)
+        given = filter(None, (self.reading.image_column, self.reading.label_column))
+        header = sheet.row_naming([*_IMAGE_NAMES, *LABEL_NAMES[0], *given], before=first_image)
+        if header is not None and (header in wide or len(sheet.rows.columns) < 3):
+            return header
+        if first_image is None:
+            return wide[0]
+        return max((row for row in wide if row < first_image), default=None)
 
-    own = next(filter(None, map(split_named, reversed(path.relative_to(root).with_suffix("").parts))), None)
-    rows = []
-    for row, cell, label in zip(cells.index + 2, cells[files[0]], labels, strict=True):
-        split = SPLIT_NAMES[cells[splits[0]][row - 2].lower()] if splits else own
-        found = _matches(cell, index)
-        if len(found) > 1:
-            found = [each for each in found if _split_above(each, root) == (split or "train")] or found
-        if len(found) != 1 or not label:
-            problem = "has no label" if len(found) == 1 else f"names {cell!r}, which fits {len(found)} images"
-            raise InputError(f"Row {row:,} of {path} {problem}: correct or delete it.")
-        rows.append((split or _split_above(found[0], root) or "train", found[0], label))
-    return rows
+    def _file_column(self, sheet: Sheet, cells: pd.DataFrame) -> str | None:
+        if self.reading.image_column:
+            return named(self.reading.image_column, cells)
+        sample = cells.iloc[:: max(1, len(cells) // SAMPLED_LINES)]
+        worded, numbered = [], []
+        for name in cells:
+            if name == self.reading.label_column or usual_label_columns([name]):
+                continue
+            filled = sample[name][sample[name] != ""]
+            found = filled[[bool(self.index.find(cell)) for cell in filled]]
+            mostly_found = 2 * len(found) > len(filled)
+            if filled.str.isdigit().all():
+                if mostly_found and _numbers_name_images(sheet, cells, name):
+                    numbered.append(name)
+            elif mostly_found or (len(found) and 2 * sum(map(has_image_extension, filled)) > len(filled)):
+                worded.append(name)
+            elif plain(name) in _IMAGE_NAMES and any(map(self.index.find, cells[name])):
+                worded.append(name)  # Only a few of the table's images are here.
+
+        names = worded or numbered
+        # A column of classes can pass for one of files, if each class has a picture of its name.
+        names = [name for name in names if 2 * cells[name].nunique() > len(cells)] or names
+        if len(names) <= 1:
+            return names[0] if names else None
+        targets = {name: [tuple(self.index.find(cell)) for cell in sample[name]] for name in names}
+        best = min(names, key=lambda name: sum(len(found) != 1 for found in targets[name]))
+        for name in names:
+            pairs = zip(targets[best], targets[name], strict=True)
+            if any(ours and theirs and not set(ours) & set(theirs) for ours, theirs in pairs):
+                raise InputError(
+                    f"Cannot tell which column of {sheet} names the images: pass --image-column with one of {names}."
+                )
+        return best
+
+    def _manifest(self, table: _Table, some_have_labels: bool) -> Manifest | None:
+        reading, cells = self.reading, table.cells
+        given_label = named(reading.label_column, cells) if reading.label_column else None
+        label_columns = [given_label] if given_label else usual_label_columns(cells)
+        subjects = subject_columns(cells, reading.subject_column, taken=[table.files, *label_columns])
+        others = cells.drop(columns=[table.files, *subjects])
+        splits = stated_splits(others.drop(columns=label_columns, errors="ignore"), bool(label_columns), table.place)
+        own_split = self._own_split(table.sheet)
+        row_splits = splits.values.mask(splits.values == "", own_split or "")
+        images = self._images(table, row_splits)
+
+        if reading.labels_from or (reading.label_column and not given_label):
+            labels = None
+        elif given_label:
+            labels = column_labels(cells, given_label, table.place, sure=True)
+        else:
+            labels = self._found_labels(table, others.drop(columns=splits.columns), images, some_have_labels)
+        if labels is not None and (labels.values == "").all():
+            labels = None
+        if labels is None and not (splits.columns or own_split or subjects):
+            return None
+
+        blank = pd.Series("", index=cells.index)
+        row_labels = blank if labels is None else labels.values
+        row_subjects = cells[subjects[0]] if subjects else blank
+        # A row that is lost matters if it has a label, or if its image might train under another name.
+        needed = row_labels != ""
+        if labels is None and self.own_labels is not None:
+            needed = row_splits.isin(("validation", "test"))
+        self._check_found(table, images, needed)
+        rows = zip(cells.index, images, row_labels, row_splits, row_subjects, strict=True)
+        statements = [
+            Statement(found[0], label or None, split or None, subject_of(subject), table.sheet, row)
+            for row, found, label, split, subject in rows
+            if len(found) == 1
+        ]
+        name = self._name(table.sheet)
+        splits_from = "the name" if own_split else None
+        if splits.columns:
+            splits_from = str(splits)
+        return Manifest(name, statements, labels, splits_from, subjects[0] if subjects else None)
+
+    def _found_labels(
+        self, table: _Table, candidates: pd.DataFrame, images: list[list[Path]], some_have_labels: bool
+    ) -> Labels | None:
+        folders = None
+        if self.own_labels is not None:
+            own = [self.own_labels.get(found[0], "") if found else "" for found in images]
+            folders = pd.Series(own, index=candidates.index) if any(own) else None
+        # A second column of the files' names is no label either.
+        files = table.cells[table.files]
+        repeats_files = [
+            name for name in candidates if one_to_one(files, candidates[name]) and self._names_images(candidates[name])
+        ]
+        candidates = candidates.drop(columns=repeats_files)
+        return find_labels(candidates, str(table.sheet), table.place, folders, table.header is None, some_have_labels)
+
+    def _names_images(self, column: pd.Series) -> bool:
+        return all(not cell.isdigit() and self.index.find(cell) for cell in column.head(10))
+
+    def _name(self, sheet: Sheet) -> str:
+        name = sheet.path.relative_to(self.index.root).as_posix()
+        return name if sheet.tab is None else f"{name} (sheet {sheet.tab!r})"
+
+    def _own_split(self, sheet: Sheet) -> str | None:
+        """The split in the name of the sheet, of its file, or of a folder above."""
+        parts = [*sheet.path.relative_to(self.index.root).with_suffix("").parts, sheet.tab or ""]
+        return next(filter(None, map(split_named, reversed(parts))), None)
+
+    def _images(self, table: _Table, splits: pd.Series) -> list[list[Path]]:
+        """For each row, the images that fit it. Of several, the row's other cells and the table's place may tell."""
+        beside = table.sheet.path.parent
+        images = []
+        for cell, split, row in zip(table.cells[table.files], splits, table.cells.to_numpy(), strict=True):
+            found = self.index.find(cell)
+            if len(found) > 1:
+                found = [path for path in found if path.is_relative_to(beside)] or found
+                found = [path for path in found if split_above(path, self.index.root) == (split or "train")] or found
+                found = self.index.in_folders(found, row) or found
+                found = [path for path in found if path == beside / cell] or found
+            images.append(found)
+        return images
+
+    def _check_found(self, table: _Table, images: list[list[Path]], needed: pd.Series) -> None:
+        files = table.cells[table.files]
+        missing = []
+        for row, found, is_needed in zip(files.index, images, needed, strict=True):
+            if len(found) > 1:
+                raise InputError(
+                    f"{table.place(row)} names {files[row]!r}, which fits {len(found):,} images, such as {found[0]} "
+                    f"and {found[1]}: write its folder and its extension too."
+                )
+            if not found and is_needed:
+                missing.append(row)
+        if not missing:
+            return
+        first = f"{table.place(missing[0])} names {files[missing[0]]!r}, which is not among the images"
+        if not self.reading.skip_missing:
+            raise InputError(
+                f"{first} ({len(missing):,} such row(s)): correct or delete it, or give --skip-unreadable."
+            )
+        self.notes.append(f"{first}. Skipped {len(missing):,} such row(s).")
+
+    def _read_cub(self, listed: Path, flags: Path) -> Manifest:
+        """CUB-200 and NABirds number their images in one list, and mark the training images' numbers in another."""
+        sheets = [sheet for path in (listed, flags) for sheet in read_sheets(path, self.reading.encoding)]
+        if len(sheets) != 2 or any(sheet.rows.shape[1] != 2 for sheet in sheets):
+            raise InputError(f"Each row of {listed} must be an id and a path, and each of {flags} an id and 1 or 0.")
+        paths = dict(sheets[0].rows.to_numpy())
+        ids, is_training = (sheets[1].rows[place] for place in sheets[1].rows)
+        cells = pd.DataFrame(
+            {"file": [paths.get(number, f"image {number}") for number in ids], "is_train": is_training}
+        )
+        manifest = self._manifest(_Table(sheets[1], 0, cells, "file"), some_have_labels=True)
+        if manifest is None:
+            raise InputError(f"Each row of {flags} must be an id, and 1 for a training image or 0 for a test image.")
+        return Manifest(manifest.name, manifest.statements, splits_from="the ticks")
 
 
-def _split_above(image: Path, root: Path) -> str | None:
-    return next(filter(None, map(split_named, image.relative_to(root).parts[:-1])), None)
+def _numbers_name_images(sheet: Sheet, cells: pd.DataFrame, name: str) -> bool:
+    """Numbers that count epochs or classes can pass for the names of files."""
+    if not plain(name) or not _NUMBERED_IMAGES.fullmatch(plain(name)):
+        return False
+    lists_classes = all(cells[column].is_unique for column in cells)
+    return not lists_classes or split_named(sheet.tab or sheet.path.stem) is not None
 
 
-def _labels(path: Path, cells: pd.DataFrame, given: str | None) -> pd.Series | None:
-    """One column of class names, or a column of zeros and ones for each class."""
-    names = list(cells.columns)
-    usual = [name for name in names if name.lower() in _LABELS]
-    if given or len(usual) == 1 or len(names) <= 1:
-        chosen = [name for name in names if name == given] if given else usual or names
-        return cells[chosen[0]] if chosen else None
-    if cells.isin(["0", "1"]).all(axis=None) and ((cells == "1").sum(axis=1) == 1).all():
-        return (cells == "1").idxmax(axis=1)
-    if split_named(path.stem) == "test" and not usual:
-        return None
-    raise InputError(f"Cannot tell which column of {path} holds the labels: pass --label-column with one of {names}.")
+def _is_our_own(sheet: Sheet) -> bool:
+    """Whether `predict` wrote this, or a run as its list of suspects. People write no confidences with decimals."""
+    names = " ".join(sheet.rows.iloc[0]).split()
+    if names[:3] == ["file", "label", "suggested"]:
+        return "label_probability" in names
+    if names[:3] != ["file", "label", "confidence"]:
+        return False
+    if "route" in names or sheet.rows.shape[1] < 3:
+        return True
+    confidences = sheet.rows.iloc[1:, 2]
+    return bool(confidences.str.fullmatch(r"[01][.,]\d+|1|[\d.]+%|[\d.]+e-\d+|").all())

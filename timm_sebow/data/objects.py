@@ -2,7 +2,8 @@
 
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +15,81 @@ from torchvision.transforms.functional import to_pil_image
 
 from ..errors import InputError
 from .columns import choose_column
+from .label_columns import ONE_CLASS_ONLY, checked_labels
 from .pictures import as_shown, is_deep
-from .splits import SPLIT_NAMES, Data
+from .reading import Reading
+from .records import as_cell
+from .roles import may_hold_splits, no_such_column, stated_splits, subject_columns, subject_of
+from .splits import SPLIT_NAMES, Data, Example
 
 
-def read_objects(source: Any, image_column: str | None, label_column: str | None) -> Data:
+def read_objects(source: object, reading: Reading) -> Data:
     """One collection is the training split, and a mapping has one for each split."""
     parts = source if isinstance(source, Mapping) else {"train": source}
-    if unknown := [name for name in parts if str(name).lower() not in SPLIT_NAMES]:
-        raise InputError(f"The keys of the data must be train, validation or test, not {unknown[0]!r}.")
-    rows = {SPLIT_NAMES[name.lower()]: list(_pairs(part, image_column, label_column)) for name, part in parts.items()}
-    return Data.of_pairs("images", rows, order=getattr(next(iter(parts.values()), None), "classes", None))
+    for name in parts:
+        if str(name).lower() not in SPLIT_NAMES:
+            raise InputError(f"The keys of the data must be train, validation or test, not {name!r}.")
+
+    examples: list[Example] = []
+    labels_from = "the pairs"
+    split_sources = ["the mapping's keys"] if isinstance(source, Mapping) else []
+    subject_column = None
+    for name, part in parts.items():
+        split = SPLIT_NAMES[name.lower()]
+        if not isinstance(part, pd.DataFrame):
+            examples += _pair_examples(part, split)
+            continue
+        frame = _Frame(part, reading, split)
+        examples += frame.examples()
+        labels_from = f"the column {frame.label_column!r}"
+        subject_column = subject_column or frame.subject_column
+        if frame.splits.columns:
+            split_sources.append(str(frame.splits))
+
+    first = next(iter(parts.values()), None)
+    order = None if isinstance(first, pd.DataFrame) else getattr(first, "classes", None)
+    data = Data.of_examples("images", examples, labels_from, " and ".join(split_sources) or None, order=order)
+    return replace(data, subject_column=subject_column)
 
 
-def _pairs(source: Any, image_column: str | None, label_column: str | None) -> Iterable[tuple[Any, str]]:
-    names = getattr(source, "classes", None)
-    if isinstance(source, pd.DataFrame):
-        columns = dict.fromkeys(map(str, source.columns))
-        chosen = choose_column("image", image_column, columns), choose_column("label", label_column, columns)
-        pairs: Iterable[Any] = zip(source[chosen[0]], source[chosen[1]], strict=True)
-    elif hasattr(source, "samples") and getattr(source, "transform", 0) is None:  # torchvision's ImageFolder
+class _Frame:
+    """A DataFrame that is given for one split, and the roles of its columns."""
+
+    def __init__(self, frame: pd.DataFrame, reading: Reading, split: str) -> None:
+        self.frame = frame.rename(columns=str).reset_index(drop=True)
+        self.split = split
+        columns = dict.fromkeys(self.frame.columns)
+        self.image_column = choose_column("image", reading.image_column, columns)
+        subjects = subject_columns(columns, reading.subject_column, taken=[self.image_column, reading.label_column])
+        if reading.subject_column and not subjects:
+            raise no_such_column("subject", reading.subject_column, columns)
+        self.subject_column = subjects[0] if subjects else None
+        candidates = {name: None for name in columns if reading.label_column or name not in subjects}
+        self.label_column = choose_column("label", reading.label_column, candidates)
+
+        flags = [name for name in columns if split == "train" and may_hold_splits(name) and name != self.label_column]
+        cells = pd.DataFrame({name: self._cells(name) for name in flags}, self.frame.index)
+        self.splits = stated_splits(cells, True, self._place)
+
+    def _place(self, row: int) -> str:
+        return f"Item {row} of the data"
+
+    def _cells(self, column: str) -> pd.Series:
+        values = self.frame[column].astype(object)
+        return values.where(values.notna(), None).map(as_cell)
+
+    def examples(self) -> Iterator[Example]:
+        values = self.frame[self.label_column].astype(object)
+        names = [_label(value, row) or "" for row, value in enumerate(values.where(values.notna(), None))]
+        labels = checked_labels(pd.Series(names, dtype=object, name=self.label_column), self._place)
+        subjects = self._cells(self.subject_column) if self.subject_column else [""] * len(labels)
+        rows = zip(self.frame[self.image_column], labels, self.splits.values, subjects, strict=True)
+        for row, (image, label, split, subject) in enumerate(rows):
+            yield Example(_file(image, row), label or None, split or self.split, subject_of(subject))
+
+
+def _pair_examples(source: Any, split: str) -> Iterator[Example]:
+    if hasattr(source, "samples") and getattr(source, "transform", 0) is None:  # torchvision's ImageFolder
         pairs = source.samples
     elif hasattr(source, "__len__") and hasattr(source, "__getitem__"):
         pairs = (source[row] for row in range(len(source)))
@@ -41,20 +97,35 @@ def _pairs(source: Any, image_column: str | None, label_column: str | None) -> I
         pairs = source
     else:
         raise InputError(f"The data must be a path, a data set, a DataFrame or pairs, not a {type(source).__name__}.")
+    names = getattr(source, "classes", None)
     for row, pair in enumerate(pairs):
         if not isinstance(pair, list | tuple) or len(pair) != 2:
             raise InputError(f"Item {row} of the data is not an (image, label) pair.")
-        label = pair[1].tolist() if hasattr(pair[1], "tolist") else pair[1]
-        label = int(label) if isinstance(label, float) and label.is_integer() else label
-        if not isinstance(label, str | int) or label == "":
-            raise InputError(f"Item {row} of the data needs one label, a name or a whole number, not {label!r}.")
-        yield _file(pair[0], row), str(names[label] if names and isinstance(label, int) else label)
+        yield Example(_file(pair[0], row), _label(pair[1], row, names), split)
 
 
-def _file(image: Any, row: int) -> dict[str, Any]:
+def _label(value: Any, row: int, names: list[str] | None = None) -> str | None:
+    """The name of an item's class, or None if it has none. A number stands for one of the `names`, if there are any."""
+    label = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(label, list | tuple | set):
+        if len(label) > 1:
+            raise InputError(f"Item {row} of the data needs one label, as {ONE_CLASS_ONLY}, not {label!r}.")
+        label = next(iter(label), None)
+    if label is None or label == "" or (isinstance(label, float) and np.isnan(label)):
+        return None
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    if not isinstance(label, str | int):
+        raise InputError(f"Item {row} of the data needs one label, a name or a whole number, not {label!r}.")
+    return str(names[label] if names and isinstance(label, int) else label)
+
+
+def _file(image: object, row: int) -> dict[str, Any]:
     """An entry of an undecoded image column. Pixels are stored uncompressed, so their bytes never vary."""
     if isinstance(image, str | os.PathLike):
         return {"bytes": None, "path": str(Path(image).expanduser().absolute())}
+    if isinstance(image, bytes):
+        return {"bytes": image, "path": None}
     if isinstance(image, torch.Tensor | np.ndarray):
         values = image.detach().cpu() if isinstance(image, torch.Tensor) else image
         if "float" in str(values.dtype):

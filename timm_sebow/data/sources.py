@@ -2,26 +2,21 @@
 
 import glob
 import re
-import shutil
-import zipfile
-import zlib
-from contextlib import suppress
 from dataclasses import replace
-from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 import datasets
 import numpy as np
 
-from ..errors import InputError, summary
-from ..files import atomic
+from ..errors import InputError
+from .archives import unpacked
 from .columns import load_parquet, load_table, read_table
-from .folders import read_folder
-from .listing import list_files
-from .manifests import read_manifests
+from .labelling import read_labelled
+from .listing import is_table, list_files
 from .objects import read_objects
+from .reading import Reading
 from .splits import Data, Split
+from .tables import check_encoding
 
 # The paper's four data sets: a Hub id and its label column.
 PRESETS = {
@@ -42,82 +37,114 @@ CREDITS = {
 
 
 def load_data(
-    source: Any,
+    source: object,
     image_column: str | None = None,
     label_column: str | None = None,
     config: str | None = None,
     top_folders: str | None = None,
     nested: bool = False,
+    *,
+    subject_column: str | None = None,
+    labels_from: str | None = None,
+    encoding: str = "utf-8",
+    skip_missing: bool = False,
 ) -> Data:
-    """Read data in memory, a local path, or else a preset or a Hub id. With no source, read the digits."""
-    if isinstance(source, datasets.Dataset | datasets.DatasetDict):
-        parts = source if isinstance(source, datasets.DatasetDict) else {"train": source}
-        return read_table("images", parts, image_column, label_column)
-    if source is not None and not isinstance(source, str):
-        return read_objects(source, image_column, label_column)
-    path = Path(source or "").expanduser()
-    if source is None or (source == "digits" and not path.exists()):
+    """Read data in memory, a local path, or else a preset or a Hub id. With no source, read the digits.
+
+    Args:
+        image_column: The table's column of images or file names. Default: the obvious one, as for the next two.
+        label_column: Its column of labels.
+        subject_column: Its column that says which images show the same subject.
+        config: Which config to read, of a data set that has several.
+        top_folders: `classes` or `batches`, where all top folders have the same subfolders.
+        nested: A class is a folder that holds images, and the folders above it are its groups.
+        labels_from: `folders` or `names`, to take the labels from there whatever tables say.
+        encoding: That of text tables, and of the names in a ZIP.
+        skip_missing: Leave out the rows whose image is not there.
+    """
+    check_encoding(encoding)
+    reading = Reading(
+        image_column, label_column, subject_column, config, top_folders, nested, labels_from, encoding, skip_missing
+    )
+    data = _read(source, reading)
+    if subject_column is None:
+        return _without_classes_as_subjects(data)
+    if data.subject_column is None:
+        raise InputError(
+            f"--subject-column needs a table with the column {subject_column!r}, and {data.name} has none."
+        )
+    return data
+
+
+def _read(source: object, reading: Reading) -> Data:
+    if isinstance(source, datasets.Dataset):
+        return read_table("images", {"train": source}, reading)
+    if isinstance(source, datasets.DatasetDict):
+        return read_table("images", source, reading)
+    if source is None:
         return _digits()
+    if not isinstance(source, str):
+        return read_objects(source, reading)
+
+    path = Path(source).expanduser()
     if path.exists():
         name = path.resolve().name if path.is_dir() else path.stem
-        return replace(_read_local(path, image_column, label_column, config, top_folders, nested), name=name)
+        return replace(_read_path(path, reading), name=name)
+    if source == "digits":
+        return _digits()
     if source in PRESETS:
         name, preset_column = PRESETS[source]
-        table, label_column = load_table(f"{name} from the Hub", name, config), label_column or preset_column
+        reading = replace(reading, label_column=reading.label_column or preset_column)
+        table = load_table(f"{name} from the Hub", name, reading.config)
     elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not path.parent.is_dir():
-        name, table = source, load_table(f"{source}, which is not a folder here, from the Hub", source, config)
+        name = source
+        table = load_table(f"{source}, which is not a folder here, from the Hub", source, reading.config)
     else:
         raise InputError(f"{source!r} is not a folder, a Hub id, or one of digits, {', '.join(PRESETS)}.")
-    return replace(read_table(name, table, image_column, label_column), credit=CREDITS.get(name))
+    return replace(read_table(name, table, reading), credit=CREDITS.get(name))
 
 
-def _read_local(
-    path: Path, image: str | None, label: str | None, config: str | None, top_folders: str | None, nested: bool
-) -> Data:
-    suffix = "" if path.is_dir() else path.suffix.lower()
+def _read_path(path: Path, reading: Reading) -> Data:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return _read_directory(path, reading)
+    if suffix == ".zip":
+        with unpacked(path, reading.encoding) as folder:
+            return _read_directory(folder, reading)
     if suffix == ".parquet":
-        return read_table(path.stem, load_parquet(str(path), path.parent, [path]), image, label)
-    if suffix not in ("", ".zip", ".csv", ".tsv") or (path.is_file() and not suffix):
-        raise InputError(f"{path} is a file: give a folder or ZIP of images, a CSV of their labels, or Parquet files.")
-    root = _unpacked(path) if suffix == ".zip" else path.parent if suffix else path
+        return read_table(path.stem, load_parquet(str(path), path.parent, [path]), reading)
+    if is_table(path):
+        return read_labelled(path.parent, list_files(path.parent), reading, table=path)
+    raise InputError(f"{path} is a file: give a folder or ZIP of images, a table of their labels, or Parquet files.")
+
+
+def _read_directory(root: Path, reading: Reading) -> Data:
     listing = list_files(root)
-    parquet = [each for each in listing.tables if each.suffix.lower() == ".parquet"]
+    parquet = [path for path in listing.tables if path.suffix.lower() == ".parquet"]
     # Either kind of folder may hold strays of the other: a picture for a README, a table of metadata.
-    if parquet and suffix in ("", ".zip") and len({each.parent for each in listing.images}) <= 1:
-        # A copy of a Hub repository states its configs and splits in its card.
-        stated = (root / "README.md").is_file() and not glob.has_magic(str(root.resolve()))
-        table = load_table(str(path), str(root.resolve()), config) if stated else load_parquet(str(path), root, parquet)
-        return read_table(root.name, table, image, label)
-    tables = [path] if suffix in (".csv", ".tsv") else [each for each in listing.tables if each not in parquet]
-    data = read_manifests(root, listing.images, tables, image, label) if listing.images and tables else None
-    if data is None and suffix in (".csv", ".tsv"):
-        raise InputError(f"{path} does not label the images in its folder. For a table of numbers, use `sebow forest`.")
-    data = data or read_folder(root, listing.images, top_folders, nested)
-    return replace(data, notes=data.notes + listing.notes())
+    if not parquet or len({image.parent for image in listing.images}) > 1:
+        return read_labelled(root, listing, reading)
+    # A copy of a Hub repository states its configs and splits in its card.
+    if (root / "README.md").is_file() and not glob.has_magic(str(root.resolve())):
+        table = load_table(str(root), str(root.resolve()), reading.config)
+    else:
+        table = load_parquet(str(root), root, parquet)
+    return read_table(root.name, table, reading)
 
 
-def _unpacked(archive: Path) -> Path:
-    """In the cache of `datasets`, once for each content of the archive."""
-    try:
-        with zipfile.ZipFile(archive) as zipped:
-            entries = [(each.filename, each.CRC, each.file_size) for each in zipped.infolist()]
-            folder = Path(
-                datasets.config.HF_DATASETS_CACHE, "timm-sebow", sha256(repr(entries).encode()).hexdigest()[:16]
-            )
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            if not folder.exists():
-                if sum(size for *_, size in entries) > shutil.disk_usage(folder.parent).free:
-                    raise InputError(f"There is no room to unpack {archive} in {folder.parent}.")
-                with atomic(folder) as partial:
-                    partial.mkdir()
-                    for entry in zipped.infolist():
-                        with suppress(UnicodeError):  # macOS writes UTF-8 names, and does not mark them as such.
-                            entry.filename = entry.filename.encode("cp437").decode("utf-8")
-                        entry.filename = entry.filename.replace("\\", "/")
-                        zipped.extract(entry, partial)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        raise InputError(f"Cannot unpack {archive}: {summary(error)}.") from error
-    return folder
+def _without_classes_as_subjects(data: Data) -> Data:
+    """Where people are the classes, `person_id` repeats the label, and holding one out would hold out a class."""
+    pairs = {
+        pair
+        for split in data.splits.values()
+        if split.subjects is not None
+        for pair in zip(split.labels.tolist(), split.subjects.tolist(), strict=True)
+    }
+    if not pairs or not len(pairs) == len({label for label, _ in pairs}) == len({subject for _, subject in pairs}):
+        return data
+    note = f"The column {data.subject_column!r} has one value for each class, so it is not taken for the subjects."
+    splits = {name: replace(split, subjects=None) for name, split in data.splits.items()}
+    return replace(data, splits=splits, subject_column=None, notes=[*data.notes, note])
 
 
 def _digits() -> Data:
@@ -126,4 +153,12 @@ def _digits() -> Data:
 
     digits = load_digits()
     train, test = Split.of_pixels(np.uint8(digits.images * 255 / 16), digits.target).hold_out(0.2, seed=0)
-    return Data("digits", {"train": train, "test": test}, list("0123456789"), flip=False, credit=CREDITS["digits"])
+    return Data(
+        "digits",
+        {"train": train, "test": test},
+        list("0123456789"),
+        flip=False,
+        credit=CREDITS["digits"],
+        labels_from="scikit-learn",
+        splits_from="a fixed draw",
+    )

@@ -4,7 +4,7 @@ import hashlib
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -42,9 +42,40 @@ def split_named(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
+def split_above(image: Path, root: Path, classes: Collection[str] = ()) -> str | None:
+    """The split that a folder between `root` and the image names, unless it is one of these folded class names."""
+    folders = (part for part in image.parts[len(root.parts) : -1] if fold(part) not in classes)
+    return next(filter(None, map(split_named, folders)), None)
+
+
+def nfc(name: object) -> str:
+    return unicodedata.normalize("NFC", str(name))
+
+
 def fold(name: str) -> str:
     """A class name without the differences that file systems hide: letter case and Unicode form."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return nfc(name).casefold()
+
+
+def number_subjects(names: Mapping[str, Sequence[str | None]]) -> dict[str, np.ndarray | None]:
+    """Numbers for each split's subjects, which hold across the splits. An image with no name gets its own."""
+    if not any(name for split in names.values() for name in split):
+        return dict.fromkeys(names)
+    numbers: dict[object, int] = {}
+    return {
+        split: np.array([numbers.setdefault(name or (split, row), len(numbers)) for row, name in enumerate(subjects)])
+        for split, subjects in names.items()
+    }
+
+
+@dataclass(frozen=True)
+class Example:
+    """One image as its source states it: a path or `{"bytes": ...}`, and None for whatever is not stated."""
+
+    file: str | dict[str, Any]
+    label: str | None
+    split: str | None = None
+    subject: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +97,7 @@ class Split:
         return cls(datasets.Dataset.from_dict({"image": images}, features), np.asarray(labels, dtype=np.int64))
 
     @classmethod
-    def of_pixels(cls, images: Any, labels: np.ndarray) -> "Split":
+    def of_pixels(cls, images: Iterable[np.ndarray], labels: np.ndarray) -> "Split":
         """From uint8 arrays [H, W] or [H, W, 3]. They are stored uncompressed, so their bytes never vary."""
         files = []
         for pixels in images:
@@ -121,6 +152,9 @@ class Data:
         credit: Who made the data, where that is known.
         notes: What the user should know of how the source was read.
         groups: From nested folders: for each class, the names of the groups that it is in, outermost first.
+        labels_from: Where the labels were read, as words that follow "from".
+        splits_from: The same for the splits. None if the source states none, so that all images are for training.
+        subject_column: The column that states the splits' `subjects`, if one does.
     """
 
     name: str
@@ -130,28 +164,48 @@ class Data:
     credit: str | None = None
     notes: list[str] = field(default_factory=list)
     groups: list[list[str]] | None = None
+    labels_from: str = "the data"
+    splits_from: str | None = None
+    subject_column: str | None = None
 
     @classmethod
-    def of_pairs(
+    def of_examples(
         cls,
         name: str,
-        rows: Mapping[str, Sequence[tuple[Any, str]]],
+        examples: Sequence[Example],
+        labels_from: str,
+        splits_from: str | None,
         notes: Sequence[str] = (),
-        order: Sequence[Any] | None = None,
+        order: Sequence[object] | None = None,
     ) -> "Data":
-        """From each split's files and class names. Classes are in this `order`, or else in the natural one."""
-        labels = {split: [unicodedata.normalize("NFC", label) for _, label in pairs] for split, pairs in rows.items()}
-        found = sorted(set().union(*labels.values()), key=natural_key)
-        names = list(dict.fromkeys([*(unicodedata.normalize("NFC", str(each)) for each in order or ()), *found]))
+        """Examples with no split are for training, and those with no label are set aside with a note.
+
+        Args:
+            order: The classes' order. Default, and for classes that it lacks: the natural one.
+        """
+        labelled = [example for example in examples if example.label]
+        if not labelled:
+            raise InputError("No image of the data has a label." if examples else "The data has no images.")
+        notes = list(notes)
+        if len(labelled) < len(examples):
+            place, first = next((place, example) for place, example in enumerate(examples) if not example.label)
+            path = first.file if isinstance(first.file, str) else first.file.get("path")
+            count = len(examples) - len(labelled)
+            notes.append(f"Set aside {count:,} image(s) that have no label, such as {path or f'item {place}'}.")
+
+        found = sorted({nfc(example.label) for example in labelled}, key=lambda label: (natural_key(label), label))
+        names = list(dict.fromkeys([*map(nfc, order or ()), *found]))
         number = {label: index for index, label in enumerate(names)}
-        splits = {
-            split: Split.of([file for file, _ in rows[split]], [number[label] for label in labels[split]])
-            for split in dict.fromkeys(SPLIT_NAMES.values())
-            if rows.get(split)
-        }
-        if not splits:
-            raise InputError("The data has no images.")
-        return cls(name, splits, names, notes=list(notes))
+        members: dict[str, list[Example]] = {split: [] for split in SPLIT_NAMES.values()}
+        for example in labelled:
+            members[example.split or "train"].append(example)
+        subjects = number_subjects({split: [example.subject for example in rows] for split, rows in members.items()})
+        splits = {}
+        for split, rows in members.items():
+            if rows:
+                images = Split.of([example.file for example in rows], [number[nfc(example.label)] for example in rows])
+                splits[split] = replace(images, subjects=subjects[split])
+        return cls(name, splits, names, notes=notes, labels_from=labels_from, splits_from=splits_from)
 
     def check_trainable(self) -> None:
         if "train" not in self.splits:
@@ -160,7 +214,8 @@ class Data:
         if len(trained) < 2:
             raise InputError(f"Training needs two classes or more, and {self.name} has {len(trained)}.")
         for name, split in self.splits.items():
-            if unseen := sorted(set(split.labels.tolist()) - trained):
+            unseen = sorted(set(split.labels.tolist()) - trained)
+            if unseen:
                 raise InputError(f"The class {self.class_names[unseen[0]]!r} has {name} images but no training images.")
 
     def for_training(self, seed: int, share: float | None = None) -> "Data":
@@ -188,7 +243,8 @@ class Data:
             for file in filter(None, split.sample(20_000)):
                 with suppress(OSError, TypeError):  # The pass that decodes names it.
                     if file["bytes"] or "://" in file["path"]:
-                        digest.update(b"%d %b" % (len(content := read_bytes(file)), content[:65_536]))
+                        content = read_bytes(file)
+                        digest.update(b"%d %b" % (len(content), content[:65_536]))
                         continue
                     with Path(file["path"]).open("rb") as handle:
                         digest.update(b"%d %b" % (Path(file["path"]).stat().st_size, handle.read(65_536)))

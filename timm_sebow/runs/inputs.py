@@ -20,8 +20,18 @@ def with_validation(data: Data, config: DataConfig) -> Data:
 
 def read_data(config: DataConfig, accelerator: Accelerator, nested: bool = False) -> Data:
     with accelerator.local_main_process_first():  # One process downloads, and the others find it cached.
-        columns = config.image_column, config.label_column
-        data = load_data(config.data, *columns, config.data_config, config.top_folders, nested)
+        data = load_data(
+            config.data,
+            config.image_column,
+            config.label_column,
+            config.data_config,
+            config.top_folders,
+            nested,
+            subject_column=config.subject_column,
+            labels_from=config.labels_from,
+            encoding=config.encoding,
+            skip_missing=config.skip_unreadable,
+        )
     for note in data.notes:
         warn(note)
     if not config.skip_unreadable or not (failures := sorted(find_unreadable(data, progress=True).failures)):

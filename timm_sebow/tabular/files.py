@@ -1,79 +1,65 @@
-"""Tables as spreadsheets export them. Cells are read as text, so that labels such as NA and 007 stay as they are."""
+"""A table's named columns as labels and numbers."""
 
 import reprlib
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..config.tables import TableFormat
-from ..errors import InputError, summary
+from ..data.tables import Sheet, read_sheets, tidy
+from ..errors import InputError
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
-_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _TRUTH = {"true": 1.0, "false": 0.0}
-
-
-def _tidy(text: str) -> str:
-    """A column's name or a label, without the differences that cannot be seen."""
-    return unicodedata.normalize("NFC", text.strip().replace("\N{NO-BREAK SPACE}", " "))
+# A number with a mark, and one whose mark may as well stand before its thousands.
+_MARKED = r"[-+]?\d*MARK\d+(?:[eE][-+]?\d+)?"
+_PERHAPS_THOUSANDS = r"[-+]?[1-9]\d{0,2}MARK\d{3}"
 
 
 @dataclass(frozen=True)
 class Table:
-    """`cells` has no blank rows, and its index counts the data rows from 1."""
+    """
+    Args:
+        cells: Text, without blank rows. The index counts the data rows from 1.
+        decimal: The decimal mark, if the user gave it.
+        has_points: Whether a point is the decimal mark unless the numbers show otherwise, as between commas.
+        notes: What was left out.
+    """
 
     path: Path
     cells: pd.DataFrame
-    decimal: str
+    decimal: str | None
+    has_points: bool
+    notes: list[str]
 
     @classmethod
-    def read(cls, path: Path, format: TableFormat) -> "Table":
-        separator = "\t" if format.separator in ("tab", r"\t") else format.separator
-        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
-            raise InputError(f"--separator must be one character, such as ';', or the word tab, not {separator!r}.")
-        if not (path := path.expanduser()).is_file():
-            raise InputError(f"There is no file {path}.")
-        try:
-            # This engine leaves the cells that a short row lacks missing, where the other fills them in.
-            options: dict[str, Any] = {
-                "header": None,
-                "dtype": str,
-                "keep_default_na": False,
-                "na_values": [],
-                "engine": "python",
-            }
-            cells = pd.read_csv(path, sep=separator, encoding=format.encoding, **options)
-        except UnicodeError as error:
-            raise InputError(
-                f"{path} is not {format.encoding} text: save it as CSV in UTF-8, or give its --encoding, such as "
-                "cp1252 or utf-16."
-            ) from error
-        except pd.errors.ParserError as error:
-            raise InputError(
-                f"{path} does not divide into columns at {separator!r} ({summary(error).split('error: ')[-1]}): check "
-                "--separator, the quotes, and that no title stands above the columns' names."
-            ) from error
-        except Exception as error:  # Empty files, unknown encodings and each kind of compression raise their own.
-            raise InputError(f"Cannot read {path}: {summary(error)}.") from error
-
-        lacking, cells = cells.isna(), cells.fillna("").apply(lambda column: column.str.strip())
-        filled = cells != ""
-        if (short := lacking.loc[:, filled.any(axis=0)].any(axis=1)[filled.any(axis=1)]).any():
-            raise InputError(
-                f"Data row {short.argmax():,} of {path} has too few cells for its columns ({short.sum():,} such "
-                f"row(s)): check --separator, and write an empty cell for a missing value."
-            )
-        cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
-        if len(cells) < 2:
+    def read(cls, path: Path, format: TableFormat, wanted: Sequence[str] = ()) -> "Table":
+        """The `wanted` columns tell the header from a title, and the right sheet from a workbook's others."""
+        path = path.expanduser()
+        sheet = _chosen_sheet(path, read_sheets(path, format.encoding, format.separator), wanted)
+        header = sheet.row_naming(wanted)
+        if header is None:
+            header = sheet.wide_rows()[0]
+        cells, notes = sheet.under(header)
+        if cells.empty:
             raise InputError(f"{path} has no rows of data under a row of column names.")
-        cells = cells.iloc[1:].set_axis(list(map(_tidy, cells.iloc[0])), axis=1).set_axis(range(1, len(cells)))
-        return cls(path, cells, format.decimal)
+
+        width = max(place for place, name in sheet.rows.loc[header].items() if name) + 1
+        is_short = sheet.lengths[cells.index] < width
+        is_long = cells.index.isin(sheet.overlong_rows(header, cells.index))
+        for wrong, problem in ((is_short.to_numpy(), "few"), (is_long, "many")):
+            if wrong.any():
+                raise InputError(
+                    f"Data row {wrong.argmax() + 1:,} of {path} has too {problem} cells for its columns "
+                    f"({wrong.sum():,} such row(s)): check --separator and the quotes, and write an empty cell for a "
+                    "missing value."
+                )
+        has_points = format.separator is not None or sheet.separator != ";"
+        return cls(path, cells.set_axis(range(1, len(cells) + 1)), format.decimal, has_points, notes)
 
     @property
     def names(self) -> list[str]:
@@ -81,57 +67,94 @@ class Table:
 
     def column(self, name: str) -> pd.Series:
         """The column of this name, or else of the same name in other capitals."""
-        name = _tidy(name)
+        name = tidy(name).strip()
         if name not in self.cells.columns:
-            name = next((each for each in self.names if each.casefold() == name.casefold()), name)
+            name = next((other for other in self.names if other.casefold() == name.casefold()), name)
         if name not in self.cells.columns:
             raise InputError(
-                f"{self.path} has no column {name!r}: its first row, which must name the columns, reads "
+                f"{self.path} has no column {name!r}: its header, which must name the columns, reads "
                 f"{reprlib.repr(self.names)}{', so check --separator' if len(self.names) == 1 else ''}."
             )
         if not name:
             raise InputError(f"Column {self.names.index('') + 1} of {self.path} has no name: name it or delete it.")
-        if isinstance(column := self.cells[name], pd.DataFrame):
+        column = self.cells[name]
+        if isinstance(column, pd.DataFrame):
             raise InputError(f"{self.path} has more than one column called {name!r}: rename or delete one.")
         return column
 
     def labels(self, name: str) -> np.ndarray:
         column = self.column(name)
-        if (blank := column == "").any():
+        blank = column == ""
+        if blank.any():
             raise InputError(
                 f"Data row {blank.idxmax():,} of {self.path} has no {name!r}: fill it in or delete the row."
             )
-        return column.map({label: _tidy(label) for label in column.unique()}).to_numpy(object)
+        return column.to_numpy(object)
 
     def doubts(self, labels: np.ndarray, rows: pd.DataFrame) -> Iterator[str]:
         """What is allowed in a table to learn from, but is more likely a slip."""
-        if empty := list(rows.columns[rows.isna().all()]):
+        empty = list(rows.columns[rows.isna().all()])
+        if empty:
             yield f"{len(empty):,} column(s) of {self.path} are wholly empty, such as {empty[0]!r}."
-        counts = Counter(labels)
-        if counts[labels[-1]] == 1 and labels[-1].casefold().rstrip(":") in _TOTALS:
-            yield f"The last row of {self.path} is of the class {labels[-1]!r}: delete it if it is a sum."
-        spellings = Counter(label.casefold() for label in counts)
-        if alike := sorted((label for label in counts if spellings[label.casefold()] > 1), key=str.casefold):
+        classes = set(labels)
+        spellings = Counter(label.casefold() for label in classes)
+        alike = sorted(label for label in classes if spellings[label.casefold()] > 1)
+        if alike:
             yield f"{len(alike):,} labels differ only in letter case, such as {alike[0]!r}, and stay apart."
 
     def numbers(self, names: Sequence[str]) -> pd.DataFrame:
         """These columns, with NaN where a value is missing."""
+        decimal = self.decimal or self._shown_decimal(names)
         values = np.empty((len(self.cells), len(names)))
         for index, name in enumerate(names):
-            values[:, index] = self._numbers(name)
+            values[:, index] = self._numbers(name, decimal)
         return pd.DataFrame(values, columns=list(names), copy=False)
 
-    def _numbers(self, name: str) -> pd.Series:
+    def _shown_decimal(self, names: Sequence[str]) -> str:
+        """The mark of the first number that leaves no doubt. If all leave doubt, as 1,234 does, that is an error."""
+        doubtful = None
+        for name in names:
+            distinct = self.column(name).drop_duplicates()
+            for mark in ".,":
+                marked = distinct[distinct.str.fullmatch(_MARKED.replace("MARK", f"[{mark}]"))]
+                if marked.empty:
+                    continue
+                is_usual = mark == "." and self.has_points
+                if is_usual or not marked.str.fullmatch(_PERHAPS_THOUSANDS.replace("MARK", f"[{mark}]")).all():
+                    return mark
+                doubtful = doubtful or (name, marked.index[0], mark)
+        if doubtful:
+            name, row, mark = doubtful
+            raise InputError(
+                f"Data row {row:,} of {self.path} has {self.column(name)[row]!r} in the column {name!r}: give "
+                f"--decimal {mark} if that is a fraction, or save the table without thousands separators."
+            )
+        return "."
+
+    def _numbers(self, name: str, decimal: str) -> pd.Series:
         text = self.column(name)
         # With decimal commas, a point may be a thousands separator, so it must not pass for a decimal mark.
-        plain = text if self.decimal == "." else text.str.replace(".", "?.").str.replace(",", ".")
+        plain = text if decimal == "." else text.str.replace(".", "?.").str.replace(",", ".")
         values = pd.to_numeric(plain, errors="coerce").astype(float)
         words = text[~np.isfinite(values)].str.lower()
-        if (wrong := ~words.isin([*_MISSING, *_TRUTH])).any():
+        wrong = ~words.isin([*_MISSING, *_TRUTH])
+        if wrong.any():
             row = wrong.idxmax()
             raise InputError(
                 f"Data row {row:,} of {self.path} has {reprlib.repr(text[row])} in the column {name!r}, which is not a "
-                f"plain, finite number with the decimal mark {self.decimal!r}: check --decimal, correct the cell, or "
+                f"plain, finite number with the decimal mark {decimal!r}: check --decimal, correct the cell, or "
                 "fit with that column in --ignore."
             )
-        return values.fillna(words.map(_TRUTH))
+        return values.fillna(words.map(_TRUTH).astype(float))
+
+
+def _chosen_sheet(path: Path, sheets: list[Sheet], wanted: Sequence[str]) -> Sheet:
+    if not sheets:
+        raise InputError(f"Cannot read {path}: it holds no table.")
+    fitting = [sheet for sheet in sheets if sheet.row_naming(wanted) is not None]
+    if len(fitting) > 1:
+        tabs = " and ".join(repr(sheet.tab) for sheet in fitting)
+        raise InputError(
+            f"The sheets {tabs} of {path} all have such columns: save the one to use as a file of its own."
+        )
+    return (fitting or sheets)[0]

@@ -37,7 +37,8 @@ def run_forest(config: ForestConfig) -> dict[str, Any]:
         torch.set_num_threads(config.threads)
 
     say(f"Data: {len(x):,} rows, {x.shape[1]:,} features, {len(set(y)):,} classes.")
-    if missing := int(x.isna().to_numpy().sum()):
+    missing = int(x.isna().to_numpy().sum())
+    if missing:
         say(f"{missing:,} missing value(s) count as their column's mean.")
     flags = {name: getattr(config, name) for name in _ESTIMATOR_FLAGS}
     model = BackpropForestClassifier(**flags, random_state=config.seed, verbose=True)
@@ -65,14 +66,15 @@ def run_forest(config: ForestConfig) -> dict[str, Any]:
 
 
 def _training_rows(config: ForestConfig) -> tuple[pd.DataFrame, np.ndarray]:
-    table = Table.read(config.data, config)
+    table = Table.read(config.data, config, [config.target])
     labels = table.labels(config.target)
     left_out = {table.column(name).name for name in (config.target, *(config.ignore or ()))}
     names = [name for name in table.names if name not in left_out]
     if not names:
         raise InputError(f"{table.path} has no column to learn from besides {config.target!r}.")
-    rows, classes = table.numbers(names), len(set(labels))
-    for doubt in table.doubts(labels, rows):
+    rows = table.numbers(names)
+    classes = len(set(labels))
+    for doubt in (*table.notes, *table.doubts(labels, rows)):
         warn(doubt)
     if classes < 2 or classes > max(20, len(labels) / 2):
         raise InputError(
@@ -85,9 +87,12 @@ def _training_rows(config: ForestConfig) -> tuple[pd.DataFrame, np.ndarray]:
 def _test_rows(
     config: ForestConfig, path: Path, names: list[str], known: np.ndarray
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    table = Table.read(path, config)
+    table = Table.read(path, config, [config.target, *names])
+    for note in table.notes:
+        warn(note)
     labels = table.labels(config.target)
-    rows, unknown = table.numbers(names), sorted(set(labels) - set(known))
+    rows = table.numbers(names)
+    unknown = sorted(set(labels) - set(known))
     if len(unknown) == len(set(labels)):
         raise InputError(f"No label of {path} occurs in {config.data}: spell {reprlib.repr(unknown)} alike in both.")
     if unknown:
@@ -98,7 +103,8 @@ def _test_rows(
 def _figures(model: BackpropForestClassifier, x: pd.DataFrame, labels: np.ndarray) -> dict[str, Any]:
     """The loss is over the rows whose class the model knows."""
     probabilities = model.predict_proba(x)
-    truth, best = pd.Index(model.classes_).get_indexer(labels), probabilities.argmax(1)
+    truth = pd.Index(model.classes_).get_indexer(labels)
+    best = probabilities.argmax(1)
     recall = recall_score(truth, best, labels=range(len(model.classes_)), average=None, zero_division=np.nan)
     return {
         "split": "test",
@@ -109,7 +115,7 @@ def _figures(model: BackpropForestClassifier, x: pd.DataFrame, labels: np.ndarra
     }
 
 
-def _describe(final: Any) -> str:
+def _describe(final: dict[str, Any] | None) -> str:
     if final is None:
         return "Its accuracy was not measured: give --test for that."
     return "On {rows:,} test rows: accuracy {accuracy:.2%}, error {:.2%}, log loss {loss:.4f}.".format(
@@ -125,7 +131,8 @@ def is_forest(path: Path) -> bool:
 
 def table_rows(config: PredictConfig, skip: Callable[[Exception], None]) -> Iterator[dict[str, Any]]:
     """Of several tables, one that cannot be used goes to `skip`."""
-    model, paths = Path(config.model), list(map(Path, config.files))
+    model = Path(config.model)
+    paths = list(map(Path, config.files))
     if len(paths) == 1:
         yield from predict_table(model, paths[0], config)
         return
@@ -139,7 +146,7 @@ def table_rows(config: PredictConfig, skip: Callable[[Exception], None]) -> Iter
 def predict_table(path: Path, table: Path, format: TableFormat) -> list[dict[str, Any]]:
     """Columns are found by name, and others are ignored. A forest that was fitted without names takes all, in order."""
     model = BackpropForestClassifier.load(path.expanduser())
-    cells = Table.read(table, format)
+    cells = Table.read(table, format, list(getattr(model, "feature_names_in_", ())))
     if hasattr(model, "feature_names_in_"):
         rows = cells.numbers(list(model.feature_names_in_))
     elif len(cells.names) == model.n_features_in_:
@@ -149,7 +156,8 @@ def predict_table(path: Path, table: Path, format: TableFormat) -> list[dict[str
             f"The forest takes {model.n_features_in_:,} unnamed columns, and {table} has {len(cells.names):,}."
         )
     probabilities = model.predict_proba(rows)
-    labels, confidences = model.classes_[probabilities.argmax(1)].tolist(), probabilities.max(1).tolist()
+    labels = model.classes_[probabilities.argmax(1)].tolist()
+    confidences = probabilities.max(1).tolist()
     return [
         {"row": row, "label": label, "confidence": confidence}
         for row, label, confidence in zip(cells.cells.index, labels, confidences, strict=True)
