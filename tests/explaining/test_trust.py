@@ -36,7 +36,7 @@ def test_a_trained_tree_is_calibrated_has_groups_and_knows_strangers(digits):
     ]
     assert flagged[0] / 20 > final["unknown"] and flagged[1] == 0
     assert (
-        "top-5" in str(digits)
+        "top-5" not in str(digits)
         and json.loads((digits.folder / "tree" / "config.json").read_text())["model_args"]["format_version"] == 3
     )
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from timm_sebow.data.splits import Split
 from timm_sebow.reports.leaves import leaf_examples
-from timm_sebow.reports.report import write_report
+from timm_sebow.reports.report import Surveyed, write_report
 from timm_sebow.training.evaluation import Survey
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
@@ -15,6 +15,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 def survey_of(labels, taken, predicted, solvers=3):
     columns = {"labels": labels, "taken": taken, "predicted": predicted, "sureness": torch.linspace(1, 0, len(labels))}
+    columns["confidence"] = columns["sureness"]
     return Survey(columns, int(labels.max()) + 1, solvers)
 
 
@@ -26,10 +27,8 @@ def test_typical_images_take_turns_by_class_and_misrouted_ones_are_the_strays(co
     split = Split.of([str(colours / "red" / f"{row}.png") for row in range(9)], labels)
     tree = timm.create_model("sebow_tree", width=4, topology=[[0, 0, 0]], num_classes=3)
     first, second, empty = leaf_examples(survey, split, tree, ["a", "b", "c"])
-    assert [example["file"][0] for example in first["typical_examples"]] == list("03142")
-    assert [(each["file"], each["label"], each["mistake"]) for each in first["misrouted_examples"]] == [
-        ("5.png", "c", "b")
-    ]
+    assert [example.file[0] for example in first["typical_examples"]] == list("03142")
+    assert [example[1:] for example in first["misrouted_examples"]] == [("red", "5.png", "c", "b")]
     assert (second["accuracy"], second["misrouted"], empty["accuracy"]) == (pytest.approx(2 / 3), 0, None)
 
     # An exit with a margin takes the easy images of any class, so none strays there.
@@ -65,10 +64,10 @@ def test_in_a_browser_a_thousand_classes_fit_names_stay_text_and_nothing_is_fetc
     Image.new("RGB", (20, 30), "red").save(file)
     labels = torch.arange(1000).repeat(4)
     taken = torch.cat([labels[:3000] % 4, torch.randint(4, (1000,))])
-    survey = survey_of(labels, taken, labels, solvers=4)
+    survey = survey_of(labels, taken, labels.roll(1).where(labels < 30, labels), solvers=4)
     shape = {"topology": [[0], [0, 0], [0, 0, 1]], "exits": [[1, 0]], "class_traffic": survey.class_traffic()}
     tree = timm.create_model("sebow_tree", width=8, img_size=16, **shape)
-    surveyed = ("validation", Split.of([str(file)] * 4000, labels), survey)
+    surveyed = Surveyed("validation", Split.of([str(file)] * 4000, labels), survey)
     write_report(tmp_path / "report.html", tree, (3, 16, 16), names, {}, surveyed)
 
     with sync_playwright() as playwright:
@@ -85,4 +84,4 @@ def test_in_a_browser_a_thousand_classes_fit_names_stay_text_and_nothing_is_fetc
         for width in (1280, 400):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.evaluate("document.documentElement.scrollHeight") < 8000
+            assert page.evaluate("document.documentElement.scrollHeight") < 16_000

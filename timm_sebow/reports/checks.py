@@ -1,67 +1,58 @@
-"""The report's sections on the data: mistakes, doubtful labels and near-duplicates."""
+"""The report's sections on the data: doubtful labels, near-duplicates, and subjects with several images."""
 
-from collections.abc import Sequence
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
-from PIL import ImageOps
+from ..data.findings import Findings
+from ..data.pictures import PixelRange
+from .gallery import Example, example
 
-from ..data.pictures import PixelRange, decode
-from .pages import picture_uri
-
-if TYPE_CHECKING:
-    from ..data.findings import Findings
-    from ..data.splits import Split
-
-THUMBNAIL = 128
-MOST_IN_MATRIX = 12
-MOST_PAIRS, MOST_SUSPECTS, MOST_DUPLICATES = 15, 30, 12
+MOST_SUSPECTS = 30
+MOST_DUPLICATES = 12
+MOST_SUBJECTS = 5
+IMAGES_PER_SUBJECT = 6
 
 
-def example(
-    split: "Split", row: int, label: str, mistake: str | None, pixel_range: PixelRange | None
-) -> dict[str, Any]:
-    """An image in a gallery."""
-    file = split.images[row]["image"]
-    picture = decode(file, THUMBNAIL, pixel_range)
-    side = min(THUMBNAIL, *picture.size)
-    name = PurePath(file["path"]).name if file["path"] else f"image {row}"
-    return {"uri": picture_uri(ImageOps.fit(picture, (side, side))), "file": name, "label": label, "mistake": mistake}
+class Subject(NamedTuple):
+    size: int
+    examples: list[Example]
 
 
-def confusion(final: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """The whole matrix for few classes, and else the most confused pairs."""
-    pairs = final.get("confusions", [])
-    if len(names) > MOST_IN_MATRIX or "per_class_images" not in final:
-        return {
-            "rows": [],
-            "pairs": [(names[truth], names[answer], count) for truth, answer, count in pairs[:MOST_PAIRS]],
-        }
-    matrix = [
-        [count * (row == column) for column in range(len(names))] for row, count in enumerate(final["per_class_images"])
-    ]
-    for truth, answer, count in pairs:
-        matrix[truth][answer] += count
-        matrix[truth][truth] -= count
-    return {"rows": list(zip(names, matrix, strict=True)), "pairs": []}
+class DataChecks(NamedTuple):
+    suspects: list[Example]
+    duplicate_count: int
+    across_splits: int
+    duplicates: list[list[Example]]
+    subject_count: int
+    subjects: list[Subject]
 
 
-def data_checks(findings: "Findings | None", pixel_range: PixelRange | None) -> dict[str, Any]:
-    if findings is None:
-        return {"suspects": None, "duplicates": None}
-    splits, names = findings.data.splits, findings.data.class_names
+def data_checks(findings: Findings, pixel_range: PixelRange | None) -> DataChecks:
+    """The first few of each kind of finding, as pictures.
 
-    def shown(split: str, row: int, mistake: str | None = None, prefix: str = "") -> dict[str, Any]:
-        return example(splits[split], row, prefix + names[splits[split].labels[row]], mistake, pixel_range)
+    Args:
+        findings: What a run found in its data.
+        pixel_range: How to read images of more than 8 bits.
+    """
+    names = findings.data.class_names
 
-    disputed = [each for each in findings.suspects if each.suggested_probability > each.label_probability]
-    return {
-        "suspects": [shown("train", each.row, names[each.suggested]) for each in disputed[:MOST_SUSPECTS]],
-        "duplicates": {
-            "count": len(findings.duplicates),
-            "across": sum(one[0] != other[0] for one, other in findings.duplicates),
-            "pairs": [
-                [shown(*each, prefix=f"{each[0]}: ") for each in pair] for pair in findings.duplicates[:MOST_DUPLICATES]
-            ],
-        },
-    }
+    def shown(split_name: str, row: int, mistake: str | None = None, prefix: str = "") -> Example:
+        split = findings.data.splits[split_name]
+        label = "no label" if split.labels is None else names[split.labels[row]]
+        return example(split, row, prefix + label, mistake, pixel_range)
+
+    disputed = [suspect for suspect in findings.suspects if suspect.suggested_probability > suspect.label_probability]
+    pairs = findings.duplicates
+    # From the largest down, so that both a wrong merger and the usual case can be seen.
+    subjects = sorted(getattr(findings, "subjects", None) or [], key=len, reverse=True)
+    step = max(1, len(subjects) // MOST_SUBJECTS)
+    return DataChecks(
+        suspects=[shown("train", suspect.row, names[suspect.suggested]) for suspect in disputed[:MOST_SUSPECTS]],
+        duplicate_count=len(pairs),
+        across_splits=sum(one[0] != other[0] for one, other in pairs),
+        duplicates=[[shown(name, row, prefix=f"{name}: ") for name, row in pair] for pair in pairs[:MOST_DUPLICATES]],
+        subject_count=len(subjects),
+        subjects=[
+            Subject(len(rows), [shown("train", int(row)) for row in rows[:IMAGES_PER_SUBJECT]])
+            for rows in subjects[::step][:MOST_SUBJECTS]
+        ],
+    )

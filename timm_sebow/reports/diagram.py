@@ -42,7 +42,9 @@ class Box:
 
     @property
     def height(self) -> int:
-        return HEADER + ROW * (len(self.rows or self.members) + bool(self.more)) + 6 * bool(self.rows or self.members)
+        listed = len(self.rows or self.members)
+        lines = listed + 1 if self.more else listed
+        return HEADER + ROW * lines + (6 if listed else 0)
 
     def span(self) -> float:
         """The height that it and all below it need."""
@@ -109,15 +111,18 @@ def draw_forest(counts: np.ndarray, names: Sequence[str]) -> str:
 
 def draw_classes(hierarchy: Hierarchy, names: Sequence[str]) -> str:
     """The top of a class tree. Its largest groups are opened first, and an edge is as thick as its share of classes."""
-    members, ends, opened = hierarchy.members, [hierarchy.root], set()
-    while closed := [
-        node
-        for node in ends
-        if node >= len(names)
-        and len(hierarchy.path(node)) <= GROUP_LEVELS
-        and len(ends) + len(hierarchy.children[node]) <= MOST_GROUPS + 1
-    ]:
-        opened.add(largest := max(closed, key=lambda node: len(members[node])))
+    members = hierarchy.members
+    ends = [hierarchy.root]
+    opened = set()
+
+    def can_open(node: int) -> bool:
+        if node < len(names) or len(hierarchy.path(node)) > GROUP_LEVELS:
+            return False
+        return len(ends) + len(hierarchy.children[node]) <= MOST_GROUPS + 1
+
+    while any(map(can_open, ends)):
+        largest = max(filter(can_open, ends), key=lambda node: len(members[node]))
+        opened.add(largest)
         ends = [*(node for node in ends if node != largest), *hierarchy.children[largest]]
     edges = []
 

@@ -13,16 +13,23 @@ from .pages import data_uri
 Curve = Sequence[dict[str, Any]]
 
 
-def training_curves(curve: Curve) -> str:
-    """The search, if there was one, has the first epochs."""
+def training_curves(curve: Curve, branches: bool = True) -> str:
+    """Loss and accuracy by epoch.
+
+    Args:
+        curve: A record for each epoch. The search, if there was one, has the first.
+        branches: Whether the model has two kinds of inference.
+    """
     figure, (loss, accuracy) = _figure("Loss", "Validation accuracy")
     searched = sum(record["phase"] == "search" for record in curve)
     lines = [
         (loss, "train_loss", "training, with its extra terms"),
         (loss, "validation_loss", "validation"),
-        (accuracy, "accuracy_multi_path", "multi-path"),
-        (accuracy, "accuracy_single_path", "single-path"),
     ]
+    if branches:
+        lines += [(accuracy, "accuracy_multi_path", "multi-path"), (accuracy, "accuracy_single_path", "single-path")]
+    else:
+        lines.append((accuracy, "accuracy_single_path", "validation"))
     epochs = np.insert(np.arange(1.0, len(curve) + 1), searched, np.nan)
     for axes, key, label in lines:
         axes.plot(epochs, np.insert([record[key] for record in curve], searched, np.nan), ".-", label=label)

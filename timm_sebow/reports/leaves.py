@@ -1,20 +1,17 @@
 """Each leaf on its own: its accuracy, its cost, and examples of what it gets."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from ..data.pictures import data_config
+from ..data.splits import Split
 from ..models import Tree
 from ..models.costs import measure
-from .checks import example
+from .answers import Answers
+from .gallery import Example, example
 from .traffic import Traffic, route_name, solver_name
-
-if TYPE_CHECKING:
-    from ..data.splits import Split
-    from ..training.evaluation import Survey
 
 EXAMPLES = 10
 
@@ -33,7 +30,7 @@ def leaf_figures(tree: Tree, input_size: Sequence[int], traffic: Traffic | None,
     ]
 
 
-def leaf_examples(survey: "Survey", split: "Split", tree: Tree, names: Sequence[str]) -> list[dict]:
+def leaf_examples(survey: Answers, split: Split, tree: Tree, names: Sequence[str]) -> list[dict]:
     """An image is misrouted if it goes to a leaf that gets less than a third of its class, and not the most of it.
 
     Exits with margins have no part in that.
@@ -45,7 +42,7 @@ def leaf_examples(survey: "Survey", split: "Split", tree: Tree, names: Sequence[
     misrouted = ~usual[survey["taken"], survey["labels"]]
     right = survey["predicted"] == survey["labels"]
 
-    def shown(row: int) -> dict[str, Any]:
+    def shown(row: int) -> Example:
         mistake = None if right[row] else names[int(survey["predicted"][row])]
         return example(split, row, names[int(survey["labels"][row])], mistake, data_config(tree)["pixel_range"])
 
@@ -65,12 +62,13 @@ def leaf_examples(survey: "Survey", split: "Split", tree: Tree, names: Sequence[
     return leaves
 
 
-def _varied(survey: "Survey", wanted: Tensor) -> list[int]:
+def _varied(survey: Answers, wanted: Tensor) -> list[int]:
     """The surest of the wanted images, with the classes taking turns."""
     rows = wanted.nonzero()[:, 0]
     rows = rows[survey["sureness"][rows].argsort(descending=True, stable=True)]
     seen: dict[int, int] = {}
     turns = {}
     for row, label in zip(rows.tolist(), survey["labels"][rows].tolist(), strict=True):
-        turns[row] = seen[label] = seen.get(label, 0) + 1
+        seen[label] = seen.get(label, 0) + 1
+        turns[row] = seen[label]
     return sorted(turns, key=turns.__getitem__)[:EXAMPLES]

@@ -15,7 +15,7 @@ def describe(model: nn.Module) -> str:
     if isinstance(model, Tree):
         return "A chain" if model.topology.is_chain else f"A neural tree with {_ends(model.topology)}"
     if isinstance(model, LookTree):
-        return f"A look tree with {len(model.looks)} look{'s' * (len(model.looks) > 1)}"
+        return f"A look tree with {_counted(len(model.looks), 'look', 'looks')}"
     if isinstance(model, DeepForest):
         return f"A deep neural decision forest on {model.backbone_name}"
     return "A supernet for neural trees" if isinstance(model, Supernet) else "An image classifier"
@@ -23,8 +23,12 @@ def describe(model: nn.Module) -> str:
 
 def _ends(topology: Topology) -> str:
     exits = len(topology.exits)
-    leaves = len(topology.solvers) - exits
-    return f"{leaves} {'leaf' if leaves == 1 else 'leaves'}" + f" and {exits} exit{'s' * (exits > 1)}" * bool(exits)
+    leaves = _counted(len(topology.solvers) - exits, "leaf", "leaves")
+    return f"{leaves} and {_counted(exits, 'exit', 'exits')}" if exits else leaves
+
+
+def _counted(count: int, one: str, several: str) -> str:
+    return f"{count} {one if count == 1 else several}"
 
 
 def draw(model: nn.Module, names: Sequence[str]) -> str | None:

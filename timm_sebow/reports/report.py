@@ -2,30 +2,37 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from torch import nn
 
-from ..data.pictures import data_config
+from ..data.findings import Findings
+from ..data.pictures import PixelRange, data_config
 from ..files import atomic
 from ..forest import DeepForest
 from ..models import Tree
 from ..models.labels import class_names
-from .checks import confusion, data_checks
+from .answers import Surveyed
+from .checks import data_checks
 from .diagram import draw_supernet
 from .figures import reliability_plot, training_curves, wiring_curves
 from .leaves import leaf_examples, leaf_figures
+from .mistakes import class_scores, confusion, saved_class_scores, surest_mistakes, weakest_curves
 from .overview import describe, draw
 from .pages import render
-from .results import cautions, has_top5, verdict, was_searched
+from .results import (
+    Metrics,
+    cautions,
+    copies_left_out,
+    figures_table,
+    final_of,
+    remarks,
+    shortfall,
+    verdict,
+    was_searched,
+)
 from .tradeoff import tradeoff_plots
 from .traffic import Traffic, node_name
-
-if TYPE_CHECKING:
-    from ..data.findings import Findings
-    from ..data.splits import Split
-    from ..training.evaluation import Survey
 
 # Past this many classes, a browser is slow to lay the tables out.
 MOST_ROWS = 2_000
@@ -33,18 +40,10 @@ MOST_ROWS = 2_000
 REPORT_MARK = '<meta name="generator" content="timm-sebow">'
 
 
-class Surveyed(NamedTuple):
-    """The split on which a tree's routes were counted."""
-
-    name: str
-    split: "Split"
-    survey: "Survey"
-
-
-def summary_html(model: nn.Module, metrics: dict[str, Any]) -> str:
+def summary_html(model: nn.Module, metrics: Metrics) -> str:
     """The top of the report, for a notebook."""
     plots = tradeoff_plots(metrics["looks"]) if "looks" in metrics else []
-    told = [*verdict(metrics), *cautions(metrics)]
+    told = [*shortfall(metrics), *verdict(metrics), *copies_left_out(metrics.get("final", {})), *cautions(metrics)]
     return render(
         "summary.html", title=describe(model), verdict=told, plots=plots, diagram=draw(model, class_names(model))
     )
@@ -55,53 +54,84 @@ def write_report(
     model: nn.Module,
     input_size: Sequence[int],
     names: Sequence[str],
-    metrics: dict[str, Any],
+    metrics: Metrics,
     surveyed: Surveyed | None = None,
-    findings: "Findings | None" = None,
+    findings: Findings | None = None,
     new: bool = False,
 ) -> None:
-    """The page shows what there is. `metrics` has any of the keys of `metrics.json`."""
-    final, groups = metrics.get("final", {}), getattr(model, "hierarchy", None)
-    page: dict[str, Any] = {
-        "title": describe(model),
-        "verdict": verdict(metrics),
-        "cautions": list(cautions(metrics)),
-        "tradeoff": tradeoff_plots(metrics["looks"]) if "looks" in metrics else [],
-        "diagram": draw(model, names),
-        "groups": groups if len(names) <= MOST_ROWS else None,
-        "names": names,
-        "forest": isinstance(model, DeepForest),
-        "metrics": metrics,
-        "top5": bool(final) and has_top5(final),
+    """Write a page that shows what there is.
+
+    Args:
+        path: The HTML file.
+        model: Any model.
+        input_size: Channels, height and width.
+        names: The model's classes.
+        metrics: Any of the keys of `metrics.json`.
+        surveyed: Answers that the model was not fitted to, for each class's figures and for its mistakes.
+        findings: What a run found in its data.
+        new: Refuse to replace a file.
+    """
+    pixel_range = data_config(model, pictures=False)["pixel_range"]
+    branches = isinstance(model, Tree) and not model.topology.is_chain
+    page = render(
+        "report.html",
+        title=describe(model),
+        names=names,
+        metrics=metrics,
+        surveyed=surveyed.name if surveyed else None,
+        shortfall=shortfall(metrics),
+        verdict=verdict(metrics),
+        cautions=list(cautions(metrics)),
+        tradeoff=tradeoff_plots(metrics["looks"]) if "looks" in metrics else [],
+        diagram=draw(model, names),
+        groups=getattr(model, "hierarchy", None) if len(names) <= MOST_ROWS else None,
+        forest=isinstance(model, DeepForest),
+        figures=figures_table(final_of(metrics)) if "final" in metrics else None,
+        remarks=list(remarks(final_of(metrics))) if "final" in metrics else [],
+        checks=data_checks(findings, pixel_range) if findings else None,
+        curves=training_curves(metrics["curves"], branches) if metrics.get("curves") else None,
+        search=_search(metrics, names) if was_searched(metrics) else None,
+        **_mistakes(metrics, names, surveyed, pixel_range),
+        **_leaves(model, input_size, names, surveyed),
+    )
+    with atomic(path, new) as partial:
+        partial.write_text(page, encoding="utf-8")
+
+
+def _mistakes(
+    metrics: Metrics, names: Sequence[str], surveyed: Surveyed | None, pixel_range: PixelRange | None
+) -> dict[str, object]:
+    final = metrics.get("final", {})
+    scores = class_scores(surveyed.survey, len(names)) if surveyed else saved_class_scores(final)
+    return {
+        "scores": scores[:MOST_ROWS],
+        "class_curves": weakest_curves(surveyed.survey, scores) if surveyed else {},
+        "mistakes": surest_mistakes(surveyed, names, pixel_range) if surveyed else None,
         "confusion": confusion(final, names),
         "reliability": reliability_plot(final["reliability"]) if "reliability" in final else None,
-        "surveyed": surveyed and surveyed[0],
-        "curves": training_curves(metrics["curves"]) if metrics.get("curves") else None,
-        "search": _search(metrics, names) if was_searched(metrics) else None,
-        "leaves": [],
-        "mix": None,
-        "sure_exits": isinstance(model, Tree) and bool(model.exit_margins()),
-        "weakest": _weakest(final, names) if final else [],
-    } | data_checks(findings, data_config(model, pictures=False)["pixel_range"])
-    if isinstance(model, Tree):
-        topology = model.topology
-        traffic = Traffic.of(model)
-        page["leaves"] = leaf_figures(model, input_size, traffic, names)
-        if traffic:
-            nodes = {node_name(node): counts for node, counts in traffic.nodes.items()}
-            nodes |= {
-                f"exit {node_name((section, index))}": traffic.solvers[section, index]
-                for section, index in topology.exits
-            }
-            page["mix"] = _mix({name: traffic.class_shares(counts) for name, counts in nodes.items()}, names)
-        if surveyed:
-            examples = leaf_examples(surveyed[2], surveyed[1], model, names)
-            page["leaves"] = [figures | more for figures, more in zip(page["leaves"], examples, strict=True)]
-    with atomic(path, new) as partial:
-        partial.write_text(render("report.html", **page), encoding="utf-8")
+    }
 
 
-def _search(metrics: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+def _leaves(
+    tree: nn.Module, input_size: Sequence[int], names: Sequence[str], surveyed: Surveyed | None
+) -> dict[str, object]:
+    if not isinstance(tree, Tree) or tree.topology.is_chain:
+        return {"leaves": [], "mix": None}
+    traffic = Traffic.of(tree)
+    leaves = leaf_figures(tree, input_size, traffic, names)
+    if surveyed:
+        examples = leaf_examples(surveyed.survey, surveyed.split, tree, names)
+        leaves = [figures | more for figures, more in zip(leaves, examples, strict=True)]
+    mix = None
+    if traffic:
+        nodes = {node_name(node): counts for node, counts in traffic.nodes.items()}
+        for section, index in tree.topology.exits:
+            nodes[f"exit {node_name((section, index))}"] = traffic.solvers[section, index]
+        mix = _mix({name: traffic.class_shares(counts) for name, counts in nodes.items()}, names)
+    return {"leaves": leaves, "mix": mix, "sure_exits": bool(tree.exit_margins())}
+
+
+def _search(metrics: Metrics, names: Sequence[str]) -> dict[str, object]:
     curve = [record for record in metrics["curves"] if record["phase"] == "search"]
     decisions = metrics["selection"]["decisions"]
     kept = {(0, 0), *((decision["section"], decision["learner"]) for decision in decisions if decision["kept"])}
@@ -115,7 +145,7 @@ def _search(metrics: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _mix(shares: dict[str, np.ndarray], names: Sequence[str]) -> dict[str, Any]:
+def _mix(shares: dict[str, np.ndarray], names: Sequence[str]) -> dict[str, object]:
     """A table of classes by nodes, in which classes that go the same way are neighbours."""
     table = np.stack(list(shares.values()), 1)
     seen = np.flatnonzero(table[:, 0]).tolist()
@@ -125,8 +155,3 @@ def _mix(shares: dict[str, np.ndarray], names: Sequence[str]) -> dict[str, Any]:
         "rows": [(names[label], table[label].tolist()) for label in order[:MOST_ROWS]],
         "left_out": max(0, len(seen) - MOST_ROWS),
     }
-
-
-def _weakest(final: dict[str, Any], names: Sequence[str]) -> list[tuple[float, str]]:
-    scored = zip(final["per_class_accuracy"], names, strict=True)
-    return sorted((accuracy, name) for accuracy, name in scored if accuracy is not None and accuracy < 1)[:10]

@@ -2,74 +2,104 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
+from tabulate import tabulate
 from torch import nn
 
+from ..models import LookTree
 from ..models.costs import cost_figures
+from .answers import Figures
 from .looks import looks_sentences, looks_table
 
-if TYPE_CHECKING:
-    from ..training.evaluation import Evaluation
+Metrics = dict[str, Any]
+"""Some or all of the keys of `metrics.json`."""
+Final = dict[str, Any]
+"""What `metrics.json` holds under `final`."""
 
-# Top-5 accuracy says little with fewer classes.
-TOP5_CLASSES = 10
+# Top-5 accuracy says little with this many classes or fewer.
+FEW_CLASSES = 10
 UNEQUAL_GAP = 0.05
+UNUSED_SHARE = 0.005
+# On many images a smaller gap can be beyond chance, and still not matter.
+LEAST_SHORTFALL = 0.02
 
 
-def final_figures(model: nn.Module, input_size: Sequence[int], split: str, result: "Evaluation") -> dict[str, Any]:
-    figures = {name: value for name, value in asdict(result).items() if name != "node_reach" and value is not None}
-    return {"split": split, **figures, **cost_figures(model, input_size, result.leaf_traffic)}
+class Table(NamedTuple):
+    headers: list[str]
+    rows: list[list[str]]
 
 
-def comparison(metrics: dict[str, Any]) -> str | None:
-    """A run's tree against its `--baseline`, in words."""
-    if "baseline" not in metrics:
-        return None
-    tree, chain = metrics["final"], metrics["baseline"]["final"]
-    ours, theirs = tree["accuracy_single_path"], chain["accuracy_single_path"]
-    error = math.sqrt((ours * (1 - ours) + theirs * (1 - theirs)) / tree["images"])
-    verdict = (
-        f"the {'tree' if ours > theirs else 'chain'} is better by {100 * abs(ours - theirs):.2f} points"
-        if abs(ours - theirs) > 2 * error
-        else f"{tree['images']:,} images cannot tell them apart"
-    )
-    return (
-        f"A chain trained in the same way gets {theirs:.2%} at {chain['macs_single_path']:,} MACs, and the tree's "
-        f"single path {ours:.2%} at {tree['macs_single_path']:,}: {verdict}."
-    )
+def final_figures(model: nn.Module, input_size: Sequence[int], split: str, result: Figures) -> Final:
+    """What `metrics.json` holds under `final`.
+
+    Args:
+        model: The model that was measured, whose costs are counted here.
+        input_size: Channels, height and width.
+        split: The name of the images that it was measured on.
+        result: The figures of its answers.
+    """
+    figures = {name: value for name, value in vars(result).items() if name != "node_reach" and value is not None}
+    final = {"split": split, **figures, **cost_figures(model, input_size, result.leaf_traffic)}
+    if isinstance(model, LookTree):
+        final["looks"] = len(model.looks)
+    return final
 
 
-def results_table(final: dict[str, Any]) -> str:
-    """Markdown that reads well in a terminal too."""
-    rows = [
-        ("", "multi-path", "single-path"),
-        ("accuracy", f"{final['accuracy_multi_path']:.2%}", f"{final['accuracy_single_path']:.2%}"),
-        *[("top-5 accuracy", f"{final['top5_multi_path']:.2%}", f"{final['top5_single_path']:.2%}")] * has_top5(final),
-        ("parameters", f"{final['params']:,}", f"{final['params_single_path']:,}"),
-        ("MACs per image", f"{final['macs_multi_path']:,}", f"{final['macs_single_path']:,}"),
-    ]
-    lines = [f"| {name:<14} | {multi:>14} | {single:>14} |" for name, multi, single in rows]
-    lines.insert(1, f"|{'-' * 16}|{'-' * 15}:|{'-' * 15}:|")
-    traffic = ", ".join(f"{share:.1%}" for share in final["leaf_traffic"])
-    heading = f"Results on {final['images']:,} images ({final['split']}):"
-    if traffic:
-        lines += ["", f"Traffic per leaf: {traffic}."]
-    if hedged := final.get("second_branch"):
-        lines.append("With second branches over {probability:g}: {accuracy:.2%} at {macs:,} MACs.".format(**hedged))
-    return "\n".join([heading, "", *lines, *([""] * (not traffic)), *_trust(final)]).rstrip()
+def final_of(metrics: Metrics) -> Final:
+    """A run's `final`. Up to release 0.5, only the rest of the file said that it was a look tree's."""
+    final = metrics["final"]
+    return {"looks": len(final["leaf_traffic"])} | final if "looks" in metrics else final
 
 
-def was_searched(metrics: dict[str, Any]) -> bool:
+def has_branches(final: Final) -> bool:
+    """Whether the figures are those of a model with several leaves, so that it has two kinds of inference."""
+    return "looks" not in final and len(final["leaf_traffic"]) > 1
+
+
+def was_searched(metrics: Metrics) -> bool:
     return "selection" in metrics and any(record["phase"] == "search" for record in metrics["curves"])
 
 
-def has_top5(final: dict[str, Any]) -> bool:
-    return len(final.get("per_class_accuracy", ())) >= TOP5_CLASSES
+def figures_table(final: Final) -> Table:
+    """Accuracy and cost: under both kinds of inference for a tree that branches, and else in one column."""
+    if has_branches(final):
+        headers = ["", "multi-path", "single-path"]
+        paths = ["multi_path", "single_path"]
+        params = [final["params"], final["params_single_path"]]
+    else:
+        headers = ["", "result"]
+        paths = ["single_path"]
+        params = [final["params"]]
+    rows = [["accuracy", *(f"{final[f'accuracy_{path}']:.2%}" for path in paths)]]
+    if len(final.get("per_class_accuracy", ())) > FEW_CLASSES:
+        rows.append(["top-5 accuracy", *(f"{final[f'top5_{path}']:.2%}" for path in paths)])
+    rows.append(["parameters", *(f"{count:,}" for count in params)])
+    rows.append(["MACs per image", *(f"{final[f'macs_{path}']:,}" for path in paths)])
+    return Table(headers, rows)
 
 
-def _trust(final: dict[str, Any]) -> Iterator[str]:
+def results_table(final: Final) -> str:
+    """The figures as Markdown that reads well in a terminal too."""
+    headers, rows = figures_table(final)
+    alignment = ["left", *("right" for _ in headers[1:])]
+    table = tabulate(rows, headers, "pipe", colalign=alignment, disable_numparse=True)
+    heading = f"Results on {final['images']:,} images ({final['split']}):"
+    return "\n".join([heading, "", table, "", *remarks(final)]).rstrip()
+
+
+def remarks(final: Final) -> Iterator[str]:
+    """The figures that stand below the table."""
+    yield from copies_left_out(final)
+    traffic = ", ".join(f"{share:.1%}" for share in final["leaf_traffic"])
+    if has_branches(final):
+        yield f"Traffic per leaf: {traffic}."
+    elif len(final["leaf_traffic"]) > 1:
+        yield f"Images that each look answers, cheapest first: {traffic}."
+    if "second_branch" in final:
+        yield "With second branches over {probability:g}: {accuracy:.2%} at {macs:,} MACs.".format(
+            **final["second_branch"]
+        )
     if "balanced_accuracy" in final:
         yield "Balanced accuracy: {balanced_accuracy:.2%}. Calibration error: {calibration_error:.3f}.".format(**final)
     if "group_accuracy" in final:
@@ -80,57 +110,128 @@ def _trust(final: dict[str, Any]) -> Iterator[str]:
         yield "It calls {unknown:.1%} of the images unknown.".format(**final)
 
 
-def verdict(metrics: dict[str, Any]) -> list[str]:
+def copies_left_out(final: Final) -> list[str]:
+    count = final.get("copies_left_out")
+    if not count:
+        return []
+    return [f"{count:,} {final['split']} image(s) were left out of these figures, as copies of training images."]
+
+
+def shortfall(metrics: Metrics) -> list[str]:
+    """A warning, to be read first, if the model does far worse on other images than its fit estimated."""
+    if not {"final", "cross_validation", "looks"} <= metrics.keys():
+        return []
+    final = metrics["final"]
+    measured = _accuracy_by_class(final)
+    estimated = _accuracy_by_class(metrics["cross_validation"])
+    # A test split may lack some classes, and those may be the easy ones.
+    classes = sorted(measured.keys() & estimated.keys())
+    if not classes:
+        return []
+    found = sum(measured[label] for label in classes) / len(classes)
+    expected = sum(estimated[label] for label in classes) / len(classes)
+    found_error = _balanced_error(found, [final["per_class_images"][label] for label in classes])
+    expected_error = metrics["looks"]["standard_error"] * math.sqrt(len(estimated) / len(classes))
+    if expected - found <= max(LEAST_SHORTFALL, 2 * math.hypot(found_error, expected_error)):
+        return []
+    return [
+        f"On {final['images']:,} images ({final['split']}) its balanced accuracy is {found:.1%}, far short of the "
+        f"{expected:.1%} that was estimated from the training images. Expect the lower figure: the two sets may come "
+        "from different sources, or the training images may show the same subjects several times."
+    ]
+
+
+def _accuracy_by_class(final: Final) -> dict[int, float]:
+    return {label: accuracy for label, accuracy in enumerate(final["per_class_accuracy"]) if accuracy is not None}
+
+
+def _balanced_error(accuracy: float, class_sizes: Sequence[int]) -> float:
+    """The standard error of a balanced accuracy, with two more right and two more wrong (Agresti and Coull)."""
+    effective_count = len(class_sizes) ** 2 / sum(1 / size for size in class_sizes)
+    share = (accuracy * effective_count + 2) / (effective_count + 4)
+    return math.sqrt(share * (1 - share) / (effective_count + 4))
+
+
+def verdict(metrics: Metrics) -> list[str]:
     """How good the model is, and beside what."""
     if "final" not in metrics:
         return []
     final = metrics["final"]
-    sentences = [
+    score = (
         f"It is right for {final['accuracy_single_path']:.1%} of {final['images']:,} images ({final['split']}), at "
         f"{final['macs_single_path'] / 1e6:,.1f} million MACs an image."
-    ]
-    return [*sentences, *comparisons(metrics)]
+    )
+    return [score, *comparisons(metrics)]
 
 
-def comparisons(metrics: dict[str, Any]) -> list[str]:
+def comparison(metrics: Metrics) -> str | None:
+    """A run's tree against its `--baseline`, in words."""
+    if "baseline" not in metrics:
+        return None
+    tree = metrics["final"]
+    chain = metrics["baseline"]["final"]
+    ours = tree["accuracy_single_path"]
+    theirs = chain["accuracy_single_path"]
+    error = math.sqrt((ours * (1 - ours) + theirs * (1 - theirs)) / tree["images"])
+    if abs(ours - theirs) > 2 * error:
+        outcome = f"the {'tree' if ours > theirs else 'chain'} is better by {100 * abs(ours - theirs):.2f} points"
+    else:
+        outcome = f"{tree['images']:,} images cannot tell them apart"
+    return (
+        f"A chain trained in the same way gets {theirs:.2%} at {chain['macs_single_path']:,} MACs, and the tree's "
+        f"single path {ours:.2%} at {tree['macs_single_path']:,}: {outcome}."
+    )
+
+
+def comparisons(metrics: Metrics) -> list[str]:
+    """The model beside all else that its run measured."""
     sentences = list(filter(None, [comparison(metrics)]))
-    if looks := metrics.get("looks"):
-        sentences += looks_sentences(looks)
-    if probe := metrics.get("probe"):
+    if metrics.get("looks"):
+        sentences += looks_sentences(metrics["looks"])
+    if metrics.get("probe"):
+        probe = metrics["probe"]
         split = metrics["final"]["split"]
         sentences.append(
             f"A linear probe on its mother gets {probe['accuracy'][split]:.2%} at {probe['macs']:,} MACs ({split}), "
             f"and the tree {metrics['final']['accuracy_single_path']:.2%}."
         )
-    if before := metrics.get("before"):
-        after = metrics["curves"][-1]["accuracy_single_path"]
-        sentences.append(
-            f"Validation accuracy was {before['accuracy_single_path']:.1%} before, and is {after:.1%} after."
-        )
+    if metrics.get("before"):
+        before, after = _before_and_after(metrics)
+        sentences.append(f"Validation accuracy was {before:.1%} before, and is {after:.1%} after.")
     return sentences
 
 
-def cautions(metrics: dict[str, Any]) -> Iterator[str]:
+def _before_and_after(metrics: Metrics) -> tuple[float, float]:
+    return metrics["before"]["accuracy_single_path"], metrics["curves"][-1]["accuracy_single_path"]
+
+
+def cautions(metrics: Metrics) -> Iterator[str]:
     """What a user should not overlook in a run's figures."""
     if "final" not in metrics:
         return
-    final = metrics["final"]
-    accuracy, classes = final["accuracy_single_path"], sum(each is not None for each in final["per_class_accuracy"])
+    final = final_of(metrics)
+    accuracy = final["accuracy_single_path"]
     balanced = final.get("balanced_accuracy", accuracy)
+    classes = len(_accuracy_by_class(final))
     if classes > 1 and balanced < 1 / classes + min(0.1, 1 / classes):
         yield f"The model is near chance, which is {1 / classes:.1%}: it has learned next to nothing."
     if accuracy - balanced > UNEQUAL_GAP:
         yield f"Its accuracy of {accuracy:.1%} rests on the large classes: the balanced accuracy is {balanced:.1%}."
-    if "looks" not in metrics and (unused := sum(share < 0.005 for share in final["leaf_traffic"])):
+    unused = sum(share < UNUSED_SHARE for share in final["leaf_traffic"])
+    if unused and has_branches(final):
         yield f"{unused} of the {len(final['leaf_traffic'])} leaves get next to no images, so they are unused weight."
-    if (probe := metrics.get("probe")) and accuracy < probe["accuracy"][final["split"]]:
+    if metrics.get("probe") and accuracy < metrics["probe"]["accuracy"][final["split"]]:
         yield "The tree is less accurate than a linear probe on its mother: `sebow fit` may serve you better."
-    if (before := metrics.get("before")) and metrics["curves"][-1]["accuracy_single_path"] < before[
-        "accuracy_single_path"
-    ]:
-        yield "Fine-tuning lowered the validation accuracy: try a lower --lr, or more images."
+    if metrics.get("before"):
+        before, after = _before_and_after(metrics)
+        if after < before:
+            yield "Fine-tuning lowered the validation accuracy: try a lower --lr, or more images."
 
 
-def run_summary(metrics: dict[str, Any]) -> str:
-    tried = [looks_table(metrics["looks"])] if "looks" in metrics else []
-    return "\n\n".join(filter(None, [*tried, results_table(metrics["final"]), "\n".join(comparisons(metrics))]))
+def run_summary(metrics: Metrics) -> str:
+    """What a command prints when its run ends."""
+    paragraphs = shortfall(metrics)
+    if "looks" in metrics:
+        paragraphs.append(looks_table(metrics["looks"]))
+    paragraphs += [results_table(final_of(metrics)), "\n".join(comparisons(metrics))]
+    return "\n\n".join(filter(None, paragraphs))

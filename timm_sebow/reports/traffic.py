@@ -18,7 +18,8 @@ def solver_name(topology: Topology, solver: Node) -> str:
 
 
 def route_name(topology: Topology, solver: Node) -> str:
-    return " > ".join([*map(node_name, topology.path(solver)), *["exit"] * bool(topology.children(solver))])
+    route = " > ".join(map(node_name, topology.path(solver)))
+    return f"{route} > exit" if topology.children(solver) else route
 
 
 class Traffic:
