@@ -1,8 +1,9 @@
 """Make a run's tree one of the package's pretrained models, with its card and its record.
 
-    python recipes/ship.py sebow_a_vgg13.cifar10 runs/a-taught --data cifar10
+    python recipes/ship.py sebow_a_vgg13.cifar10 runs/a --data cifar10
 
-It replaces the weights of that name. The figures on the card are measured anew, from the fp16 weights that ship.
+It replaces the weights of that name, and its folder in `hub_cards/`. The figures on the card are measured anew, from
+the fp16 weights that ship. With no run, it only writes the card again, from the record.
 """
 
 import shutil
@@ -22,21 +23,23 @@ from torch import nn
 
 from timm_sebow import evaluate
 from timm_sebow.benchmark.fitting import sample
-from timm_sebow.config.base import command_line, show
+from timm_sebow.config.base import command_line
 from timm_sebow.config.training import TrainingConfig
 from timm_sebow.data.sources import CREDITS, PRESETS, load_data
 from timm_sebow.files import read_json, write_json
-from timm_sebow.hub.card import write_card
+from timm_sebow.hub.card import PICTURE, write_card
 from timm_sebow.hub.loading import load_model
 from timm_sebow.hub.saving import save_model
 from timm_sebow.models.labels import class_names
-from timm_sebow.models.shipped import WEIGHTS
+from timm_sebow.models.shipped import CARDS, DEFAULT_TAG, WEIGHTS
 from timm_sebow.models.tree import INFERENCES
 from timm_sebow.runs.folder import RunFolder
 
-RECORDS = Path(__file__).parents[1] / "records"
+DATA_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny-imagenet": "Tiny-ImageNet", "imagenet": "ImageNet"}
 IMAGES_PER_LEAF = 2
-FILTER_IMAGES, IDLE = 256, 0.1
+FILTER_IMAGES = 256
+# A filter is idle if it moves the next layer less than this share of what its layer's median filter does.
+IDLE = 0.1
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,11 @@ class Settings:
 
     name: tyro.conf.Positional[str]
     """<architecture>.<tag>. The tag ends with the name of the data's preset, after a _ if there is more to it."""
-    runs: tyro.conf.Positional[tuple[Path, ...]]
+    runs: tyro.conf.Positional[tuple[Path, ...]] = ()
     """The runs that led to the tree, in order. Each started from the one before, and the first perhaps from the
     weights that are replaced."""
-    data: str
-    """Where the data is."""
+    data: str | None = None
+    """Where the data is. Default: the tag's preset."""
     note: str = ""
     """For the card: what the runs do not record, such as which search found a given topology."""
 
@@ -57,46 +60,55 @@ class Settings:
 def stage(run: Path, preset: str) -> dict[str, Any]:
     """A run's record, with the preset's name in place of a path to its data."""
     folder = RunFolder(run)
-    metrics, requested = read_json(folder.metrics), read_json(folder.record)["requested"]
+    metrics = read_json(folder.metrics)
+    requested = read_json(folder.record)["requested"]
     defaults = {field.name: field.default for field in fields(TrainingConfig)}
     typed = {name: value for name, value in requested.items() if value != defaults.get(name) or name == "seed"}
     flags = {"data": preset} | typed | {"output": f"runs/{run.name}"}
     command = f"sebow {metrics['job']} {command_line(flags)}"
-    if (merging := run / "merging.json").exists():
+    merging = run / "merging.json"
+    if merging.exists():
         given = {name: value for name, value in read_json(merging).items() if name != "threads"}
         command = f"python recipes/merging.py {command_line(given | {'data': preset, 'output': flags['output']})}"
         metrics["settings"] |= {"width": given["width"], "members": given["members"], "init": None}
         metrics["requested"] |= {"init": None}
-    if (teaching := run / "teaching.json").exists():
+    teaching = run / "teaching.json"
+    if teaching.exists():
         given = {name: value for name, value in read_json(teaching).items() if name != "threads" and value is not False}
         command = f"python recipes/teaching.py {command_line(given | {'data': preset, 'output': flags['output']})}"
-        for each in ("settings", "requested"):
-            metrics[each] |= {"init": given["init"]}
+        for key in ("settings", "requested"):
+            metrics[key] |= {"init": given["init"]}
     data = {"name": PRESETS[preset][0], "credit": CREDITS[PRESETS[preset][0]]}
     return {"command": command} | metrics | {"settings": metrics["settings"] | {"data": preset}, "data": data}
 
 
-def minutes(record: dict[str, Any]) -> float:
-    return float(sum(epoch["seconds"] for epoch in record["curves"])) / 60
+def how_it_was_made(record: dict[str, Any]) -> str:
+    stages = record["stages"]
+    hours = sum(epoch["seconds"] for run in stages for epoch in run["curves"]) / 3600
+    images = max(run["images"]["train"] for run in stages)
+    machines = " and ".join(dict.fromkeys(run["hardware"]["name"] for run in stages))
+    opening = "This command" if len(stages) == 1 else "These commands, each going on from the one before,"
+    commands = "\n".join(run["command"] for run in stages)
+    closing = f"The weights are stored in fp16, and the results above are theirs. {record.get('note', '')}".strip()
+    return (
+        f"{opening} trained it on {images:,} images, in {hours:.1f} hours ({machines}):\n\n"
+        f"```\n{commands}\n```\n\n{closing}"
+    )
 
 
-def history(stages: list[dict[str, Any]], note: str) -> str:
-    lines = ["## Stages", "", "Each stage starts from the one before, widened where its `--width` is larger.", ""]
-    if any("members" in each["settings"] for each in stages):
-        lines[2] += " One that merges starts from its `--members`, and learns from their ensemble."
-    lines += ["| stage | width | epochs | minutes | accuracy, single-path |", "|---" * 5 + "|"]
-    width = None
-    for number, each in enumerate(stages, start=1):
-        settings = each["settings"]
-        width = settings["width"] or width
-        search = f"{settings['search_epochs']} to search, " if "selection" in each else ""
-        lines.append(
-            f"| {number} | {show(width)} | {search}{settings['epochs']} | {minutes(each):.0f} "
-            f"| {each['final']['accuracy_single_path']:.2%} ({each['final']['split']}) |"
-        )
-    remarks = "The first stage's early epochs see smaller images. " * bool(stages[0]["recipe"]["small_images"])
-    remarks += f"The weights are stored in fp16, and the results above are theirs. {note}"
-    return "\n".join([*lines, "", "```", *(each["command"] for each in stages), "```", "", remarks.strip(), "", ""])
+def write_shipped_card(name: str) -> None:
+    """From the record and the weights alone."""
+    record = read_json(CARDS / name / "record.json")
+    tree = load_model(WEIGHTS / name)
+    last = record["stages"][-1]
+    metrics = {"data": last["data"], "settings": last["settings"], "final": record["final"]}
+    title = f"`{name}`: a neural tree for {DATA_TITLES[preset_of(name)]}"
+    card = write_card(tree, class_names(tree), metrics, source=name, title=title, made=how_it_was_made(record))
+    (CARDS / name / "README.md").write_text(card, encoding="utf-8")
+
+
+def preset_of(name: str) -> str:
+    return name.partition(".")[2].rpartition("_")[2]
 
 
 @torch.no_grad()
@@ -125,45 +137,59 @@ def filter_shares(tree: Any, images: torch.Tensor) -> torch.Tensor:
         if x is not images:
             moved[x] += x.transpose(0, 1).flatten(1).var(1) * layer.weight.transpose(0, 1).flatten(1).square().sum(1)
 
-    layers = [*tree.learners.modules(), *(each for each in tree.senders.modules() if tree.sender_kind == "conv")]
+    layers = [*tree.learners.modules(), *(tree.senders.modules() if tree.sender_kind == "conv" else ())]
     readers = [layer for layer in (*layers, *tree.solvers.values()) if isinstance(layer, nn.Conv2d | nn.Linear)]
     hooks = [layer.register_forward_pre_hook(read) for layer in readers]
     tree.eval().trace(images)
     for hook in hooks:
         hook.remove()
-    return torch.cat([(each / each.median()).sqrt() for each in moved.values()])
+    return torch.cat([(layer / layer.median()).sqrt() for layer in moved.values()])
 
 
-def main(settings: Settings) -> None:
-    architecture, tag = settings.name.split(".")
-    preset = tag.rpartition("_")[2]
-    weights, records = WEIGHTS / settings.name, RECORDS / settings.name
-    stages = [stage(run, preset) for run in settings.runs]
-    if {stages[0]["settings"].get("init"), *stages[0]["settings"].get("members", ())} & {settings.name, architecture}:
-        stages = read_json(records / "record.json")["stages"] + stages
-    tree: Any = load_model(str(settings.runs[-1]))
+def check_architecture(tree: Any, name: str) -> None:
+    """A name without weights builds its default tag's shape. Another tag needs only the same mother."""
+    architecture, _, tag = name.partition(".")
     named = timm.create_model(architecture, device="meta")
-    if (tree.blueprint, tree.sender_kind, tree.topology) != (named.blueprint, named.sender_kind, named.topology):
-        raise SystemExit(f"The tree does not have the mother, width, senders and topology of {architecture}.")
+    if tree.model_args()["mother"] != named.model_args()["mother"]:
+        raise SystemExit(f"The tree does not have the mother of {architecture}.")
+    same = (tree.blueprint, tree.sender_kind, tree.topology) == (named.blueprint, named.sender_kind, named.topology)
+    if tag == DEFAULT_TAG and not same:
+        raise SystemExit(f"The tree does not have the width, senders and topology of {architecture}.")
+
+
+def ship(settings: Settings) -> None:
+    """Write the weights, the picture, the record, and the outputs that the tests compare."""
+    name = settings.name
+    architecture = name.partition(".")[0]
+    data = settings.data or preset_of(name)
+    cards = CARDS / name
+    stages = [stage(run, preset_of(name)) for run in settings.runs]
+    started_from = {stages[0]["settings"].get("init"), *stages[0]["settings"].get("members", ())}
+    own_names = {name, architecture} if name.endswith(f".{DEFAULT_TAG}") else {name}
+    if started_from & own_names:
+        stages = read_json(cards / "record.json")["stages"] + stages
+    tree = load_model(settings.runs[-1])
+    check_architecture(tree, name)
     tree.pretrained_cfg["architecture"] = architecture
 
     with TemporaryDirectory() as scratch:
         folder = Path(scratch, "tree")
         save_model(tree.half(), folder, class_names(tree), resolve_model_data_config(tree), "")
-        final = evaluate(folder, settings.data, split="test")
-        images = sample(shipped := load_model(folder), load_data(settings.data).splits["train"], FILTER_IMAGES)
-        shares = filter_shares(shipped, images)
-        idle = (
-            f"Of its {len(shares):,} filters, {int((shares < IDLE).sum())} move the next layer less than {IDLE:.0%} as "
-            "much as their layer's median filter does."
-        )
-        last = {key: value for key, value in stages[-1].items() if key != "before"}
-        card = write_card(tree, class_names(tree), last | {"final": final}, source=settings.name)
-        card = card.replace("## Use\n", history(stages, f"{settings.note} {idle}".strip()) + "## Use\n", 1)
-        (folder / "README.md").write_text(card, encoding="utf-8")
-        write_json(records / "record.json", {"format_version": 1, "final": final, "stages": stages})
-        save_file(recorded_outputs(shipped), records / "outputs.safetensors")
-        shutil.copytree(folder, weights, dirs_exist_ok=True)
+        final = evaluate(folder, data, split="test")
+        shipped = load_model(folder)
+        shares = filter_shares(shipped, sample(shipped, load_data(data).splits["train"], FILTER_IMAGES))
+        filters = {"count": len(shares), "idle": int((shares < IDLE).sum())}
+        record = {"format_version": 1, "final": final, "stages": stages, "filters": filters, "note": settings.note}
+        write_json(cards / "record.json", record)
+        save_file(recorded_outputs(shipped), cards / "outputs.safetensors")
+        shutil.copy(folder / PICTURE, cards)
+        shutil.copytree(folder, WEIGHTS / name, ignore=shutil.ignore_patterns("README.md", PICTURE), dirs_exist_ok=True)
+
+
+def main(settings: Settings) -> None:
+    if settings.runs:
+        ship(settings)
+    write_shipped_card(settings.name)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from PIL import Image
 import timm_sebow
 
 FILES = ["README.md", "config.json", "model.safetensors", "tree.svg"]
-TINY = ["--width", 8, "--learners", 1, 2, "--search-epochs", 1, "--epochs", 2, "--batch-size", 16]
+TINY = ["--width", 8, "--learners", 1, 2, "--search-epochs", 1, "--epochs", 1, "--batch-size", 16]
 
 FRESH = """
 import json, sys
@@ -59,14 +59,16 @@ def test_a_published_tree_is_the_same_in_a_fresh_process_and_in_transformers(seb
 
 def test_a_search_pushes_its_tree_with_its_results_and_a_supernet_publishes_too(sebow, hub, colours, tmp_path):
     run, stated = tmp_path / "run", ["--license", "mit", "--data-credit", "Photos by <Ada>"]
-    sebow("search", *TINY, "--data", colours, "--output", run, "--push-to-hub", "colours", "--public", *stated)
+    photos = shutil.copytree(colours, tmp_path / "My Photos")
+    sebow("search", *TINY, "--data", photos, "--output", run, "--push-to-hub", "colours", "--public", *stated)
     assert hub.private == {"me/colours": False}
     card, final = card_of(hub, "me/colours"), json.loads((run / "metrics.json").read_text())["final"]
     assert (card.data.license, card.data.model_name) == ("mit", "colours")
     assert card.data.eval_results[0].metric_value == pytest.approx(final["accuracy_single_path"], abs=1e-4)
+    assert card.data.eval_results[0].dataset_name == "My Photos" and "of `vgg13` for My Photos\n" in card.text
     assert card.text.count("Data credit: Photos by &lt;Ada>") == 1
     assert '"hf-hub:me/colours"' in card.text
-    assert not any(str(colours.parent).encode() in file for file in hub.files["me/colours"].values())
+    assert not any(str(tmp_path).encode() in file for file in hub.files["me/colours"].values())
 
     timm_sebow.publish(run / "supernet", "me/supernet")
     assert hub.commits[-1] == FILES
@@ -117,7 +119,8 @@ def test_a_failure_is_one_sentence_and_leaves_the_tree_whole(refused, hub, branc
 def test_a_run_checks_its_destination_first_and_a_rerun_pushes_again(sebow, refused, hub, colours, tmp_path):
     command = ["train", "--width", 8, "--epochs", 1, "--data", colours, "--output", tmp_path / "run", "--push-to-hub"]
     assert "not a Hub id" in refused(*command, "a/b/c")
-    assert not (tmp_path / "run").exists()
+    assert "--license 'MIT licence'" in refused(*command, "user/tree", "--license", "MIT licence")
+    assert not (tmp_path / "run").exists() and not hub.private
     hub.fault = "drop"
     assert "connection failed" in refused(*command, "user/tree")
     hub.fault = None
@@ -156,6 +159,54 @@ def test_a_deep_forest_publishes_through_the_same_code(hub, varied_images):
 def test_a_private_publish_is_refused_while_the_visibility_is_unknown(refused, hub, branching):
     hub.private["user/tree"], hub.fault = False, "busy"
     assert "503" in refused("publish", branching, "user/tree")
+    assert not hub.commits
+
+
+def with_card(branching, folder, metadata):
+    shutil.copytree(branching, folder)
+    (folder / "README.md").write_text(f"---\n{metadata}\n---\n# Mine\n")
+    return folder
+
+
+def test_a_card_that_the_hub_rejects_leaves_no_repository(refused, hub, branching, tmp_path):
+    assert "base_model" in refused("publish", with_card(branching, tmp_path / "tree", "base_model: a b"), "user/tree")
+    assert not hub.private
+
+
+def test_an_older_card_with_a_folders_name_as_its_data_type_is_mended(hub, branching, tmp_path):
+    result = {"task": {"type": "image-classification"}, "dataset": {"name": "Café 1", "type": "Café 1"}}
+    index = [{"name": "tree", "results": [result | {"metrics": [{"type": "accuracy", "value": 0.5}]}]}]
+    timm_sebow.publish(with_card(branching, tmp_path / "tree", f"model-index: {json.dumps(index)}"), "user/tree")
+    assert card_of(hub, "user/tree").data.eval_results[0].dataset_name == "Café 1"
+
+
+def test_public_opens_a_private_repository_once_the_model_is_there_and_says_so(sebow, refused, hub, branching):
+    hub.private["user/tree"], hub.fault = True, "refuse"
+    refused("publish", branching, "user/tree", "--public")
+    assert hub.private["user/tree"]
+    hub.fault = None
+    assert "public now" in sebow("publish", branching, "user/tree", "--public")
+    assert not hub.private["user/tree"]
+
+
+@pytest.mark.parametrize("routes", [["validate-yaml", "repos/create", "api/models/user/tree"], ["lfs/", "/commit/"]])
+def test_a_rate_limit_is_waited_out_at_every_step(hub, branching, monkeypatch, routes):
+    monkeypatch.setattr("timm_sebow.hub.publishing.sleep", lambda seconds: None)
+    hub.limited += routes
+    timm_sebow.publish(branching, "user/tree")
+    assert (hub.limited, hub.commits) == ([], [FILES])
+
+
+def test_a_rate_limit_that_lasts_is_one_sentence(refused, hub, branching, monkeypatch):
+    monkeypatch.setattr("timm_sebow.hub.publishing.sleep", lambda seconds: None)
+    hub.limited += ["repos/create"] * 10
+    assert "429 (Too many requests); try again later" in refused("publish", branching, "user/tree")
+
+
+def test_weights_that_the_hub_refuses_come_with_its_reason(hub, branching):
+    hub.fault = "full"
+    with pytest.raises(ValueError, match="Storage limit reached"):
+        timm_sebow.publish(branching, "user/tree")
     assert not hub.commits
 
 

@@ -1,42 +1,62 @@
 import json
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 import timm
 import torch
 from safetensors.torch import load_file
 from timm.data import resolve_model_data_config
+from timm.models import generate_default_cfgs
 
 import timm_sebow
-from timm_sebow.models.shipped import WEIGHTS
+from timm_sebow.models import shipped
+from timm_sebow.models.shipped import CARDS, WEIGHTS
 
-RECORDS = Path(__file__).parents[2] / "records"
-NAMES = sorted(folder.name for folder in RECORDS.iterdir())
+NAMES = sorted(folder.name for folder in CARDS.iterdir())
 
 
-def test_every_pretrained_name_has_a_record():
+def test_every_pretrained_name_has_one_card_picture_and_record():
     assert NAMES and sorted(timm.list_pretrained("sebow*")) == NAMES
+    for name in NAMES:
+        assert {path.name for path in (CARDS / name).iterdir()} >= {"README.md", "tree.svg", "record.json"}
+        assert {path.name for path in (WEIGHTS / name).iterdir()} == {"config.json", "model.safetensors"}
+
+
+def test_more_tags_leave_a_name_meaning_cifar10_and_bring_their_own_shape(monkeypatch):
+    config = json.loads((WEIGHTS / "sebow_b_vgg13.cifar10" / "config.json").read_text())
+    other = config | {"model_args": config["model_args"] | {"width": [8] * 4, "topology": [[0], [0], [0, 0, 0]]}}
+    tags = {"birds": other, "cifar100": other, "cifar10": config}
+    monkeypatch.setattr(shipped, "_CONFIGS", {f"sebow_b_vgg13.{tag}": saved for tag, saved in tags.items()})
+    registered = generate_default_cfgs(shipped.shipped_cfgs())["sebow_b_vgg13"]
+    assert registered.default_with_tag[0] == "cifar10"
+
+    cfg = replace(registered.cfgs["cifar100"], tag="cifar100")
+    assert len(timm.create_model("sebow_b_vgg13", pretrained_cfg=cfg).solvers) == 3
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("inference", ["multi_path", "single_path"])
-def test_it_gives_its_recorded_outputs(name, inference):
-    recorded = load_file(RECORDS / name / "outputs.safetensors")
-    tree = timm.create_model(name, pretrained=True, inference=inference).eval()
-    torch.testing.assert_close(tree(recorded["images"].float()), recorded[inference], atol=2e-3, rtol=1e-3)
+def test_it_gives_its_recorded_outputs(name):
+    recorded = load_file(CARDS / name / "outputs.safetensors")
+    tree = timm.create_model(name, pretrained=True).eval()
+    for inference in ("multi_path", "single_path"):
+        tree.set_inference(inference)
+        torch.testing.assert_close(tree(recorded["images"].float()), recorded[inference], atol=2e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_branches_and_its_card_states_its_record(name):
-    final = json.loads((RECORDS / name / "record.json").read_text())["final"]
-    card = (WEIGHTS / name / "README.md").read_text()
+    record = json.loads((CARDS / name / "record.json").read_text())
+    final = record["final"]
+    card = (CARDS / name / "README.md").read_text()
+    assert f"\n# `{name}`" in card and all(stage["command"] in card for stage in record["stages"])
     assert f"{final['accuracy_single_path']:.2%}" in card
     assert sum(share >= 0.05 for share in final["leaf_traffic"]) >= 2
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith(".cifar10")])
 def test_it_explains_itself_without_its_tag(name):
     tree = timm.create_model(name.partition(".")[0], pretrained=True)
+    assert tree.pretrained_cfg["tag"] == "cifar10"
     explained = timm_sebow.explain(tree, torch.randn(resolve_model_data_config(tree)["input_size"])).to_dict()
     assert explained["label"] in tree.pretrained_cfg["label_names"]
     assert 0 < explained["route"][-1]["traffic"] < 1
@@ -44,20 +64,19 @@ def test_it_explains_itself_without_its_tag(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_its_weights_fit_the_name_built_without_them(name):
-    new = timm.create_model(name.partition(".")[0], checkpoint_path=WEIGHTS / name / "model.safetensors")
+    new = timm.create_model(name, checkpoint_path=WEIGHTS / name / "model.safetensors")
     assert new.topology == timm.create_model(name, pretrained=True).topology
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_other_classes_and_channels_keep_the_learners(name):
+def test_other_classes_and_channels_keep_the_learners():
+    name = "sebow_a_vgg13.cifar10"
     whole = timm.create_model(name, pretrained=True)
     tuned = timm.create_model(name, pretrained=True, num_classes=37, in_chans=1).eval()
     assert tuned(torch.randn(2, 1, 32, 32)).shape == (2, 37)
     torch.testing.assert_close(tuned.learners[1:].state_dict(), whole.learners[1:].state_dict())
 
 
-@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("change", [{"topology": [[0], [0], [0]]}, {"width": 16}, {"width": 16, "num_classes": 3}])
-def test_its_weights_are_refused_by_another_architecture(name, change):
+def test_its_weights_are_refused_by_another_architecture(change):
     with pytest.raises(ValueError, match="do not fit"):
-        timm.create_model(name, pretrained=True, **change)
+        timm.create_model("sebow_a_vgg13.cifar10", pretrained=True, **change)

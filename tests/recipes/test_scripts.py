@@ -164,15 +164,15 @@ def test_the_mothers_are_tried_and_failures_are_named(tmp_path, capsys, monkeypa
 
 def test_a_run_is_shipped_with_the_stages_before_it(tmp_path, split_colours):
     script, name = recipe("ship"), "sebow_lean_vgg13.cifar10"
-    shutil.copytree(script["RECORDS"] / name, tmp_path / "records" / name)
-    earlier = len(json.loads((tmp_path / "records" / name / "record.json").read_text())["stages"])
-    script.update(RECORDS=tmp_path / "records", WEIGHTS=tmp_path / "weights")
+    shutil.copytree(script["CARDS"] / name, tmp_path / "cards" / name)
+    earlier = len(json.loads((tmp_path / "cards" / name / "record.json").read_text())["stages"])
+    script.update(CARDS=tmp_path / "cards", WEIGHTS=tmp_path / "weights")
     command(["train", "--data", str(split_colours), "--init", name, "--epochs", "1", "--output", str(tmp_path / "run")])
     script["main"](script["Settings"](name, (tmp_path / "run",), str(split_colours)))
-    record = json.loads((tmp_path / "records" / name / "record.json").read_text())
+    record = json.loads((tmp_path / "cards" / name / "record.json").read_text())
     assert len(record["stages"]) == earlier + 1 and str(tmp_path) not in json.dumps(record)
     assert timm_sebow.evaluate(tmp_path / "weights" / name, split_colours) == record["final"]
-    assert f"--init {name}" in (tmp_path / "weights" / name / "README.md").read_text()
+    assert f"--init {name}" in (tmp_path / "cards" / name / "README.md").read_text()
 
 
 def test_idle_filters_are_counted(varied_images):

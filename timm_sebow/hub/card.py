@@ -1,9 +1,9 @@
-"""The `README.md` of a saved model, from its measured results."""
+"""The `README.md` of a saved model: what it is, how it scores, how to use it, and how it was made."""
 
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from timm.models import get_pretrained_cfg
@@ -15,29 +15,17 @@ from ..models import LookTree, Network, Tree
 from ..progress import printable
 from ..reports.looks import looks_table
 from ..reports.overview import describe
-from ..reports.results import comparisons, results_table, was_searched
+from ..reports.results import Metrics, comparisons, final_of, has_branches, results_table, shortfall, was_searched
 
 PICTURE = "tree.svg"
-_BULKY = ("class_traffic", "channels", "hierarchy")
+MOST_CLASSES = 100
+_TEMPLATE = Path(__file__).with_name("card_template.md")
 _LOCAL = "local-dir:path/to/this/folder"
-_USE = """## Use
-
-The model needs the timm-sebow package, whose import registers it with timm.
-
-```python
-import timm_sebow
-import timm
-
-model = timm.create_model("{source}", pretrained=True{inference}).eval()
-print(timm_sebow.predict(model, "photo.jpg")[0].label)
-{explain}```
-
-`predict` prepares the photo as training did. To feed the model yourself, with the values of its `pretrained_cfg`:
-
-{steps}"""
+# The Hub rejects a card whose `dataset.type` is not of this form.
+_DATASET_ID = re.compile(r"(?:[\w-]+/)?[\w.-]+", re.ASCII)
 _LOOKS = (
-    "A look tree shows an image to a cheap pretrained model first, and to a stronger one only if that is unsure. The "
-    "picture shows the top of its tree of classes."
+    "A look tree shows an image to a cheap model first, and to a stronger one only if that is unsure. The picture "
+    "shows the top of its tree of classes."
 )
 _TREE = (
     "A neural tree sends each image down one path, and runs only the nodes on it. The method is SeBoW (Chen et al., "
@@ -52,113 +40,189 @@ _EXITS = (
 
 
 def write_card(
-    model: nn.Module, class_names: Sequence[str] | None, metrics: dict[str, Any] | None = None, source: str = _LOCAL
+    model: nn.Module,
+    class_names: Sequence[str] | None,
+    metrics: Metrics | None = None,
+    source: str = _LOCAL,
+    title: str | None = None,
+    made: str | None = None,
 ) -> str:
-    """`metrics` is the run's `metrics.json`. Without it, the card states no results.
+    """A model's card. Users' names appear escaped, or as JSON in a code block, so none can become markup.
 
-    Users' names appear escaped, or as JSON strings in a code block, so nothing in them can become markup.
+    Args:
+        model: Any model that timm made.
+        class_names: Its classes, if they have names.
+        metrics: Its run's `metrics.json`. Without it, the card states no results.
+        source: What `timm.create_model` loads it by.
+        title: Markdown, in place of the model's kind and its data's name.
+        made: Markdown, in place of the sentence on its run.
     """
-    title, routed = describe(model), hasattr(model, "set_inference")
     metadata = ModelCardData(library_name="timm", pipeline_tag="image-classification", tags=["timm", "timm-sebow"])
-    parts = [f"# {title}"]
-    if isinstance(model, Tree) and not model.topology.is_chain:
-        parts += [_TREE, f"![{title}]({PICTURE})", *[_LEGEND] * bool(model.class_traffic)]
-        parts += [_EXITS] * bool(model.exit_margins())
-    elif isinstance(model, LookTree):
-        parts += [_LOOKS, f"![{title}]({PICTURE})", _mothers(metadata, [look.mother for look in model.looks])]
-    elif isinstance(model, Network | DeepForest):
-        parts += [f"![{title}]({PICTURE})", *[_FOREST] * isinstance(model, DeepForest)]
+    about = _about(model)
+    results = []
+    history = [made] if made else []
     if metrics:
-        add_results(metadata, title, metrics)
-        parts += [
-            "## Results",
-            results_table(metrics["final"]),
-            *comparisons(metrics),
-            *([looks_table(metrics["looks"]), _fitting(metrics)] if "looks" in metrics else [_training(metrics)]),
-        ]
-        if metrics["settings"].get("inherit"):
-            parts.append(_lineage(metadata, metrics["settings"]))
-        parts += [_credit(credit)] if (credit := metrics["data"]["credit"]) else []
-    else:
-        parts.append("No results were measured for these weights.")
+        add_results(metadata, describe(model) if source == _LOCAL else source, metrics)
+        about = [*(f"**{warning}**" for warning in shortfall(metrics)), *about]
+        results = [results_table(final_of(metrics)), *comparisons(metrics)]
+        if "looks" in metrics:
+            results.append(looks_table(metrics["looks"]))
+        history = [made or (_fitting(metrics) if "looks" in metrics else _training(metrics))]
+    mothers = _pretrained_mothers(model, metrics)
+    if mothers:
+        history.append(_lineage(metadata, mothers))
+    if metrics and metrics["settings"].get("distill"):
+        history.append("Its mother was fine-tuned on the same images first, and taught the tree.")
+    if metrics and metrics["data"]["credit"]:
+        history.append(_credit(metrics["data"]["credit"]))
 
-    use = {
-        "source": source,
-        "inference": ', inference="single_path"' * routed,
-        "explain": 'print(timm_sebow.explain(model, "photo.jpg"))\n' * routed,
-        "steps": "\n".join(f"{number}. {_text(step)}" for number, step in enumerate(STEPS, start=1)),
-    }
-    facts = {"classes": class_names} | getattr(model, "model_args", dict)()
-    entries = (f'  "{key}": {_json(value)}' for key, value in facts.items() if key not in _BULKY)
-    parts += [_USE.format(**use), "## Classes and architecture", "```json\n{\n" + ",\n".join(entries) + "\n}\n```"]
-    return f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(parts) + "\n"
+    listed = class_names is not None and len(class_names) <= MOST_CLASSES
+    card = ModelCard.from_template(
+        metadata,
+        str(_TEMPLATE),
+        title=title or _title(model, metrics),
+        about=about,
+        results=results,
+        source=source,
+        routed=hasattr(model, "set_inference"),
+        steps=[_text(step) for step in STEPS],
+        classes=printable(json.dumps(class_names, ensure_ascii=False)) if listed else None,
+        made=history,
+    )
+    return card.content
 
 
-def add_results(metadata: ModelCardData, name: str, metrics: dict[str, Any]) -> None:
-    """The Hub's `model-index`."""
-    final, data = metrics["final"], printable(metrics["data"]["name"])
+def add_results(metadata: ModelCardData, name: str, metrics: Metrics) -> None:
+    """Put a run's accuracy into a card's `model-index`.
+
+    Args:
+        metadata: The card's metadata, which is changed.
+        name: What the index calls the model.
+        metrics: The run's `metrics.json`.
+    """
+    final = final_of(metrics)
+    data = printable(metrics["data"]["name"])
+    titles = {"single_path": "Accuracy"}
+    if has_branches(final):
+        titles = {"single_path": "Accuracy, single-path", "multi_path": "Accuracy, multi-path"}
     metadata.model_name = name
     metadata.eval_results = [
         EvalResult(
             task_type="image-classification",
-            dataset_type=data,
+            dataset_type=_dataset_type(data),
             dataset_name=data,
             dataset_split=final["split"],
             metric_type="accuracy",
-            metric_name=f"Accuracy, {path.replace('_', '-')}",
+            metric_name=title,
             metric_value=round(final[f"accuracy_{path}"], 4),
         )
-        for path in ("single_path", "multi_path")
+        for path, title in titles.items()
     ]
 
 
-def for_repository(card: Any, repo_id: str, license: str | None, data_credit: str | None) -> ModelCard:
-    """A card, perhaps edited by its owner, with the repository's name and what the owner has stated."""
+def for_repository(card: ModelCard, repo_id: str, license: str | None, data_credit: str | None) -> ModelCard:
+    """A card as it is published.
+
+    Args:
+        card: The model's own, perhaps from an older release or edited by its owner.
+        repo_id: Where the card's example is to load the model from.
+        license: Replaces the card's own, if it is given.
+        data_credit: Is added, unless the card has it.
+    """
     text = re.sub(r'(?<=timm\.create_model\(")[^"\n]*', f"hf-hub:{repo_id}", card.text, count=1)
     if data_credit and _credit(data_credit) not in text:
         text += f"\n{_credit(data_credit)}\n"
-    if card.data.eval_results:
-        card.data.model_name = repo_id.split("/")[-1]
-    card.data.license = license or card.data.license
+    for result in card.data.get("eval_results") or ():
+        result.dataset_type = _dataset_type(str(result.dataset_type))
+        card.data["model_name"] = repo_id.split("/")[-1]
+    if license:
+        card.data["license"] = license
     return ModelCard(f"---\n{card.data.to_yaml()}\n---\n{text}")
 
 
-def _training(metrics: dict[str, Any]) -> str:
-    settings, hardware = metrics["settings"], metrics["hardware"]
+def _dataset_type(name: str) -> str:
+    """The data's name if it can be an id, and else the Hub's word for a folder of images."""
+    return name if _DATASET_ID.fullmatch(name) else "imagefolder"
+
+
+def _title(model: nn.Module, metrics: Metrics | None) -> str:
+    if isinstance(model, LookTree):
+        mothers = dict.fromkeys(look.mother.partition(".")[0] for look in model.looks)
+        name = "A look tree of " + " and ".join(f"`{mother}`" for mother in mothers)
+    elif isinstance(model, DeepForest):
+        name = f"A deep neural decision forest on `{model.backbone_name}`"
+    elif isinstance(model, Network):
+        kind = "supernet"
+        if isinstance(model, Tree):
+            kind = "chain" if model.topology.is_chain else "neural tree"
+        name = f"A {kind} of `{model.model_args()['mother']}`"
+    else:
+        name = f"`{getattr(model, 'pretrained_cfg', {}).get('architecture', type(model).__name__)}`"
+    return f"{name} for {_text(metrics['data']['name'])}" if metrics else name
+
+
+def _about(model: nn.Module) -> list[str]:
+    picture = f"![{describe(model)}]({PICTURE})"
+    if isinstance(model, Tree) and not model.topology.is_chain:
+        paragraphs = [_TREE, picture]
+        if model.class_traffic:
+            paragraphs.append(_LEGEND)
+        if model.exit_margins():
+            paragraphs.append(_EXITS)
+        return paragraphs
+    if isinstance(model, LookTree):
+        return [_LOOKS, picture]
+    if isinstance(model, DeepForest):
+        return [picture, _FOREST]
+    return [picture] if isinstance(model, Network) else ["An image classifier from timm."]
+
+
+def _training(metrics: Metrics) -> str:
+    settings = metrics["settings"]
+    epochs = settings["epochs"]
+    if "narrowing" in metrics:  # Such a run, of release 0.5, chose its epochs as it went.
+        epochs = len(metrics["curves"]) or len(metrics.get("teacher", ()))
     pretrained = any(re.fullmatch("pretrained.*=True", pair) for pair in settings.get("model_kwargs") or ())
-    start = "Fine-tuned" if pretrained or settings.get("init") or settings.get("inherit") else "Trained"
-    searched = f" A search of {settings['search_epochs']} epoch(s) chose the topology." if was_searched(metrics) else ""
-    cutout = f", with Cutout of {side}" if (side := settings.get("cutout")) else ""
-    epochs = len(metrics["curves"]) if "narrowing" in metrics else settings["epochs"]
-    epochs = epochs or len(metrics.get("teacher", ()))  # The tree is then its fine-tuned mother.
-    how = f"{start} with timm-sebow's `{settings['recipe']}` recipe for {epochs} epoch(s)"
-    return (
-        f"{how if epochs else 'Only its solvers were fitted'}, on "
-        f"{metrics['images']['train']:,} images of {_text(metrics['data']['name'])} at {settings['img_size']} pixels"
-        f"{cutout} (seed {settings['seed']}, {_text(str(hardware['name']))}).{searched}"
-    )
+    verb = "Fine-tuned" if pretrained or settings.get("init") or settings.get("inherit") else "Trained"
+    how = f"{verb} with timm-sebow's `{settings['recipe']}` recipe for {epochs} epoch(s)"
+
+    text = how if epochs else "Only its solvers were fitted"
+    text += f", on {_training_images(metrics)} at {settings['img_size']} pixels"
+    if settings.get("cutout"):
+        text += f", with Cutout of {settings['cutout']}"
+    text += f" (seed {settings['seed']}, {_text(str(metrics['hardware']['name']))})."
+    if was_searched(metrics):
+        text += f" A search of {settings['search_epochs']} epoch(s) chose the topology."
+    return text
 
 
-def _fitting(metrics: dict[str, Any]) -> str:
-    return (
-        f"Its solvers were fitted on {metrics['images']['train']:,} images of {_text(metrics['data']['name'])}, and "
-        f"the times are of {_text(str(metrics['hardware']['name']))}."
-    )
+def _fitting(metrics: Metrics) -> str:
+    hardware = _text(str(metrics["hardware"]["name"]))
+    return f"`sebow fit` made it from {_training_images(metrics)}. The times above are those of {hardware}."
 
 
-def _mothers(metadata: ModelCardData, names: Sequence[str]) -> str:
-    cfgs: dict[str, Any] = {name: get_pretrained_cfg(name) for name in names}
-    metadata.base_model = [cfg.hf_hub_id for cfg in cfgs.values() if getattr(cfg, "hf_hub_id", None)] or None
-    credits = (f"`{name}` (licence: {getattr(cfg, 'license', None) or 'not stated'})" for name, cfg in cfgs.items())
-    return f"It holds the weights of timm's {' and '.join(credits)}."
+def _training_images(metrics: Metrics) -> str:
+    return f"{metrics['images']['train']:,} images of {_text(metrics['data']['name'])}"
 
 
-def _lineage(metadata: ModelCardData, settings: dict[str, Any]) -> str:
-    cfg: Any = get_pretrained_cfg(settings["mother"])
-    name = ".".join(filter(None, [settings["mother"].partition(".")[0], cfg.tag]))
-    metadata.base_model = cfg.hf_hub_id
-    taught = " It was fine-tuned on the same images first, and taught the tree." if settings.get("distill") else ""
-    return f"The learners began with the weights of timm's `{name}` (licence: {cfg.license or 'not stated'}).{taught}"
+def _pretrained_mothers(model: nn.Module, metrics: Metrics | None) -> list[str]:
+    if isinstance(model, LookTree):
+        return list(dict.fromkeys(look.mother for look in model.looks))
+    return [metrics["settings"]["mother"]] if metrics and metrics["settings"].get("inherit") else []
+
+
+def _lineage(metadata: ModelCardData, mothers: Sequence[str]) -> str:
+    """Credit the timm models whose weights the model started from, in words and as its `base_model`."""
+    credits = []
+    hub_ids = []
+    for mother in mothers:
+        cfg = get_pretrained_cfg(mother)
+        name = ".".join(filter(None, [mother.partition(".")[0], getattr(cfg, "tag", None)]))
+        credits.append(f"`{name}` (licence: {getattr(cfg, 'license', None) or 'not stated'})")
+        if getattr(cfg, "hf_hub_id", None):
+            hub_ids.append(cfg.hf_hub_id)
+    metadata.base_model = hub_ids[0] if len(hub_ids) == 1 else hub_ids or None
+    return f"It started from the weights of timm's {' and '.join(credits)}."
 
 
 def _credit(credit: str) -> str:
@@ -167,7 +231,3 @@ def _credit(credit: str) -> str:
 
 def _text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]~|$]", r"\\\g<0>", printable(text)).replace("&", "&amp;").replace("<", "&lt;")
-
-
-def _json(value: Any) -> str:
-    return printable(json.dumps(value, ensure_ascii=False))

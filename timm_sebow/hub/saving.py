@@ -21,7 +21,15 @@ from .loading import DIGEST, file_digest
 def save_model(
     model: nn.Module, folder: Path, class_names: list[str] | None, data_config: dict[str, Any], card: str
 ) -> None:
-    """The folder appears whole or not at all. The model is left on the CPU, in the layout that safetensors needs."""
+    """Save a model so that timm loads it. The folder appears whole or not at all.
+
+    Args:
+        model: It is left on the CPU, in the layout that safetensors needs.
+        folder: A new folder.
+        class_names: The model's classes, if they have names.
+        data_config: How its images are prepared, in timm's keys and `pixel_range`.
+        card: The text of `README.md`.
+    """
     model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     model_args: dict[str, Any] = getattr(model, "model_args", dict)()
     with atomic(folder) as partial, model.register_state_dict_post_hook(lambda *call: _unshare(call[1])):
@@ -45,12 +53,14 @@ def save_model(
             config.get("model_args", {}).pop(key, None)
         # A fine-tuned model's own classes are at the top level; these would be those of the model it came from.
         config["pretrained_cfg"].pop("label_names", None)
-        if notes := range_notes(data_config.get("pixel_range")):
+        notes = range_notes(data_config.get("pixel_range"))
+        if notes:
             config["pretrained_cfg"]["notes"] = notes
         config[DIGEST] = file_digest(partial / "model.safetensors")
         (partial / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         (partial / "README.md").write_text(card, encoding="utf-8")
-        if picture := draw(model, class_names or list(map(str, range(config["num_classes"])))):
+        picture = draw(model, class_names or [str(label) for label in range(config["num_classes"])])
+        if picture:
             (partial / PICTURE).write_text(picture, encoding="utf-8")
 
 
@@ -58,6 +68,7 @@ def _unshare(state: dict[str, torch.Tensor]) -> None:
     """Some mothers hold one layer under two names, which safetensors refuses."""
     seen = set()
     for name, tensor in state.items():
-        if (storage := tensor.untyped_storage().data_ptr()) in seen:
+        storage = tensor.untyped_storage().data_ptr()
+        if storage in seen:
             state[name] = tensor.clone()
         seen.add(storage)

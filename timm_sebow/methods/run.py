@@ -42,7 +42,7 @@ _METHODS: dict[type, Any] = {
 def run(config: RunConfig, accelerator: Accelerator | None = None, default_parent: Path | None = None) -> Result:
     """With no `output`, the run's folder is in `default_parent`, or else temporary."""
     if config.push_to_hub is not None:
-        check_destination(config.push_to_hub)
+        check_destination(config.push_to_hub, config.license)
     with runtime(config, accelerator, getattr(config, "log_with", ())) as accelerator, ExitStack() as stack:
         data = _training_data(config, accelerator)
         kept = config.output or (default_parent and default_parent / Path(data.name).name)

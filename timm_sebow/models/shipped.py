@@ -1,34 +1,60 @@
-"""The pretrained trees inside the package. Each is a saved model's folder, named `<architecture>.<tag>`."""
+"""The pretrained models inside the package.
+
+Each has two folders named `<architecture>.<tag>`: its config and weights in `WEIGHTS`, and its card, picture and record
+in `CARDS`.
+"""
 
 import json
 from pathlib import Path
 from typing import Any
 
-from timm.models import resolve_pretrained_cfg
+from timm.models import get_pretrained_cfg, resolve_pretrained_cfg
 
-WEIGHTS = Path(__file__).parents[1] / "weights"
-_CONFIGS = {path.parent.name: json.loads(path.read_bytes()) for path in sorted(WEIGHTS.glob("*/config.json"))}
+_PACKAGE = Path(__file__).parents[1]
+WEIGHTS = _PACKAGE / "weights"
+# A wheel holds the repository's `hub_cards/` inside the package.
+CARDS = _PACKAGE / "hub_cards" if (_PACKAGE / "hub_cards").is_dir() else _PACKAGE.parent / "hub_cards"
+DEFAULT_TAG = "cifar10"
+"""What a name without a tag means, wherever it has weights of this tag."""
+_SHAPE = ("mother", "width", "cuts", "stem", "learner", "sender", "topology", "exits")
+_CONFIGS = {path.parent.name: json.loads(path.read_bytes()) for path in WEIGHTS.glob("*/config.json")}
 
 
 def shipped_cfgs() -> dict[str, dict[str, Any]]:
-    """For timm's registry: each tag's preprocessing, classes and file."""
-    return {
-        name: {
-            key: tuple(value) if isinstance(value, list) else value for key, value in config["pretrained_cfg"].items()
-        }
-        | {"label_names": config["label_names"], "file": _file(name)}
-        for name, config in _CONFIGS.items()
-    }
+    """For timm's registry: each tag's preprocessing, classes and file. timm takes a name's first tag as its default."""
+    cfgs = {}
+    for name in sorted(_CONFIGS, key=lambda name: (not name.endswith(f".{DEFAULT_TAG}"), name)):
+        saved = _CONFIGS[name]["pretrained_cfg"]
+        cfgs[name] = {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}
+        cfgs[name] |= {"label_names": _CONFIGS[name]["label_names"], "file": _file(name)}
+    return cfgs
 
 
 def tag_args(variant: str, pretrained: bool, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that the requested tag's weights were saved with, if those weights are to be loaded."""
+    """The arguments that the requested tag's weights were saved with.
+
+    Args:
+        variant: The name without its tag.
+        pretrained: Whether the weights are to be loaded. If not, the default tag has the name's own architecture, and
+            another tag gives only its shape.
+        kwargs: What timm passed to the name's function.
+    """
     cfg = resolve_pretrained_cfg(variant, kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay"))
     name = f"{variant}.{cfg.tag}"
-    if not pretrained or name not in _CONFIGS or cfg.file != _file(name):
+    if name not in _CONFIGS or cfg.file != _file(name):
         return {}
     saved = _CONFIGS[name]["model_args"]
-    return saved | {"pretrained_model_args": saved}
+    if pretrained:
+        return saved | {"pretrained_model_args": saved}
+    if cfg.tag == getattr(get_pretrained_cfg(variant), "tag", None):
+        return {}
+    return {key: saved[key] for key in _SHAPE if key in saved}
+
+
+def card_path(folder: Path) -> Path:
+    """Where the card is, of the saved model in this folder."""
+    shipped = folder.resolve().parent == WEIGHTS.resolve()
+    return (CARDS / folder.resolve().name if shipped else folder) / "README.md"
 
 
 def _file(name: str) -> str:
