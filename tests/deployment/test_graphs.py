@@ -123,7 +123,7 @@ def test_int8_is_judged_on_validation_images_and_only_reported_on_the_test_split
     [
         ([0.9] * 100, [0.899] * 100, [0] * 100, None),
         ([0.51] * 100, [0.49] * 3 + [0.51] * 97, None, "changes 3.0% of the answers"),
-        ([0.99] * 100, [0.9] * 100, None, "moves the probabilities by 9.0 points"),
+        ([0.99] * 100, [0.9] * 100, None, "lowers the answers' probability by 9.0 points"),
         ([0.51] * 100, [0.49] + [0.51] * 99, None, None),
         ([0.51] * 100, [0.49] + [0.51] * 99, [0] * 100, "costs accuracy"),
     ],

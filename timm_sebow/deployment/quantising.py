@@ -26,10 +26,8 @@ Feed = dict[str, np.ndarray]
 TIMED = 48
 # The share of the images for which int8 must give fp32's class.
 MIN_AGREEMENT = 0.98
-# The most of the probability that int8 may move to other classes, on average. This shows damage even on images that
-# the model is too sure of to change its class for, as it is of those that it was trained on.
-MAX_SHIFT = 0.02
-# The most that it may cost on held-out images: of accuracy, and of the true class's probability, which is less noisy.
+# The most that it may cost: of held-out accuracy, and of the right class's mean probability. That is less noisy, and
+# shows damage even on images that the model is too sure of to change its class for, such as its training images.
 MAX_LOSS = 0.005
 # A piece is worth it if it makes the model this much faster, or the file this much smaller and the model hardly slower.
 FASTER, SMALLER, SLOWER = 0.97, 0.95, 1.1
@@ -74,14 +72,14 @@ def harm(fp32: Tensor, int8: Tensor, labels: Tensor | None) -> str | None:
     agreement = _share(int8.argmax(1) == fp32.argmax(1))
     if agreement < MIN_AGREEMENT:
         return f"changes {1 - agreement:.1%} of the answers"
-    shift = float((int8 - fp32).abs().sum(1).mean()) / 2
-    if shift > MAX_SHIFT:
-        return f"moves the probabilities by {100 * shift:.1f} points"
+    right = fp32.argmax(1) if labels is None else labels
+    lost_probability = float((fp32 - int8).gather(1, right[:, None]).mean())
+    if lost_probability > MAX_LOSS:
+        return f"lowers the answers' probability by {100 * lost_probability:.1f} points"
     if labels is None:
         return None
     lost_accuracy = _share(fp32.argmax(1) == labels) - _share(int8.argmax(1) == labels)
-    lost_probability = float((fp32 - int8).gather(1, labels[:, None]).mean())
-    return "costs accuracy" if max(lost_accuracy, lost_probability) > MAX_LOSS else None
+    return "costs accuracy" if lost_accuracy > MAX_LOSS else None
 
 
 def _gains(current: ModelProto, trial: ModelProto, images: Tensor) -> bool:
@@ -105,7 +103,7 @@ def comparison(fp32: ModelProto, int8: ModelProto, sample: Sample) -> str:
         labels = _labels(sample)
         columns["accuracy"] = [f"{_share(answer == labels):.2%}" for answer in answers.values()]
     else:
-        heading += ", which the model may have been trained on, so that new images may agree less"
+        heading += ", which the model may have seen (new ones may agree less and take longer)"
     alignment = ["left"] + ["right"] * (len(columns) - 1)
     return f"{heading}:\n\n{tabulate(columns, 'keys', 'pipe', disable_numparse=True, colalign=alignment)}\n"
 
