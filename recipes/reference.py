@@ -3,7 +3,7 @@
 import inspect
 import re
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args
 
 import timm_sebow
 from timm_sebow.config.fit import FitConfig
@@ -48,6 +48,15 @@ def keywords(config: Any, base: Any = None, only: Any = None) -> str:
     return "\n".join(["| keyword | meaning |", "|---|---|", *rows, *([f"\nAs above: {named}."] if named else [])])
 
 
+def keyword_names(function: Any) -> set[str]:
+    """With those of its `**settings: Unpack[...]`."""
+    names = set()
+    for parameter in inspect.signature(function).parameters.values():
+        unpacked = parameter.kind == parameter.VAR_KEYWORD
+        names.update(get_args(parameter.annotation)[0].__annotations__ if unpacked else [parameter.name])
+    return names
+
+
 def described(thing: Any) -> str:
     text, _, arguments = str(inspect.getdoc(thing)).partition("\n\nKeywords:")[0].partition("\n\nArgs:\n")
     entries = (" ".join(each.split()).split(": ", 1) for each in re.split(r"\n(?=    \S)", arguments) if each)
@@ -61,7 +70,7 @@ def reference() -> str:
         parameters = inspect.signature(function).parameters
         if name == "search":
             parts += ["## Keywords of search and train", keywords(TrainingConfig, RunConfig)]
-        places = [each.name for each in parameters.values() if each.kind != each.KEYWORD_ONLY]
+        places = [key for key, parameter in parameters.items() if parameter.kind == parameter.POSITIONAL_OR_KEYWORD]
         parts += [
             f"## {name}",
             f"`{name}({', '.join(places)}{', ...' * (len(places) < len(parameters))})`",
@@ -69,7 +78,7 @@ def reference() -> str:
         ]
         if name in CONFIGS:
             config, base = CONFIGS[name]
-            parts.append(keywords(config, base, set(parameters) - set(places)))
+            parts.append(keywords(config, base, keyword_names(function) - set(places)))
     for kind in (Result, Prediction, Explanation):
         parts += [f"## {kind.__name__}", described(kind)]
     return "\n\n".join(parts)

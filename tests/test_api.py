@@ -124,7 +124,7 @@ def test_bad_settings_raise_value_error(settings, message):
 def test_the_functions_stay_functions_and_show_their_keywords():
     for name in ("fit", "search", "train", "evaluate", "predict", "explain", "export", "deploy", "publish"):
         assert inspect.isfunction(getattr(timm_sebow, name))
-    assert "max_macs" in inspect.signature(timm_sebow.fit).parameters and "looks:" in timm_sebow.fit.__doc__
+    assert "batch_size=16: Images per pass" in timm_sebow.fit.__doc__
 
 
 def test_explain_and_deploy_take_a_path_or_a_name(branching, colours, tmp_path):

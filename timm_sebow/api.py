@@ -1,18 +1,17 @@
 """The public functions. Each builds a config from its keywords, which are its command's flags, and runs the job."""
 
 import inspect
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import fields
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 import numpy as np
 from accelerate import Accelerator
-from torch import Tensor, nn
+from torch import Tensor
 
 from .config.base import Config, Inference, Precision
 from .config.fit import FitConfig
+from .config.keywords import DataKeywords, Device, FitKeywords, Model, PathLike, SearchKeywords, TrainKeywords
 from .config.models import EvaluateConfig, ExportConfig, PredictConfig
 from .config.training import SearchConfig, TrainConfig
 from .data.pictures import Encoded, ImageInput
@@ -26,67 +25,56 @@ from .runs.result import Result
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-Model = nn.Module | str | os.PathLike[str]
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def _takes(config: type[Config], *hidden: str) -> Callable[[Function], Function]:
-    """Show the config's fields in the function's signature and help, in place of `**settings`."""
+def _documented_by(config: type[Config]) -> Callable[[Function], Function]:
+    """Add the config's settings to the function's docstring, each with its default and its meaning."""
 
-    def describe(function: Function) -> Function:
-        signature, docs = inspect.signature(function), config.docs()
-        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        more = [field for field in fields(config) if field.name not in (*signature.parameters, *hidden)]
-        keywords = [inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default) for each in more]
-        function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
-        lines = "".join(f"\n    {field.name}: {docs[field.name]}" for field in more)
-        function.__doc__ = f"{inspect.getdoc(function)}\n\nKeywords:{lines}"
+    def document(function: Function) -> Function:
+        meanings = config.docs()
+        lines = [f"    {field.name}={field.default!r}: {meanings[field.name]}" for field in fields(config)]
+        function.__doc__ = "\n".join([str(inspect.getdoc(function)), "", "Keywords:", *lines])
         return function
 
-    return describe
+    return document
 
 
-@_takes(FitConfig)
-def fit(data: Any = None, *, accelerator: Accelerator | None = None, **settings: Any) -> Result:
+@_documented_by(FitConfig)
+def fit(data: object = None, *, accelerator: Accelerator | None = None, **settings: Unpack[FitKeywords]) -> Result:
     """Wire pretrained models into a look tree for these photos, with no gradient steps."""
-    return run(FitConfig(data=data, **settings), accelerator)
+    return run(FitConfig.of(data=data, **settings), accelerator)
 
 
-@_takes(SearchConfig)
-def search(data: Any = None, *, accelerator: Accelerator | None = None, **settings: Any) -> Result:
+@_documented_by(SearchConfig)
+def search(
+    data: object = None, *, accelerator: Accelerator | None = None, **settings: Unpack[SearchKeywords]
+) -> Result:
     """SeBoW: train a supernet, select a tree from it, and train that tree."""
-    return run(SearchConfig(data=data, **settings), accelerator)
+    return run(SearchConfig.of(data=data, **settings), accelerator)
 
 
-@_takes(TrainConfig)
-def train(data: Any = None, *, accelerator: Accelerator | None = None, **settings: Any) -> Result:
+@_documented_by(TrainConfig)
+def train(data: object = None, *, accelerator: Accelerator | None = None, **settings: Unpack[TrainKeywords]) -> Result:
     """Train a given tree or any timm model, or fine-tune a trained tree."""
-    return run(TrainConfig(data=data, **settings), accelerator)
+    return run(TrainConfig.of(data=data, **settings), accelerator)
 
 
 def evaluate(
     model: "Model | InferenceSession",
-    data: Any = None,
+    data: object = None,
     *,
     split: Literal["train", "validation", "test"] | None = None,
     threshold: float | None = None,
     keep_known: float = KEEP_KNOWN,
     second_branch: float | None = None,
-    output: str | os.PathLike[str] | None = None,
-    data_config: str | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
-    subject_column: str | None = None,
-    top_folders: Literal["classes", "batches"] | None = None,
-    skip_unreadable: bool = False,
-    seed: int = 0,
-    validation_share: float | None = None,
-    workers: int | None = None,
+    output: PathLike | None = None,
     batch_size: int = 64,
     precision: Precision = "fp32",
     threads: int | None = None,
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto",
+    device: Device = "auto",
     accelerator: Accelerator | None = None,
+    **reading: Unpack[DataKeywords],
 ) -> dict[str, Any]:
     """Measure a model on labelled images. Returns a dict like a run's `metrics["final"]`.
 
@@ -98,33 +86,24 @@ def evaluate(
         keep_known: The share of images like the training ones that is not called unknown.
         second_branch: Also measure a tree that follows each second choice with more than this probability.
         output: A new JSON file for the figures.
-        data_config, image_column, label_column, subject_column, top_folders, skip_unreadable, workers: How to read
-            the data, as for `fit`.
-        seed, validation_share: Those of the run, to measure on the validation split that it held out.
         batch_size: Images per pass, in each process.
         precision, threads, device, accelerator: Where and how it runs, as for `fit`.
+        reading: How to read the data, as for `fit`. With a run's `seed` and `validation_share`, the validation split
+            is the one that it held out.
     """
-    config = EvaluateConfig(
+    config = EvaluateConfig.of(
         model=model,
         data=data,
         split=split,
         threshold=threshold,
         keep_known=keep_known,
         second_branch=second_branch,
-        output=cast(Path | None, output),
-        data_config=data_config,
-        image_column=image_column,
-        label_column=label_column,
-        subject_column=subject_column,
-        top_folders=top_folders,
-        skip_unreadable=skip_unreadable,
-        seed=seed,
-        validation_share=validation_share,
-        workers=workers,
+        output=output,
         batch_size=batch_size,
         precision=precision,
         threads=threads,
         device=device,
+        **reading,
     )
     return run_evaluation(config, accelerator)
 
@@ -139,12 +118,12 @@ def predict(
     keep_known: float = KEEP_KNOWN,
     inference: Inference = "single_path",
     second_branch: float | None = None,
-    output: str | os.PathLike[str] | None = None,
+    output: PathLike | None = None,
     format: Literal["table", "csv", "jsonl"] | None = None,
     batch_size: int = 64,
     precision: Precision = "fp32",
     threads: int | None = None,
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto",
+    device: Device = "auto",
     accelerator: Accelerator | None = None,
 ) -> list[Prediction]:
     """Classify images. Returns a prediction for each.
@@ -171,7 +150,7 @@ def predict(
             on another device than the one named is copied there.
         accelerator: Your own, whose device and precision then hold.
     """
-    config = PredictConfig(
+    config = PredictConfig.of(
         model=model,
         files=_as_images(images),
         top=top,
@@ -180,7 +159,7 @@ def predict(
         keep_known=keep_known,
         inference=inference,
         second_branch=second_branch,
-        output=cast(Path | None, output),
+        output=output,
         format=format,
         batch_size=batch_size,
         precision=precision,
@@ -201,23 +180,15 @@ def _as_images(images: ImageInput | Iterable[ImageInput]) -> tuple[object, ...]:
 
 def export(
     model: Model,
-    path: str | os.PathLike[str],
+    path: PathLike,
     inference: Inference = "single_path",
     *,
     routes: bool = False,
     int8: bool = False,
-    data: Any = None,
+    data: object = None,
     threshold: float | None = None,
     keep_known: float = KEEP_KNOWN,
-    data_config: str | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
-    subject_column: str | None = None,
-    top_folders: Literal["classes", "batches"] | None = None,
-    skip_unreadable: bool = False,
-    seed: int = 0,
-    validation_share: float | None = None,
-    workers: int | None = None,
+    **reading: Unpack[DataKeywords],
 ) -> None:
     """Write a new `.onnx` or `.pt2` file with a free batch size, and check it against torch.
 
@@ -232,27 +203,17 @@ def export(
         int8: Quantise each node where that is worth it, as measured on `data`.
         data: Images, as for `fit`: for `int8`, and to check the file on.
         threshold, keep_known: As for `predict`. The file keeps them.
-        data_config, image_column, label_column, subject_column, top_folders, skip_unreadable, workers: How to read
-            the data, as for `fit`.
-        seed, validation_share: Those of the run, so that `int8` is judged on the images that it held out.
+        reading: How to read the data, as for `evaluate`.
     """
-    config = ExportConfig(
+    config = ExportConfig.of(
         model=model,
-        output=cast(Path, path),
+        output=path,
         inference=inference,
         routes=routes,
         int8=int8,
         data=data,
         threshold=threshold,
         keep_known=keep_known,
-        data_config=data_config,
-        image_column=image_column,
-        label_column=label_column,
-        subject_column=subject_column,
-        top_folders=top_folders,
-        skip_unreadable=skip_unreadable,
-        seed=seed,
-        validation_share=validation_share,
-        workers=workers,
+        **reading,
     )
     export_model(config)

@@ -1,8 +1,6 @@
-import inspect
 import io
 import json
 import zipfile
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,6 @@ import torch
 from PIL import Image
 
 import timm_sebow
-from timm_sebow.config.models import EvaluateConfig, ExportConfig, PredictConfig
 from timm_sebow.hub.loading import load_model
 
 INSTALLED = [str(Path(package.__file__).parent).encode() for package in (timm_sebow, timm, torch)]
@@ -165,19 +162,3 @@ def test_evaluate_warns_of_unused_leaves_unless_classes_are_missing(tree, labell
     assert "leaves" not in caplog.text
     timm_sebow.evaluate(tree, alike)
     assert "2 of the 3 leaves" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("function", "config", "others"),
-    [
-        (timm_sebow.evaluate, EvaluateConfig, set()),
-        (timm_sebow.export, ExportConfig, {"output"}),
-        (timm_sebow.predict, PredictConfig, {"files", "separator", "decimal", "encoding"}),
-    ],
-)
-def test_a_functions_keywords_are_its_commands_flags(function, config, others):
-    parameters = inspect.signature(function).parameters
-    for field in fields(config):
-        if field.name not in {"model", *others}:
-            assert parameters[field.name].default == field.default
-            assert field.name in function.__doc__

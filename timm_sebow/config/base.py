@@ -15,7 +15,7 @@ from numbers import Integral, Real
 from operator import or_
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, Self, Union, get_args, get_origin, get_type_hints
 
 from ..errors import InputError, check_choice, check_int
 
@@ -56,6 +56,11 @@ class Config:
 
     def check(self) -> None:
         """Refuse settings that do not go together."""
+
+    @classmethod
+    def of(cls, **settings: Any) -> Self:
+        """From values as a caller gives them, which need not have their field's type yet."""
+        return cls(**settings)
 
     @classmethod
     def docs(cls) -> dict[str, str]:
