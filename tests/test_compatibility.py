@@ -43,11 +43,13 @@ def test_trees_of_later_formats_and_a_look_tree_answer_as_they_did(name):
     torch.testing.assert_close(model(recorded["images"].float()), recorded["output"], atol=1e-4, rtol=1e-4)
 
 
-def test_an_inherited_search_of_format_3_resumes(sebow, mothers, tmp_path):
+def test_a_search_that_began_by_narrowing_goes_on_by_the_new_method_and_loses_no_file(sebow, mothers, tmp_path):
     run = shutil.copytree(FIXTURES / "format4" / "run", tmp_path / "run")
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     flags = "--mother test_resnet.r160_in1k --inherit --img-size 32 --train-share 0.1 --epochs 1 --precision fp32"
-    assert "fine-tuned whole 1/1" in sebow("search", *flags.split(), "--output", run)
-    assert timm.create_model(f"local-dir:{run / 'supernet'}", pretrained=True).counts == [1, 1, 1, 1]
+    assert "goes on by the new method" in sebow("search", *flags.split(), "--output", run)
+    assert timm.create_model(f"local-dir:{run / 'supernet'}", pretrained=True).counts == [1, 1, 2, 4]
+    assert {path: path.read_bytes() for path in before} == before
 
 
 @pytest.mark.parametrize("name", ["estimator\nBackpropForestClassifier", "layer\nForest", "scaling\nScaling"])

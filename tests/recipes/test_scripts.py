@@ -59,14 +59,6 @@ def test_inherited_trees_are_compared_with_their_probes(split_colours, mothers, 
     assert len(rows) == 1 and "100.0%" in rows[0]
 
 
-def test_every_wiring_is_tried(shades, mothers, tmp_path, capsys):
-    script = recipe("wiring")
-    script["main"](script["Settings"](str(shades), tmp_path, 32, width=16, search_epochs=1, epochs=1, seeds=(0,)))
-    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
-    assert [row[0] for row in rows] == [f"| {variant}" for variant in script["VARIANTS"]]
-    assert (rows[0][1], rows[1][1]) == ("1.0", "4.0")
-
-
 @torch.no_grad()
 def test_trees_merged_at_their_whole_width_answer_as_their_ensemble(varied_images):
     script = recipe("merging")
@@ -142,15 +134,6 @@ def test_a_taught_tree_keeps_a_frozen_root_and_is_shipped_with_its_command(split
     ]
     assert same == [True, False]
     assert "teaching.py --data cifar10 --init" in recipe("ship")["stage"](run, "cifar10")["command"]
-
-
-def test_every_change_of_the_recipe_is_compared(colours, tmp_path, capsys):
-    script = recipe("comparisons")
-    script.update(TRAINING=64, JUDGING=32)
-    script["START"]["epochs"] = script["FIELDS"]["none at 16"]["epochs"] = 2
-    variants = ("start", "none at 16+identity+fast biases+trivial augment+mixup")
-    script["main"](script["Settings"](str(colours), tmp_path, 4, variants))
-    assert [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()[2:]] == [f"| {v}" for v in variants]
 
 
 def test_the_mothers_are_tried_and_failures_are_named(tmp_path, capsys, monkeypatch):

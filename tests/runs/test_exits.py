@@ -5,8 +5,9 @@ import timm
 
 from timm_sebow.config.training import SearchConfig
 from timm_sebow.data.sources import load_data
+from timm_sebow.methods.planning import plan_search
 from timm_sebow.runs import defaults
-from timm_sebow.runs.plan import plan_run
+from timm_sebow.runs.plan import SearchPlan
 from timm_sebow.training import recipes
 
 QUICK = ["--epochs", 3, "--batch-size", 64, "--precision", "fp32", "--validation-share", 0.4, "--img-size", 16]
@@ -42,10 +43,10 @@ def test_a_search_on_many_images_has_growing_widths_and_exits_unless_it_is_sized
     monkeypatch.setattr(recipes, "MANY_IMAGES", 1000)
     monkeypatch.setattr(defaults, "MIN_IMAGES", 100)
     data = load_data(None).for_training(0)
-    plan = plan_run(SearchConfig(), data)
+    plan = SearchPlan.from_json(plan_search(SearchConfig(), data, 1))
     assert (plan.spec.width, plan.settings["learners"]) == ([32, 64, 128, 256], [1, 1, 2, 4]) and plan.exit_budget
     for settings in ({"width": (32,)}, {"max_params": 1_000_000}, {"recipe": "paper"}):
-        plan = plan_run(SearchConfig(**settings), data)
+        plan = SearchPlan.from_json(plan_search(SearchConfig(**settings), data, 1))
         assert len(set(plan.spec.width)) == 1 and plan.spec.sender == "conv" and not plan.exit_budget
 
 

@@ -96,7 +96,7 @@ def test_a_full_disk_is_one_sentence(refused, colours, tmp_path):
 
 def test_running_out_of_cpu_memory_is_one_sentence(refused, colours, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "timm_sebow.runs.stages.train_model", lambda *args, **kwargs: torch.empty(2**60, dtype=torch.uint8)
+        "timm_sebow.methods.steps.train_model", lambda *args, **kwargs: torch.empty(2**60, dtype=torch.uint8)
     )
     assert "Out of memory" in refused(*TINY, "--data", colours, "--output", tmp_path)
 

@@ -68,7 +68,7 @@ def test_a_tree_takes_the_weights_of_its_own_nodes():
 def test_a_search_inherits_and_its_tree_loads_without_her(sebow, colours, weights, tmp_path):
     run = tmp_path / "run"
     printed = sebow("search", "--data", colours, *QUICK, "--epochs", 4, "--search-epochs", 1, "--output", run)
-    assert f"--mother {MOTHER} --inherit --recipe" in printed and "of its MACs" in printed
+    assert f"--mother {MOTHER} --inherit --recipe" in printed and "100% of their MACs" in printed
     hers = load_file(weights)["conv1.0.weight"].flatten(1)
     weights.unlink()
     tree = timm.create_model(f"local-dir:{run / 'tree'}", pretrained=True)
@@ -85,10 +85,10 @@ def test_a_distilling_search_resumes_to_the_same_weights(sebow, colours, weights
     assert "teacher 1/1" in sebow(*command, tmp_path / "whole")
     fit = Trainer.fit
 
-    def stop_after_the_search(trainer, phase, *args):
+    def stop_after_the_search(trainer, phase, *args, **kwargs):
         if phase not in ("teacher", "search"):
             raise RuntimeError("stopped")
-        return fit(trainer, phase, *args)
+        return fit(trainer, phase, *args, **kwargs)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="stopped"):
         patch.setattr(Trainer, "fit", stop_after_the_search)
@@ -97,15 +97,10 @@ def test_a_distilling_search_resumes_to_the_same_weights(sebow, colours, weights
     whole, parts = (load_file(tmp_path / name / "tree" / "model.safetensors") for name in ("whole", "parts"))
     torch.testing.assert_close(parts, whole, atol=0, rtol=0)
 
-    monkeypatch.setattr("timm_sebow.training.recipes.DISTILL", 0.0)
-    sebow(*command, tmp_path / "untaught")
-    name = "learners.0.0.conv1.0.weight"
-    assert not torch.equal(load_file(tmp_path / "untaught" / "tree" / "model.safetensors")[name], whole[name])
-
 
 def test_weights_that_cannot_be_had_stop_the_run_with_her_name(refused, colours, weights, tmp_path):
     shutil.copy(next(colours.glob("*/*.png")), weights)
-    assert f"download timm/{MOTHER}" in refused("train", "--data", colours, *QUICK, "--output", tmp_path / "run")
+    assert f"weights of {MOTHER!r}" in refused("train", "--data", colours, *QUICK, "--output", tmp_path / "run")
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,8 @@ import torch
 import torch.nn.functional as F
 
 import timm_sebow
-from timm_sebow.config.training import TrainConfig
-from timm_sebow.data.sources import load_data
 from timm_sebow.models.spec import TreeSpec
 from timm_sebow.runs import defaults
-from timm_sebow.runs.plan import plan_run
 from timm_sebow.training import loop, recipes
 from timm_sebow.training.growth import chain_of
 
@@ -52,7 +49,7 @@ def test_a_forest_takes_soft_labels(colours):
 
 
 def test_inherited_siblings_keep_their_own_weights_and_start_as_probes(colours, mothers):
-    result = timm_sebow.train(colours, mother=MOTHER, inherit=True, img_size=32, epochs=2, lr=1e-9)
+    result = timm_sebow.train(colours, mother=MOTHER, inherit=True, img_size=32, epochs=2, lr=1e-9, width=32)
     one, other = (learner.get_parameter("layer4.0.conv1.weight") for learner in result.model.learners[3])
     assert not torch.allclose(one, other, atol=1e-4)
     assert {row["phase"] for row in result.metrics["curves"]} == {"tree"}
@@ -85,14 +82,6 @@ def test_fine_tuning_takes_a_tenth_of_the_rate_and_reports_before_and_after(sebo
 @pytest.mark.parametrize("epochs", range(13, 40))
 def test_many_images_leave_the_branches_five_epochs(epochs):
     assert epochs - recipes.choose("fast", 10_000, 32, epochs=epochs).chain_epochs == 5
-
-
-def test_an_inherited_tree_has_all_its_epochs_with_branches(colours, monkeypatch):
-    monkeypatch.setattr(recipes, "MANY_IMAGES", 10)
-    assert (
-        plan_run(TrainConfig(mother=MOTHER, inherit=True), load_data(str(colours)).for_training(0)).recipe.chain_epochs
-        == 0
-    )
 
 
 def test_the_chain_has_the_trees_pooling_and_dropout():

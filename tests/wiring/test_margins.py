@@ -38,11 +38,3 @@ def test_new_images_keep_the_budget_and_spend_most_of_it(budget):
     _, leads, _ = survey()
     costs = torch.where(leads[:, 1] > margins[2, 0], 60.0, 100.0).masked_fill(leads[:, 0] > margins.get((1, 0), 99), 40)
     assert 0.95 * budget < costs.mean() <= budget
-
-
-def test_the_slack_comes_before_the_budget():
-    topology, leaves = Topology([[0], [0]], [[1, 0]]), torch.ones(1000, dtype=torch.long)
-    leads = torch.linspace(0, 10, 1000)[:, None].expand(-1, 2)
-    losses = torch.stack([(leads[:, 0] < 6).float(), torch.zeros(1000)], 1)  # The exit is wrong under a lead of 6.
-    margins = [choose_margins(topology, leaves, leads, losses, [10, 100], 10, slack) for slack in (0.005, 9)]
-    assert margins[0][1, 0] == pytest.approx(6, abs=0.11) and margins[1][1, 0] == 0

@@ -32,14 +32,17 @@ class RunConfig(HubConfig, MachineConfig, DataConfig):
     def requested(self) -> dict[str, Any]:
         """The flags that a rerun must repeat, as a run's record holds them."""
         names = [field.name for field in fields(self) if field.name not in _UNCOMPARED]
-        return json.loads(json.dumps({name: _recorded(name, getattr(self, name)) for name in names}))
+        return json.loads(json.dumps({name: typed_as(name, getattr(self, name)) for name in names}))
 
 
-def _recorded(name: str, value: Any) -> Any:
+def typed_as(name: str, value: Any) -> Any:
+    """A setting as a run's record holds it. A flag that was left out is None."""
+    if name == "balance" and value is False:
+        return "no"
     if name == "flip" and value is not None:
         return "yes" if value else "no"
     if name == "model_kwargs" and value:
-        return [f"{key}={each}" for key, each in value.items()]
+        return [f"{key}={argument}" for key, argument in value.items()]
     if isinstance(value, nn.Module):
         return "a model in memory"
     return None if value is False else value

@@ -14,8 +14,7 @@ class TrainingConfig(RunConfig):
     mother: str | None = None
     """Any timm model, such as resnet18.a1_in1k or convnext_atto. Default: vgg13, or resnet18 with --inherit."""
     inherit: bool = False
-    """Start from the mother's pretrained weights. Unless a flag sets the size, it is narrowed only as far as its
-    accuracy holds."""
+    """Start from the mother's pretrained weights. The learners keep its width, unless a flag sets the size."""
     distill: bool = False
     """With --inherit, first fine-tune the mother, and let it teach the tree."""
     learner: Literal["plain", "copied"] | None = None
@@ -23,7 +22,7 @@ class TrainingConfig(RunConfig):
     inheriting."""
     width: tuple[int, ...] | None = None
     """Filters per learner: one number, or one per section. 96, 144 and 256 are the paper's A, B and C.
-    Default for copied learners: as many as make a path cost half of the mother, or more if they inherit."""
+    Default for copied learners: as many as make a path cost half of the mother, or all if they inherit."""
     max_macs: Count | None = None
     """The most that an image may cost on average, such as 40M. The width is chosen to spend it, unless it is given."""
     recipe: Literal["fast", "paper"] = "fast"
@@ -37,11 +36,12 @@ class TrainingConfig(RunConfig):
     img_size: Annotated[int, Within(8, 1024)] | None = None
     """The side of the model's input, in pixels."""
     flip: bool | None = None
-    """Whether to train on mirrored images too. Say no for text and digits. Default: yes, except on digits."""
+    """Whether to train on mirrored images too. Say no for text and digits. Default: yes, except on digits. For
+    pretrained weights, a probe decides on mirrors and on quarter turns."""
     train_share: Probability | None = None
     """Train on only this share of the training images, for a quicker run. Default: all."""
-    balance: bool = False
-    """Draw every class equally often, however few images it has."""
+    balance: bool | None = None
+    """Draw every class equally often, and count classes alike on validation. Default: yes, except under paper."""
     cutout: Annotated[int, Within(0, 1024)] | None = None
     """Paint a square of this side, in pixels, grey in each training image. It helps long runs. Default: none."""
     mixup: Annotated[float, Within(0, 100)] | None = None
@@ -53,6 +53,15 @@ class TrainingConfig(RunConfig):
     """Accelerate's trackers, such as tensorboard or wandb."""
     checkpoint_seconds: float = 60.0
     """Time between checkpoints within an epoch."""
+
+    @property
+    def balanced(self) -> bool:
+        return self.recipe != "paper" if self.balance is None else self.balance
+
+    @property
+    def pretrained(self) -> bool:
+        """Whether the run starts from a timm model's pretrained weights."""
+        return self.inherit
 
     def check(self) -> None:
         if self.train_share == 0:
@@ -76,8 +85,7 @@ class SearchConfig(TrainingConfig):
     sections: int | None = None
     """How many sections the mother is cut into. Default: 4, or 5 for plain learners on images over 64 pixels."""
     learners: tuple[int, ...] | None = None
-    """The supernet's learners per section. Default: 1 2 4 8 8, or 1 1 2 4 8 if they are copied or have a budget. An
-    inherited tree has exits in place of branches, unless this or another flag of the supernet or the size is given."""
+    """The supernet's learners per section. Default: 1 2 4 8 8; 1 1 2 4 8 if they have a budget; 1 1 2 4 if copied."""
     receiver: Literal["softmax", "gumbel_soft", "gumbel_hard"] | None = None
     """How learners mix their inputs. Default: softmax under fast, gumbel_hard under paper."""
     max_params: Count | None = None
@@ -105,6 +113,11 @@ class TrainConfig(TrainingConfig):
     """Arguments for --model, such as pretrained=True, or backbone=resnet18 depth=6."""
     init: Source | None = None
     """A trained tree or deep forest to fine-tune: a name, a folder or a Hub id. --width widens a tree first."""
+
+    @property
+    def pretrained(self) -> bool:
+        arguments = self.model_kwargs or {}
+        return self.inherit or bool(arguments.get("pretrained") or arguments.get("pretrained_backbone"))
 
     def check(self) -> None:
         super().check()

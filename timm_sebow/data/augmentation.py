@@ -1,4 +1,4 @@
-"""The one policy, for data of any size: photos get random crops, and small images shifts. It runs on the device."""
+"""The one policy, for data of any size: photos get warps or crops, and small images shifts. It runs on the device."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +9,9 @@ from torch import Tensor
 from torchvision.ops import roi_align
 from torchvision.transforms import RandomResizedCrop
 
+# Past this, a warp would stretch one part of an image to several times the scale of another.
+MOST_WARP = 0.65
+
 
 @dataclass(frozen=True)
 class Augmentation:
@@ -16,10 +19,11 @@ class Augmentation:
     Args:
         flip: Whether to mirror half of the images.
         shift: For small images: the largest shift, in pixels.
-        min_crop: For photos: the smallest random crop, as a share of the area.
+        min_crop: For photos: the smallest random crop, as a share of the area. The smaller, the stronger a warp too.
         alternate: Mirror each image in every other epoch, and fill shifts by reflection. Otherwise mirror at random
             and fill with black, as is usual on CIFAR.
         cutout: The side of a square that is painted grey in each image, in pixels.
+        turns: Whether to give each image from none to three quarter turns.
     """
 
     flip: bool
@@ -27,6 +31,7 @@ class Augmentation:
     min_crop: float
     alternate: bool
     cutout: int = 0
+    turns: bool = False
 
 
 class Request(NamedTuple):
@@ -39,23 +44,53 @@ class Request(NamedTuple):
 
 
 def augment(images: Tensor, request: Request, shifted: bool) -> Tensor:
-    """Pixels [B, C, H, W] -> the same, mirrored, perhaps `shifted`, and cut out."""
-    if not (augmentation := request.augmentation):
+    """Pixels [B, C, H, W] -> the same, mirrored, turned, perhaps `shifted`, and cut out."""
+    augmentation = request.augmentation
+    if not augmentation:
         return images
     count, _, height, width = images.shape
     generator = torch.Generator().manual_seed(request.seed)
     if augmentation.flip:
         # In short runs, random flips waste epochs by showing an image the same way twice (Jordan 2024, airbench).
-        coin = (
-            request.rows + request.epoch if augmentation.alternate else torch.randint(2, (count,), generator=generator)
-        )
-        images = torch.where(_beside(images, coin)[:, None, None, None] % 2 == 1, images.flip(3), images)
+        if augmentation.alternate:
+            coins = (request.rows + request.epoch) % 2
+        else:
+            coins = torch.randint(2, (count,), generator=generator)
+        images = _either(coins, images.flip(3), images)
+    if augmentation.turns:
+        for quarters in (1, 2):
+            images = _either(torch.randint(2, (count,), generator=generator), images.rot90(quarters, (2, 3)), images)
     if shifted:
         pad = augmentation.shift
         padded = F.pad(images, (pad,) * 4, mode="reflect" if augmentation.alternate else "constant")
         top, left = _beside(images, torch.randint(2 * pad + 1, (2, count), generator=generator))
         images = padded.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(count, device=top.device), :, top, left]
     return cut_out(images, augmentation.cutout, generator)
+
+
+def warp(squares: Tensor, request: Request, size: list[int]) -> Tensor:
+    """Whole photos, squeezed into squares [B, C, S, S] -> the whole of each, at `size`.
+
+    Like a random crop, a warp moves and magnifies what is in the picture. But it squeezes the rest where a crop would
+    cut it off, so that a small thing at an edge, which may be all that shows the class, stays in sight.
+    """
+    if not request.augmentation:
+        return F.interpolate(squares.float(), size, mode="bilinear", antialias=True)
+    strength = min(MOST_WARP, 1 - request.augmentation.min_crop)
+    generator = torch.Generator().manual_seed(request.seed + 1)  # Other draws than those of `augment`.
+    rows, columns = (_beside(squares, _warped_axis(len(squares), side, strength, generator)) for side in size)
+    grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), 3)
+    last_centre = 1 - 1 / squares.shape[2]
+    return F.grid_sample(squares.float(), grid.clamp(-last_centre, last_centre), align_corners=False)
+
+
+def _warped_axis(count: int, side: int, strength: float, generator: torch.Generator) -> Tensor:
+    """[count, side]: where from -1 to 1 each pixel is read. The ends stay, and the slope is within 1 ± `strength`."""
+    places = (torch.arange(side) + 0.5) / side
+    frequencies = torch.pi * torch.tensor([[1.0], [2.0]])  # The first wave moves the middle, and the second scales it.
+    slopes = 2 * torch.rand(count, 2, generator=generator) - 1
+    slopes = strength * slopes / slopes.abs().sum(1, keepdim=True).clamp(min=1)
+    return 2 * (places + slopes @ ((frequencies * places).sin() / frequencies)) - 1
 
 
 def crop(squares: Tensor, aspects: Tensor, request: Request, size: list[int], crop_pct: float) -> Tensor:
@@ -67,11 +102,13 @@ def crop(squares: Tensor, aspects: Tensor, request: Request, size: list[int], cr
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(request.seed)
         for index, aspect in enumerate(aspects.clamp(1 / 100, 100).tolist()):
-            height, width = 1000, round(1000 * aspect)
+            height = 1000
+            width = round(height * aspect)
             tall = wide = crop_pct * min(height, width)
             top, left = (height - tall) / 2, (width - wide) / 2
             if request.augmentation:
-                shape, areas = torch.empty(0, height, width), [request.augmentation.min_crop, 1.0]
+                shape = torch.empty(0, height, width)
+                areas = [request.augmentation.min_crop, 1.0]
                 top, left, tall, wide = RandomResizedCrop.get_params(shape, areas, [3 / 4, 4 / 3])
             shares = (left / width, top / height, (left + wide) / width, (top + tall) / height)
             boxes.append([index, *(share * squares.shape[2] for share in shares)])
@@ -90,6 +127,14 @@ def cut_out(images: Tensor, side: int, generator: torch.Generator) -> Tensor:
     return images.masked_fill(square, 128)
 
 
+def _either(coins: Tensor, changed: Tensor, images: Tensor) -> Tensor:
+    """The `changed` image where its coin [B] is 1."""
+    return torch.where(_beside(images, coins)[:, None, None, None] == 1, changed, images)
+
+
 def _beside(images: Tensor, draws: Tensor) -> Tensor:
-    """Draws are made on the CPU, so that they are the same on any device."""
-    return draws.to(images.device, non_blocking=True)
+    """Draws are made on the CPU, so that they are the same on any device.
+
+    They are temporary, and only CUDA has read a tensor by the time that a non-blocking copy returns.
+    """
+    return draws.to(images.device, non_blocking=images.is_cuda)

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 
 from ..errors import InputError
 from ..machine import cores
-from .augmentation import Request, augment, crop
+from .augmentation import Request, augment, crop, warp
 from .decoding import Reader
 from .pictures import Preprocessing
 from .splits import Data, Split
@@ -27,11 +27,13 @@ CPU = torch.device("cpu")
 
 
 class ImageSet(ABC):
-    """One split, at the input size of a data config. With `crops`, its images are photos to take random crops of."""
+    """One split, at the input size of a data config. With `crops`, its images are kept larger, to warp or to crop."""
 
     def __init__(self, split: Split, config: dict[str, Any], crops: bool = False) -> None:
         self.labels = torch.tensor(split.labels)
-        self.config, self.crops = config, crops
+        self.subjects = None if split.subjects is None else torch.tensor(split.subjects)
+        self.config = config
+        self.crops = crops
         self.preprocessing = Preprocessing(config)
 
     def __len__(self) -> int:
@@ -49,14 +51,20 @@ class ImageSet(ABC):
 
     def batches(self, requests: Iterable[Request], device: torch.device = CPU) -> Iterator[tuple[Tensor, Tensor]]:
         """Pixels [B, C, H, W] from 0 to 255, and labels [B], for each request."""
-        requests, pinned = list(requests), device.type == "cuda"
+        requests = list(requests)
+        pinned = device.type == "cuda"
+        size = list(self.config["input_size"][1:])
+
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor.pin_memory().to(device, non_blocking=True) if pinned else tensor.to(device)
+
         for request, (pixels, aspects) in zip(requests, self._fetch(requests, pinned), strict=True):
-            parts = (pixels, self.labels[request.rows])
-            pixels, labels = (
-                each.pin_memory().to(device, non_blocking=True) if pinned else each.to(device) for each in parts
-            )
-            if self.crops:
-                pixels = crop(pixels, aspects, request, list(self.config["input_size"][1:]), self.config["crop_pct"])
+            pixels = moved(pixels)
+            labels = moved(self.labels[request.rows])
+            if self.crops and self.config["crop_mode"] == "squash":
+                pixels = warp(pixels, request, size)
+            elif self.crops:
+                pixels = crop(pixels, aspects, request, size, self.config["crop_pct"])
             yield augment(pixels, request, shifted=not self.crops), labels
 
 
@@ -65,13 +73,16 @@ class MemorySet(ImageSet):
 
     def load(self, name: str, split: Split, reader: Reader, progress: bool) -> "MemorySet":
         channels, *size = self._kept(Image.new("RGB", (1, 1)))[0].shape
-        self.pixels, self.aspects = torch.empty(len(split), *size, channels, dtype=torch.uint8), torch.ones(len(split))
+        self.pixels = torch.empty(len(split), *size, channels, dtype=torch.uint8)
+        self.aspects = torch.ones(len(split))
         for row, (pixels, aspect) in reader.read_all(name, split, self._kept, progress):
-            self.pixels[row], self.aspects[row] = pixels.permute(1, 2, 0), aspect
+            self.pixels[row] = pixels.permute(1, 2, 0)
+            self.aspects[row] = aspect
         return self
 
     def _fetch(self, requests: list[Request], pinned: bool) -> Iterator[tuple[Tensor, Tensor]]:
-        return ((self.pixels[each.rows].permute(0, 3, 1, 2), self.aspects[each.rows]) for each in requests)
+        for request in requests:
+            yield self.pixels[request.rows].permute(0, 3, 1, 2), self.aspects[request.rows]
 
 
 class StreamedSet(ImageSet):
@@ -100,7 +111,8 @@ class _Files:
     """What a worker needs of a streamed set."""
 
     def __init__(self, split: Split, images: ImageSet) -> None:
-        self.split, self.like = split, MemorySet(split, images.config, images.crops)
+        self.split = split
+        self.like = MemorySet(split, images.config, images.crops)
 
     def __getitem__(self, rows: list[int]) -> tuple[Tensor, Tensor] | InputError:
         """An error is returned, as a loader would wrap a raised one in its worker's traceback."""
@@ -116,7 +128,8 @@ class _Files:
 
 def find_unreadable(data: Data, progress: bool) -> Reader:
     """Each process reads its share of the images, and all learn of every failure."""
-    reader, distributed = Reader(1), torch.distributed.is_available() and torch.distributed.is_initialized()
+    reader = Reader(1)
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
     rank, processes = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if distributed else (0, 1)
     for name, split in data.splits.items():
         deque(reader.read_all(name, split, lambda _: None, progress, range(rank, len(split), processes)), maxlen=0)

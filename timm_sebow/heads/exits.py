@@ -41,7 +41,6 @@ def choose_margins(
     losses: Tensor,
     macs: Sequence[int],
     budget: int,
-    slack: float = math.inf,
 ) -> dict[Node, float]:
     """The exits to keep, with one margin for each section: those of the least loss within the budget.
 
@@ -49,9 +48,9 @@ def choose_margins(
         leaves: [n] The solver that each validation image meets if it takes no exit.
         leads, losses: [n, solvers] How sure each solver is of each image, and its loss.
         macs: The cost of the path to each solver.
-        slack: The most that exits may add to the mean loss, with one standard error. It comes before the budget.
     """
-    rows, costs = torch.arange(len(leaves)), torch.tensor(macs, dtype=torch.float64)
+    rows = torch.arange(len(leaves))
+    costs = torch.tensor(macs, dtype=torch.float64)
     number = {node: index for index, node in enumerate(topology.solvers)}
     exits = [(section, index) for section, index in topology.exits]
     sections = sorted({section for section, _ in exits}, reverse=True)
@@ -68,13 +67,14 @@ def choose_margins(
         options.append([math.inf, *margins.tolist(), 0.0])
 
     def outcomes(margins: Tensor) -> list[list[float]]:
-        """For each row of margins: whether it is over the slack, how far over the budget, and the loss that it adds."""
+        """For each row of margins: how far it is over the budget, and the loss that it adds."""
         taken = leaves.expand(len(margins), -1)
         for margin, (solver, lead) in zip(margins.T, passed, strict=True):
             taken = torch.where(lead > margin[:, None], solver, taken)
-        cost, added = costs[taken], (losses[rows, taken] - losses[rows, leaves]).double()
+        cost = costs[taken]
+        added = (losses[rows, taken] - losses[rows, leaves]).double()
         over = (cost.mean(1) + CAUTION * standard_error(cost) - budget).clamp(min=0)
-        return torch.stack([added.mean(1) + standard_error(added) > slack, over, added.mean(1)], 1).tolist()
+        return torch.stack([over, added.mean(1)], 1).tolist()
 
     tried = list(product(*options))
     scores = [score for part in torch.tensor(tried).split(len(SHARES)) for score in outcomes(part)]

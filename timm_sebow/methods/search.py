@@ -1,17 +1,192 @@
 """SeBoW: train a supernet, select a tree from it, and train that tree."""
 
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
-from ..config.training import SearchConfig
-from ..data.splits import Data
+from pydantic import TypeAdapter
+from torch import nn
+
+from ..files import read_json, write_json
+from ..hub.card import write_card
+from ..hub.loading import load_model
+from ..hub.saving import save_model
+from ..models import Tree
+from ..models.costs import cost_figures
+from ..models.spec import TreeSpec
+from ..progress import say
+from ..reports.results import final_figures
+from ..runs.budget import equal_chain
+from ..runs.calibration import fit_exits
 from ..runs.job import Job, Made
-from ..runs.plan import plan_run
-from ..runs.stages import run_stages
+from ..runs.migration import is_of_retired_method
+from ..runs.plan import SearchPlan
+from ..topology import Topology
+from ..training.loop import Curve, Trainer, seed_for
+from ..wiring.selection import Decision, select
+from ..wiring.transfer import in_supernet, transfer
+from .inheriting import load_mother, start_from_mother, study_mother
+from .planning import plan_search
+from .probing import start_from_probe
+from .steps import decided_once, finish, restarted, start_trainer, train_and_record
+from .teachers import load_teacher, prepare_teacher
+
+__all__ = ["plan_search", "search"]
 
 
-def plan_search(config: SearchConfig, data: Data, processes: int) -> dict[str, Any]:
-    return plan_run(config, data, processes).to_json()
+@dataclass(frozen=True)
+class Searched:
+    """What `selection.json` holds. The oldest runs lack `class_reach`."""
+
+    topology: list[list[int]]
+    decisions: list[Decision]
+    curve: Curve
+    class_reach: list[list[float]] | None = None
 
 
 def search(job: Job) -> Made:
-    return run_stages(job)
+    """A step whose outcome is stored or checkpointed is not done again, so a rerun resumes."""
+    if is_of_retired_method(job.plan):
+        job = restarted(job, plan_search)
+    plan = SearchPlan.from_json(job.plan)
+    teacher = load_teacher(job.config.teacher, job.data.class_names, plan.config)
+    probed = load_mother(job.config, plan.spec) if job.config.inherit else None
+    trainer = start_trainer(job, plan, probed.backbone if probed else None)
+    _forecast(job, trainer, plan)
+
+    teacher = prepare_teacher(trainer, teacher, plan.recipe)
+    mother = None
+    if probed:
+        mother, own_teacher = study_mother(job, trainer, plan, plan.spec, probed)
+        teacher = teacher or own_teacher
+
+    searched = _search_supernet(job, trainer, plan, mother, teacher)
+    spec = plan.shaped(Topology(searched.topology))
+    tree = _selected_tree(job, trainer, plan, spec, searched, mother)
+    train_and_record(job, trainer, tree, plan.recipe, teacher)
+    if plan.exit_budget:
+        tree = fit_exits(trainer, tree, spec, plan.recipe, plan.exit_budget)
+    made = finish(job, trainer, tree, plan)
+
+    if job.config.baseline:
+        _train_baseline(job, trainer, plan, tree, mother, teacher)
+    return made
+
+
+def _forecast(job: Job, trainer: Trainer, plan: SearchPlan) -> None:
+    """For the time left. Until a tree is selected, it counts as a chain."""
+    if not job.folder.selection.exists():
+        trainer.expect("search", plan.supernet.sketch(), plan.search_recipe)
+    chain = plan.spec.sketch()
+    trainer.expect("tree", chain, plan.recipe)
+    if job.config.baseline:
+        trainer.expect("baseline", chain, plan.recipe)
+
+
+def _search_supernet(
+    job: Job, trainer: Trainer, plan: SearchPlan, mother: nn.Module | None, teacher: nn.Module | None
+) -> Searched:
+    """The outcome is stored, so that a resumed run cannot select another tree."""
+    if job.folder.selection.exists():
+        searched = TypeAdapter(Searched).validate_python(read_json(job.folder.selection))
+        say(f"search: done already, with the topology {searched.topology}.")
+        trainer.skip(plan.search_recipe.epochs)
+    else:
+        searched = _train_and_select(job, trainer, plan, mother, teacher)
+        if job.accelerator.is_main_process:
+            write_json(job.folder.selection, asdict(searched))
+        job.accelerator.wait_for_everyone()
+    selection = {key: value for key, value in asdict(searched).items() if key != "curve" and value is not None}
+    job.metrics.update(search_recipe=asdict(plan.search_recipe), curves=searched.curve, selection=selection)
+    return searched
+
+
+def _train_and_select(
+    job: Job, trainer: Trainer, plan: SearchPlan, mother: nn.Module | None, teacher: nn.Module | None
+) -> Searched:
+    recipe = plan.search_recipe
+    seed_for(trainer.seed, "supernet weights")
+    supernet = plan.supernet.create()
+    if mother is not None:
+        start_from_mother(trainer, supernet, mother, plan.recipe)
+    curve = trainer.fit("search", supernet, recipe, teacher=teacher)
+
+    # Both statistics are the same in every process: reach is gathered from all, and weights are kept in step.
+    survey = trainer.survey(supernet, "validation", recipe)
+    weights = recipe.image_weights(survey["labels"])
+    mean_reach = (weights @ survey["node_reach"].float() / weights.sum()).tolist()
+    reach = [mean_reach[start:stop] for start, stop in pairwise(supernet.starts[1:])]
+    selection = select(reach, supernet.wiring(), partial(_excess, plan, job.config.max_params))
+    say(selection.describe(exits=bool(plan.exit_budget)))
+
+    final = final_figures(supernet, plan.config["input_size"], "validation", survey.figures())
+    settings = job.metrics["settings"] | {"epochs": recipe.epochs}
+    _save_beside(job, plan, supernet, job.folder.supernet, {"settings": settings, "final": final})
+    return Searched(selection.topology.parents, selection.decisions, curve, survey.class_reach())
+
+
+def _excess(plan: SearchPlan, max_params: int | None, topology: Topology) -> str | None:
+    """Why a search may not keep this tree, if it may not."""
+    # The information term gives each leaf classes of its own, so further leaves would get no traffic.
+    if plan.recipe.information and len(topology.solvers) > plan.spec.num_classes:
+        return "more leaves than classes"
+    if max_params and plan.shaped(topology).params() > max_params:
+        return "more parameters than --max-params"
+    return None
+
+
+def _selected_tree(
+    job: Job, trainer: Trainer, plan: SearchPlan, spec: TreeSpec, searched: Searched, mother: nn.Module | None
+) -> Tree:
+    """With new weights, as in the paper. An inherited tree takes the supernet's, unless the mother's own are better."""
+    seed_for(trainer.seed, "weights")
+    tree = spec.create()
+    if mother is None:
+        return tree
+    transfer(load_model(job.folder.supernet), tree, in_supernet(searched.decisions))
+    start_from_probe(trainer, tree, plan.recipe, only_exits=True)
+
+    unsearched = spec.create()
+    unsearched.senders.load_state_dict(tree.senders.state_dict())
+    start_from_mother(trainer, unsearched, mother, plan.recipe)
+    if trainer.score(unsearched, plan.recipe) < trainer.score(tree, plan.recipe):
+        say("The mother's own weights do better on validation than the supernet's, so the tree starts from those.")
+        return unsearched
+    return tree
+
+
+def _train_baseline(
+    job: Job, trainer: Trainer, plan: SearchPlan, tree: Tree, mother: nn.Module | None, teacher: nn.Module | None
+) -> None:
+    """The chain that costs what the tree does, trained as the tree was."""
+    if tree.topology.is_chain:
+        say("baseline: there is none to train, as the tree is a chain itself.")
+        return
+    input_size = plan.config["input_size"]
+
+    def chain_of_equal_cost() -> dict[str, Any]:
+        traffic = trainer.evaluate(tree, "validation", plan.recipe).leaf_traffic
+        return asdict(equal_chain(plan.spec, cost_figures(tree, input_size, traffic)["macs_single_path"]))
+
+    arguments = decided_once(job, job.folder.baseline_args, chain_of_equal_cost)
+    seed_for(trainer.seed, "baseline weights")
+    chain = TreeSpec.from_json(asdict(plan.spec) | arguments).create()
+    if mother is not None:
+        start_from_mother(trainer, chain, mother, plan.recipe)
+    curve = trainer.fit("baseline", chain, plan.recipe, teacher=teacher)
+
+    split = trainer.final_split
+    final = final_figures(chain, input_size, split, trainer.evaluate(chain, split, plan.recipe))
+    _save_beside(job, plan, chain, job.folder.baseline, {"final": final})
+    job.metrics["baseline"] = {"width": list(chain.blueprint.width), "curves": curve, "final": final}
+
+
+def _save_beside(job: Job, plan: SearchPlan, model: nn.Module, path: Path, own_metrics: dict[str, Any]) -> None:
+    """A model that is not the run's result, with a card of its own."""
+    if not job.accelerator.is_main_process or path.exists():
+        return
+    names = job.data.class_names
+    shared = {key: value for key, value in job.metrics.items() if key not in ("selection", "kept_epoch")}
+    save_model(model, path, names, plan.config, write_card(model, names, shared | own_metrics))

@@ -2,16 +2,88 @@
 
 from typing import Any
 
-from ..config.training import TrainConfig
-from ..data.splits import Data
+import timm
+
+from ..hub.loading import as_model
+from ..models.labels import stated_names
+from ..models.spec import TreeSpec
+from ..progress import say
+from ..runs.calibration import fit_exits
 from ..runs.job import Job, Made
-from ..runs.plan import plan_run
-from ..runs.stages import run_stages
+from ..runs.migration import is_of_retired_method
+from ..runs.plan import TrainPlan
+from ..training.loop import seed_for
+from ..training.teacher import Teacher
+from ..training.widening import widen
+from .inheriting import load_mother, start_from_mother, study_mother
+from .planning import plan_train
+from .probing import start_from_probe
+from .steps import finish, restarted, start_trainer, train_and_record
+from .teachers import load_teacher, prepare_teacher
 
-
-def plan_train(config: TrainConfig, data: Data, processes: int) -> dict[str, Any]:
-    return plan_run(config, data, processes).to_json()
+__all__ = ["plan_train", "train"]
 
 
 def train(job: Job) -> Made:
-    return run_stages(job)
+    """A phase that is checkpointed is not done again, so a rerun resumes."""
+    if is_of_retired_method(job.plan):
+        job = restarted(job, plan_train)
+    plan = TrainPlan.from_json(job.plan)
+    teacher = load_teacher(job.config.teacher, job.data.class_names, plan.config)
+    if plan.spec:
+        return _train_new_tree(job, plan, plan.spec, teacher)
+    if job.config.init is not None:
+        return _fine_tune(job, plan, plan.model or {}, teacher)
+    return _train_timm_model(job, plan, plan.model or {}, teacher)
+
+
+def _train_new_tree(job: Job, plan: TrainPlan, spec: TreeSpec, given: Teacher | None) -> Made:
+    probed = load_mother(job.config, spec) if job.config.inherit else None
+    trainer = start_trainer(job, plan, probed.backbone if probed else None)
+    trainer.expect("tree", spec.sketch(), plan.recipe)
+    teacher = prepare_teacher(trainer, given, plan.recipe)
+
+    seed_for(trainer.seed, "weights")
+    tree = spec.create()
+    if probed:
+        mother, own_teacher = study_mother(job, trainer, plan, spec, probed)
+        teacher = teacher or own_teacher
+        start_from_mother(trainer, tree, mother, plan.recipe)
+
+    train_and_record(job, trainer, tree, plan.recipe, teacher)
+    if plan.exit_budget:
+        tree = fit_exits(trainer, tree, spec, plan.recipe, plan.exit_budget)
+    return finish(job, trainer, tree, plan)
+
+
+def _train_timm_model(job: Job, plan: TrainPlan, arguments: dict[str, Any], given: Teacher | None) -> Made:
+    """`--model`."""
+    seed_for(job.config.seed, "weights")
+    model = timm.create_model(**arguments)
+    trainer = start_trainer(job, plan, model if job.config.pretrained else None)
+    teacher = prepare_teacher(trainer, given, plan.recipe)
+    if job.config.pretrained:
+        start_from_probe(trainer, model, plan.recipe)
+
+    train_and_record(job, trainer, model, plan.recipe, teacher)
+    return finish(job, trainer, model, plan)
+
+
+def _fine_tune(job: Job, plan: TrainPlan, arguments: dict[str, Any], given: Teacher | None) -> Made:
+    """`--init`."""
+    seed_for(job.config.seed, "weights")
+    model = as_model(job.config.init, copy=True, **arguments)
+    if job.config.width:
+        model = widen(model, job.config.width)
+    trainer = start_trainer(job, plan)
+    teacher = prepare_teacher(trainer, given, plan.recipe)
+    if stated_names(model) != job.data.class_names:
+        say("The classes are not those of --init, so it gets new solvers.")
+        model.reset_classifier(len(job.data.class_names))
+        start_from_probe(trainer, model, plan.recipe)
+
+    before = trainer.evaluate(model, "validation", plan.recipe).accuracy_single_path
+    job.metrics["before"] = {"split": "validation", "accuracy_single_path": before}
+    say(f"Before fine-tuning: validation {before:.1%}.")
+    train_and_record(job, trainer, model, plan.recipe, teacher)
+    return finish(job, trainer, model, plan)

@@ -60,8 +60,9 @@ class Blueprint:
             return cls._copied(copy, width, channels)
         given = {"channels": channels is not None, "shrink_to": shrink_to is not None}
         given |= {"class_token": class_token is not False, "grid": grid is not None}
-        if key := next(filter(given.get, given), None):
-            raise InputError(f"{key} describes copied learners, and these are plain.")
+        for key, is_given in given.items():
+            if is_given:
+                raise InputError(f"{key} describes copied learners, and these are plain.")
 
         family = _mother(name)
         small = img_size <= SMALL_IMAGE
@@ -111,7 +112,8 @@ class Blueprint:
         if not self.copy:
             return shared | {"learner": "plain"}
         channels = {name: list(sizes) for name, sizes in self.copy.channels}
-        optional = {key: value for key in ("class_token", "shrink_to", "grid") if (value := getattr(self.copy, key))}
+        optional = {"class_token": self.copy.class_token, "shrink_to": self.copy.shrink_to, "grid": self.copy.grid}
+        optional = {key: value for key, value in optional.items() if value}
         return shared | {"learner": "copied", "channels": channels} | optional
 
 
@@ -148,7 +150,8 @@ def is_ours(name: str) -> bool:
 
 
 def check_mother(name: object) -> str:
-    if is_ours(architecture := check_registered("mother", name)):
+    architecture = check_registered("mother", name)
+    if is_ours(architecture):
         raise InputError(f"{architecture!r} cannot be a mother, as it is one of timm-sebow's own models.")
     return architecture
 

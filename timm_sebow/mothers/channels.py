@@ -77,7 +77,8 @@ def find_bundles(sketch: Any, input_size: Sequence[int]) -> list[Bundle]:
     graph = torch_pruning.DependencyGraph()
     names = {id(parameter): name for name, parameter in sketch.named_parameters()}
     widest = max(max(parameter.shape, default=1) for parameter in sketch.parameters())
-    visits, bundles = Counter[int | None](), []
+    visits = Counter[int | None]()
+    bundles = []
 
     def bounded(edge: int, indices: list[Any]) -> list[Any]:
         """torch-pruning takes some reshapes for flattening, and on a cycle would multiply the indices without end."""
@@ -85,7 +86,7 @@ def find_bundles(sketch: Any, input_size: Sequence[int]) -> list[Bundle]:
         visits[None] = max(visits[None], visits[edge])
         if visits[None] > MAX_VISITS:
             return []
-        return indices if len(indices) <= widest and all(each.idx < widest for each in indices[-1:]) else []
+        return indices if len(indices) <= widest and all(index.idx < widest for index in indices[-1:]) else []
 
     with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
         image = torch.zeros(2, *input_size, device="meta")
@@ -111,7 +112,9 @@ def _by_place(node: Any) -> bool:
 
 
 def _bundle(graph: Any, group: Any, names: Mapping[int, str]) -> Bundle | None:
-    size, blocks, is_output = len(group[0].idxs), 1, False
+    size = len(group[0].idxs)
+    blocks = 1
+    is_output = False
     axes: list[Axis] = []
     readers: list[Axis] = []
     weight: Tensor
@@ -139,6 +142,7 @@ def _bundle(graph: Any, group: Any, names: Mapping[int, str]) -> Bundle | None:
         ):
             return None
         axes.append(Axis(names[id(weight)], axis, start, length))
-        readers += axes[-1:] * (mixes and axis)
+        if mixes and axis:
+            readers.append(axes[-1])
         blocks = math.lcm(blocks, groups)
     return Bundle(size, tuple(axes), tuple(readers), blocks, is_output) if size >= 8 else None

@@ -6,14 +6,14 @@ import logging
 import math
 import reprlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import timm
 import torch
 import torch.nn.functional as F
-from timm.models import VisionTransformer, get_pretrained_cfg
+from timm.models import get_pretrained_cfg
 from torch import fx, nn
 
 from ..errors import InputError, check_int, summary
@@ -32,10 +32,7 @@ WORK = 0.49
 # On a map of no more pixels, a weight is used so few times that its time goes on memory, which MACs do not count. Such
 # sections keep half as many channels: it makes a step much faster, at about the same accuracy.
 TINY_MAP = 4
-# A shrunk image keeps about the first of these shares of its side, and no less than the second.
-SHRUNK, MOST_SHRUNK = 0.85, 0.75
-SIDE_STEP = 8
-GRID, MAX_GRID = 3, 8
+MAX_GRID = 8
 
 Channels = tuple[tuple[str, tuple[int | None, ...]], ...]
 """For each parameter that is narrowed, its sizes by axis. None leaves an axis as it is."""
@@ -104,40 +101,11 @@ class Copy:
         """Of the image that the mother's layers get."""
         return self.shrink_to or self.img_size
 
-    def narrowed(self, width: tuple[int, ...] | None = None, work: float = WORK, inner: bool = False) -> "Copy":
-        """As near as it allows to this width, or else to this share of its MACs, perhaps by `inner` channels alone."""
-        shrunk, full = (narrower(self.mother, side, self.cuts).macs({}) for side in (self.side, self.img_size))
-        return replace(self, channels=_narrowed(replace(self, channels=()), width, work / (shrunk / full), inner))
-
-    def shrunk(self) -> "Copy":
-        """On a smaller image, if it takes one that its stride divides. That costs less accuracy than channels do."""
-        last = anatomy(self.mother, self.img_size, 3, ()).joints[self.cuts[-1]]
-        stride = 2 ** math.ceil(math.log2(self.img_size / math.isqrt(last.pixels)))
-        if isinstance(sketch := narrower(self.mother, self.img_size, self.cuts).sketch, VisionTransformer):
-            stride = max(sketch.patch_embed.patch_size)
-        elif getattr(get_pretrained_cfg(self.mother), "fixed_input_size", False):
-            return self
-        side = round(SHRUNK * self.img_size / stride) * stride
-        if not MOST_SHRUNK * self.img_size <= side < self.img_size:
-            return self
-        try:
-            return self.resolve(self.mother, self.img_size, None, self.cuts, None, self.class_token, side)
-        except InputError:
-            return self
-
-    def shortened(self) -> "Copy | None":
-        """Without its last section, and on as large an image as `WORK` allows. A grid makes up for the lost view."""
-        if len(self.cuts) < 2 or getattr(get_pretrained_cfg(self.mother), "fixed_input_size", False):
-            return None
-        with suppress(InputError):
-            short = self.resolve(self.mother, self.img_size, None, self.cuts[:-1], None, grid=GRID)
-            while (work := short.work()) > WORK:
-                side = int(short.side * math.sqrt(WORK / work)) // SIDE_STEP * SIDE_STEP
-                if side < MOST_SHRUNK * self.img_size:
-                    return None
-                short = self.resolve(self.mother, self.img_size, None, short.cuts, None, shrink_to=side, grid=GRID)
-            return short
-        return None
+    def narrowed(self, width: tuple[int, ...] | None = None) -> "Copy":
+        """As near as the mother allows to this width, or else to the share `WORK` of its MACs."""
+        shrunk = narrower(self.mother, self.side, self.cuts).macs({})
+        full = narrower(self.mother, self.img_size, self.cuts).macs({})
+        return replace(self, channels=_narrowed(replace(self, channels=()), width, WORK / (shrunk / full)))
 
     def work(self) -> float:
         """The share of its convolutions' and linear layers' MACs that a path needs."""
@@ -202,7 +170,8 @@ def create(name: str, img_size: int, in_chans: int = 3, **kwargs: Any) -> Any:
 def anatomy(name: str, img_size: int, in_chans: int, channels: Channels) -> Anatomy:
     with _explained(name, img_size), torch.device("meta"):
         sketch = create(name, img_size, in_chans)
-        if (params := sum(parameter.numel() for parameter in sketch.parameters())) > MAX_PARAMS:
+        params = sum(parameter.numel() for parameter in sketch.parameters())
+        if params > MAX_PARAMS:
             raise ValueError(f"it has {params:,} parameters, and the limit is {MAX_PARAMS:,}")
         thin(sketch, _first(sketch, channels))
         return Anatomy(sketch, (in_chans, img_size, img_size))
@@ -217,23 +186,22 @@ def narrower(name: str, img_size: int, cuts: tuple[str, ...]) -> Narrower:
 
 
 @functools.lru_cache(32)
-def _narrowed(whole: Copy, width: tuple[int, ...] | None, work: float, inner: bool) -> Channels:
+def _narrowed(whole: Copy, width: tuple[int, ...] | None, work: float) -> Channels:
     rule = narrower(whole.mother, whole.side, whole.cuts)
     with torch.device("meta"):
         if width:
             kept = rule.by_section([new / old for new, old in zip(width, whole.width(), strict=True)])
         else:
             joints = anatomy(whole.mother, whole.side, 3, ()).joints
-            kept = rule.by_work(work, [0.5 if joints[cut].pixels <= TINY_MAP else 1 for cut in whole.cuts], inner)
-    asked = (
-        [new < old for new, old in zip(width, whole.width(), strict=True)] if width else [not inner] * len(whole.cuts)
-    )
+            kept = rule.by_work(work, [0.5 if joints[cut].pixels <= TINY_MAP else 1 for cut in whole.cuts])
+    asked = [new < old for new, old in zip(width, whole.width(), strict=True)] if width else [True] * len(whole.cuts)
     narrowed = {name for name, axes in kept.items() if 0 in axes}
     unchanged = [
         rule.macs(kept, section) > 0.99 * rule.macs({}, section) or section not in map(rule.section_of.get, narrowed)
         for section in range(len(whole.cuts))
     ]
-    if full := [section for section, wanted in enumerate(asked) if wanted and unchanged[section]]:
+    full = [section for section, wanted in enumerate(asked) if wanted and unchanged[section]]
+    if full:
         _warn_once(f"Sections {full} of {whole.mother} cannot be narrowed, so their learners have its full width.")
     return tuple(
         (name, tuple(len(axes[axis]) if axis in axes else None for axis in range(max(axes) + 1)))

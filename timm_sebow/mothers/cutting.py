@@ -66,13 +66,15 @@ class Anatomy:
         position = {node: index for index, node in enumerate(graph.nodes)}
         last_read = {node: max(map(position.__getitem__, node.users), default=0) for node in nodes}
         counts = (_params(sketch, node) for node in nodes)
-        from_image, live, name = {nodes[0]}, [nodes[0]], None
+        from_image = {nodes[0]}
+        live = [nodes[0]]
+        name = None
         for index, (node, params) in enumerate(zip(nodes, accumulate(counts), strict=True)):
             if node.name not in self.sizes and from_image.intersection(node.all_input_nodes):
                 from_image.add(node)
                 live.append(node)
                 name = str(node.target) if node.op == "call_module" else name
-            live = [each for each in live if last_read[each] > index]
+            live = [carried for carried in live if last_read[carried] > index]
             value = run.env[live[0]] if len(live) == 1 else None
             if name and params and isinstance(value, Tensor) and value.ndim in (3, 4) and len(value) == BATCH:
                 layout = _layout(value, getattr(sketch, "output_fmt", "NCHW"))

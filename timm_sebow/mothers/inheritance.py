@@ -38,13 +38,14 @@ def pretrained_mother(name: str, img_size: int, in_chans: int = 3, num_classes: 
 def resized(mother: Any, side: int) -> Any:
     """A transformer has a position for each patch. Other mothers are left as they are."""
     if isinstance(mother, VisionTransformer):
-        (mother := copy.deepcopy(mother)).set_input_size((side, side))
+        mother = copy.deepcopy(mother)
+        mother.set_input_size((side, side))
     return mother
 
 
 @torch.no_grad()
-def inherit(network: Any, mother: Any, images: Tensor | None = None) -> Kept:
-    """Give each learner of `network` the mother's most important channels. Returns those of the first siblings.
+def inherit(network: Any, mother: Any, images: Tensor | None = None) -> None:
+    """Give each learner of `network` the mother's most important channels.
 
     With sample images [B, C, H, W], importance counts how much a channel varies on them, and each layer is refitted
     to make up for the channels that it no longer gets.
@@ -52,13 +53,13 @@ def inherit(network: Any, mother: Any, images: Tensor | None = None) -> Kept:
     shape: Copy = network.blueprint.copy
     rule = narrower(shape.mother, shape.side, shape.cuts)
     if shape.shrink_to:
-        mother, images = resized(mother, shape.side), None if images is None else shrink(images, shape.side)
+        mother = resized(mother, shape.side)
+        images = None if images is None else shrink(images, shape.side)
     sizes = dict(shape.channels)
-    counts = {
-        bundle: count for kind in rule.kinds for bundle in kind if (count := sizes.get(bundle.axes[0].name, (None,))[0])
-    }
+    rows_kept = {bundle: sizes.get(bundle.axes[0].name, (None,))[0] for kind in rule.kinds for bundle in kind}
+    counts = {bundle: count for bundle, count in rows_kept.items() if count}
     readers = {axis.name.removesuffix(".weight") for bundle in counts for axis in bundle.readers}
-    inputs = {} if images is None else _record_inputs(mother.eval(), readers, images)
+    inputs = {} if images is None or not readers else _record_inputs(mother.eval(), readers, images)
     orders = {bundle: _ranking(bundle, mother, inputs) for bundle in counts}
 
     hooks = []
@@ -89,29 +90,6 @@ def inherit(network: Any, mother: Any, images: Tensor | None = None) -> Kept:
         network.train(training)
     for hook in hooks:
         hook.remove()
-    return keep({bundle: bundle.first(count, orders[bundle]) for bundle, count in counts.items()})
-
-
-@torch.no_grad()
-def hand_back(chain: Any, mother: Any, kept: Kept) -> Any:
-    """A copy of the mother with the weights of a chain that inherited these channels, and that reads no others.
-
-    A narrower chain can inherit from that, and so from what this one has learned. The two compute the same, unless
-    a LayerNorm has lost channels.
-    """
-    mother = resized(mother, chain.blueprint.copy.side)
-    numbered, whole = copy.deepcopy(mother).double(), copy.deepcopy(mother).to(memory_format=torch.contiguous_format)
-    for tensor in numbered.state_dict().values():
-        tensor.copy_(torch.arange(tensor.numel()).view(tensor.shape))
-    thin(numbered, kept)
-    places, state = numbered.state_dict(), whole.state_dict()
-    for (learner,) in chain.learners:
-        for name, weight in learner.state_dict().items():
-            if name in state:
-                if 1 in kept.get(name, {}) and state[name].shape[0] > 1:
-                    state[name][kept[name].get(0, slice(None))] = 0
-                state[name].view(-1)[places[name].flatten().long()] = weight.flatten().to(state[name])
-    return whole
 
 
 def _deal(order: Tensor, count: int, sibling: int) -> Tensor:
@@ -127,7 +105,8 @@ def _ranking(bundle: Bundle, mother: nn.Module, inputs: Mapping[str, Tensor]) ->
     for name, axis, start, _ in bundle.readers or bundle.axes[:1]:
         weight = mother.get_parameter(name).float()
         energy = weight.transpose(0, axis).flatten(1).square().sum(1)
-        if axis and (seen := inputs.get(name.removesuffix(".weight"))) is not None:
+        seen = inputs.get(name.removesuffix(".weight"))
+        if axis and seen is not None:
             energy = energy.repeat(seen.shape[1] // len(energy)) * seen.var(0)
         part = energy[start : start + bundle.size].cpu()
         score += part.repeat(bundle.size // len(part)) / energy.sum().clamp(min=1e-30).cpu()

@@ -27,7 +27,8 @@ class Narrower:
     """
 
     def __init__(self, sketch: Any, sections: Sequence[nn.Module], input_size: Sequence[int]) -> None:
-        self.sketch, self.image = sketch, torch.zeros(BATCH, *input_size, device="meta")
+        self.sketch = sketch
+        self.image = torch.zeros(BATCH, *input_size, device="meta")
         names = {id(parameter): name for name, parameter in sketch.named_parameters()}
         self.section_of = {
             names[id(parameter)]: index for index, section in enumerate(sections) for parameter in section.parameters()
@@ -63,10 +64,10 @@ class Narrower:
         counts = {bundle: bundle.count(shares[min(self.sections(bundle))]) for kind in self.kinds for bundle in kind}
         return _kept({bundle: counts[bundle] for bundle in self._sound(counts.__getitem__)})
 
-    def by_work(self, share: float, scales: Sequence[float], inner: bool = False) -> Kept:
+    def by_work(self, share: float, scales: Sequence[float]) -> Kept:
         """The widest layers that need at most this share of its layers' MACs, or else a quarter of the channels.
 
-        `scales` narrows each section further, against the others. With `inner`, what sections put out stays whole.
+        `scales` narrows each section further, against the others.
         """
 
         def count(bundle: Bundle, step: int) -> int:
@@ -76,8 +77,7 @@ class Narrower:
         def kept(step: int) -> Kept:
             return _kept({bundle: count(bundle, step) for bundle in bundles})
 
-        among = [each for kind in self.kinds for each in kind if not inner or len(self.sections(each)) == 1]
-        bundles = self._sound(lambda bundle: bundle.count(0.6), among)
+        bundles = self._sound(lambda bundle: bundle.count(0.6))
         steps = range(_STEPS // 4, _STEPS + 1)
         fitting = bisect_right(steps, share * self.macs({}), key=lambda step: self.macs(kept(step)))
         step = steps[max(0, fitting - 1)]

@@ -52,13 +52,14 @@ def spend(spec: TreeSpec, topology: Topology, budget: int, given: bool, exits: b
     plain = spec.shaped(topology)
     cost = partial(_paths, with_exits(spec, topology) if exits else plain)
     least = list(spec.width or ()) if given else [MIN_WIDTH] * len(topology.counts)
-    if (macs := min(cost(least).short, _paths(plain, least).long)) > budget:
+    macs = min(cost(least).short, _paths(plain, least).long)
+    if macs > budget:
         advice = "lower --width or leave it out" if given else "raise it, or lower --img-size"
         raise InputError(f"A path of width {least} may need {macs:,} MACs, more than --max-macs {budget:,}: {advice}.")
     width = least
     if not given:
         shape = GROWTH[: len(least)] if spec.learner == "plain" else plain.resolved().width or ()
-        width = _widest(lambda each: cost(each).mean, least, _most(plain), shape, budget)
+        width = _widest(lambda tried: cost(tried).mean, least, _most(plain), shape, budget)
     return Spending(width, budget if _paths(plain, width).long > budget else None)
 
 
@@ -69,7 +70,8 @@ def usual_budget(spec: TreeSpec, topology: Topology) -> int:
 
 def equal_chain(spec: TreeSpec, macs: int) -> TreeSpec:
     """A chain that costs what this tree's mean path does. It spends the senders' MACs on learners."""
-    chain, width = _as_chain(spec), spec.width or ()
+    chain = _as_chain(spec)
+    width = spec.width or ()
     has_exits = _paths(chain, width).long > macs
     if spec.learner == "copied":  # Their senders cost next to nothing.
         return _widest_chain(chain, [MIN_WIDTH] * len(width), width, macs) if has_exits else chain
@@ -78,7 +80,7 @@ def equal_chain(spec: TreeSpec, macs: int) -> TreeSpec:
 
 
 def best_chain(spec: TreeSpec, macs: int) -> TreeSpec:
-    least = [min(each, MIN_WIDTH) for each in spec.width or ()]
+    least = [min(filters, MIN_WIDTH) for filters in spec.width or ()]
     return _widest_chain(_as_chain(spec), least, CHAIN_GROWTH[: len(least)], macs)
 
 
@@ -87,9 +89,8 @@ def _as_chain(spec: TreeSpec) -> TreeSpec:
 
 
 def _widest_chain(chain: TreeSpec, least: Sequence[int], shape: Sequence[int], macs: int) -> TreeSpec:
-    return replace(
-        chain, width=_widest(lambda each: _paths(chain, each).long, least, _most(chain), shape, macs), channels=None
-    )
+    width = _widest(lambda tried: _paths(chain, tried).long, least, _most(chain), shape, macs)
+    return replace(chain, width=width, channels=None)
 
 
 def _most(spec: TreeSpec) -> Sequence[int]:
@@ -101,7 +102,8 @@ def _most(spec: TreeSpec) -> Sequence[int]:
 
 def _paths(spec: TreeSpec, width: Sequence[int] | None) -> _Paths:
     sketch = (spec if width == spec.width else replace(spec, width=width, channels=None)).sketch()
-    topology, costs = sketch.topology, measure(sketch, (3, spec.img_size, spec.img_size))[1]
+    topology = sketch.topology
+    _, costs = measure(sketch, (3, spec.img_size, spec.img_size))
     macs = {solver: cost.macs for solver, cost in zip(topology.solvers, costs, strict=True)}
     exits = {node for node in macs if sketch.exit_margins() and topology.children(node)}
     short = (cost for solver, cost in macs.items() if solver in exits or exits.isdisjoint(topology.path(solver)))
@@ -122,8 +124,9 @@ def _widest(
     width = scaled[max(0, bisect_right(scaled, budget, key=cost) - 1)]
     growing = set(range(len(width)))
     while growing:
-        section = min(growing, key=lambda each: ((width[each] + STEP) / shape[each], each))
-        wider = [each + STEP * (index == section) for index, each in enumerate(width)]
+        section = min(growing, key=lambda index: ((width[index] + STEP) / shape[index], index))
+        wider = list(width)
+        wider[section] += STEP
         if wider[section] <= most[section] and cost(wider) <= budget:
             width = wider
         else:

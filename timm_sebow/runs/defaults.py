@@ -1,15 +1,17 @@
 """The defaults that depend on the data and on the mother."""
 
+import math
+import statistics
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
 
 import timm
 import torch
 from timm.models import resolve_pretrained_cfg
 from torch import Tensor, nn
 
-from ..config.training import TrainConfig, TrainingConfig
-from ..data.decoding import typical_size
+from ..config.training import TrainingConfig
+from ..data.pictures import open_file
 from ..data.splits import Data
 from ..errors import InputError
 from ..heads.exits import MIN_IMAGES
@@ -25,45 +27,72 @@ ACTIVATION_BYTES = 4 * 2**30
 MIN_BATCH = 4
 # The root's width in a search on many images, where later sections are wider.
 FIRST_WIDTH = 32
-Narrowing = Literal["gradual", "at once"] | None
+SIZE_SAMPLE = 200
 
 
-def default_img_size(data: Data, recipe: str) -> int:
+def sees_whole_image(config: TrainingConfig) -> bool:
+    """For a new model. The paper crops the centre."""
+    return config.crop == "whole" if config.crop else config.recipe != "paper"
+
+
+def typical_side(data: Data, whole: bool) -> int:
+    """The median side of a square with as many pixels as the model sees of an image: all, or its centre square."""
+    sides = []
+    for file in filter(None, data.splits["train"].sample(SIZE_SAMPLE)):
+        with suppress(Exception), open_file(file) as image:  # The pass that decodes names what cannot be read.
+            sides.append(math.isqrt(image.width * image.height) if whole else min(image.size))
+    return statistics.median_low(sides or [1])
+
+
+def default_img_size(config: TrainingConfig, data: Data) -> int:
     """The images' own size, within limits: from scratch, few images cannot teach what large ones would add."""
     count = len(data.splits["train"])
-    limit = 224 if recipe == "paper" or count >= 100_000 else 128 if count >= 20_000 else SMALL_IMAGE
-    return max(16, min(limit, typical_size(data.splits["train"])))
+    if config.recipe == "paper" or count >= 100_000:
+        limit = 224
+    elif count >= 20_000:
+        limit = 128
+    else:
+        limit = SMALL_IMAGE
+    return max(16, min(limit, typical_side(data, sees_whole_image(config))))
+
+
+def mother_name(config: TrainingConfig) -> str:
+    """With the tag of its weights, if one was given. A tree's own arguments hold only the architecture."""
+    return config.mother or ("resnet18" if config.inherit else "vgg13")
+
+
+def is_sized(config: TrainingConfig) -> bool:
+    """Whether a flag sets the tree's size. Only then is an inherited tree narrower than its mother."""
+    return any(getattr(config, name, None) is not None for name in ("width", "max_macs", "max_params"))
 
 
 def tree_spec(config: TrainingConfig, data: Data) -> TreeSpec:
     """All but the topology."""
-    mother = config.mother or ("resnet18" if config.inherit else "vgg13")
-    name = check_registered("mother", mother)
-    learner = config.learner or ("copied" if config.inherit else default_learner(name))
-    size, width = config.img_size or default_img_size(data, config.recipe), config.width and list(config.width)
-    if learner == "plain":
-        width = width or [96 if config.recipe == "paper" or len(data.splits["train"]) >= recipes.MANY_IMAGES else 48]
-    elif config.inherit:
-        check_pretrained(mother)
-        size = config.img_size or _own_size(mother)
-    elif not config.img_size:  # Copies keep the mother's strides, so they need larger images than plain learners do.
-        size = workable_size(mother, max(size, SMALL_IMAGE))
-    spec = TreeSpec(mother, learner, len(data.class_names), size, width=width or None)
+    mother = mother_name(config)
+    architecture = check_registered("mother", mother)
+    classes = len(data.class_names)
+    width = list(config.width) if config.width else None
     if config.inherit:
-        spec = replace(spec, class_token=pools_token(name) or None, channels={} if narrowing(config) else None)
-    return spec
+        check_pretrained(mother)
+        return TreeSpec(
+            mother,
+            "copied",
+            classes,
+            config.img_size or _own_size(mother),
+            width=width,
+            class_token=pools_token(architecture) or None,
+            channels=None if is_sized(config) else {},
+        )
 
-
-def narrowing(config: TrainingConfig) -> Narrowing:
-    """How a run finds an inherited tree's width, if no flag sets that. It is gradual unless branches are asked for."""
-
-    def given(*names: str) -> bool:
-        return any(getattr(config, name, None) is not None for name in names)
-
-    if not config.inherit or given("width", "max_macs", "max_params"):
-        return None
-    branches = isinstance(config, TrainConfig) or given("learners", "search_epochs", "receiver")
-    return "at once" if branches else "gradual"
+    learner = config.learner or default_learner(architecture)
+    size = config.img_size or default_img_size(config, data)
+    if learner == "plain" and not width:
+        wide = config.recipe == "paper" or len(data.splits["train"]) >= recipes.MANY_IMAGES
+        width = [96 if wide else 48]
+    if learner == "copied" and not config.img_size:
+        # Copies keep the mother's strides, so they need larger images than plain learners do.
+        size = workable_size(mother, max(size, SMALL_IMAGE))
+    return TreeSpec(mother, learner, classes, size, width=width)
 
 
 def may_have_exits(config: TrainingConfig, data: Data, spec: TreeSpec) -> bool:
@@ -74,38 +103,50 @@ def may_have_exits(config: TrainingConfig, data: Data, spec: TreeSpec) -> bool:
 def resolve_recipe(
     config: TrainingConfig,
     data: Data,
-    sketch: Any,
+    sketch: nn.Module,
     img_size: int,
     epochs: int | None,
     search: bool = False,
-    pretrained: bool = False,
 ) -> Recipe:
-    """Every default of a phase, for the model of which `sketch` is one. `pretrained` is for a `--model`."""
-    count, lr = len(data.splits["train"]), config.lr
-    recipe = recipes.choose(config.recipe, count, img_size, search, epochs, config.batch_size, lr)
-    copied = isinstance(sketch, Network) and sketch.blueprint.copy is not None
+    """Every default of a phase but its crops.
+
+    Args:
+        sketch: A model of the shape that is to be trained, perhaps without weights.
+        epochs: The user's own number, if one was given.
+        search: Whether the phase is the supernet's.
+    """
+    count = len(data.splits["train"])
+    recipe = recipes.choose(config.recipe, count, img_size, search, epochs, config.batch_size, config.lr)
+    is_tree = isinstance(sketch, Network)
+    is_copied = isinstance(sketch, Network) and sketch.blueprint.copy is not None
+
     if getattr(config, "init", None) is not None:
-        if copied or not isinstance(sketch, Network):
-            recipe = recipes.for_pretrained(recipe, sketch, count, epochs, lr)
-        share = recipes.TUNING[recipe.optimizer]
-        recipe = replace(recipe, lr=lr or round(recipe.lr * share, 8), small_images=0.0, as_chain=0.0)
-    elif config.inherit or pretrained:
-        body = sketch.learners if config.inherit else sketch
-        recipe = replace(recipes.for_pretrained(recipe, body, count, epochs, lr, search), as_chain=0.0)
-        if narrowing(config) == "gradual":  # The epochs are those of each step, of which there may be three.
-            recipe = replace(recipe, epochs=epochs or -(-recipe.epochs // 2), features=recipes.FEATURES)
-    elif copied:
-        recipe = recipes.for_copies(recipe, sketch.learners, lr)
-    elif not isinstance(sketch, Network):  # Not every architecture takes a smaller input than it was built for.
+        if is_copied or not is_tree:
+            recipe = recipes.for_pretrained(recipe, sketch, count, epochs, config.batch_size, config.lr)
+        recipe = recipes.for_tuning(recipe, config.lr)
+    elif config.pretrained:
+        recipe = recipes.for_pretrained(recipe, sketch, count, epochs, config.batch_size, config.lr, search)
+    elif is_copied:
+        recipe = recipes.for_copies(recipe, sketch, config.lr)
+    elif not is_tree:  # Not every architecture takes a smaller input than it was built for.
         recipe = replace(recipe, small_images=0.0)
 
-    if copied and config.batch_size is None and config.recipe == "fast" and next(sketch.parameters()).is_meta:
+    if is_copied and config.batch_size is None and config.recipe == "fast" and next(sketch.parameters()).is_meta:
         fitting = ACTIVATION_BYTES // _bytes_per_image(sketch, img_size)
         while recipe.batch_size > max(fitting, 2 * MIN_BATCH - 1):
             recipe = replace(recipe, batch_size=recipe.batch_size // 2)
-    taught = config.inherit or (config.teacher is not None and not search)
-    recipe = replace(recipe, distill=recipes.DISTILL * taught, balance=config.balance)
-    return recipe if search else replace(recipe, cutout=config.cutout or 0, mixup=config.mixup or 0.0)
+
+    recipe = replace(recipe, distill=recipes.DISTILL if _is_taught(config, search) else 0.0, balance=config.balanced)
+    if search:
+        return recipe
+    return replace(recipe, cutout=config.cutout or 0, mixup=config.mixup or 0.0, keep_best=config.inherit)
+
+
+def _is_taught(config: TrainingConfig, search: bool) -> bool:
+    """A narrowed tree has to win back what its mother's probe knows. A whole one would only be held back by that."""
+    if config.inherit:
+        return config.teacher is not None or config.distill or is_sized(config)
+    return config.teacher is not None and not search
 
 
 def workable_size(mother: str, wanted: int) -> int:

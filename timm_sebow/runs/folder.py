@@ -11,15 +11,20 @@ from filelock import FileLock, Timeout
 from ..config.base import flag, read_pairs, show
 from ..errors import InputError, check_format
 from ..files import read_json
+from .migration import migrated
 
-RUN_FORMAT_VERSION = 3
+RUN_FORMAT_VERSION = 4
 _RECORD_KEYS = {"format_version", "job", "requested", "plan", "data", "fingerprint"}
 
 
 class RunFolder:
-    """`tree/` is written last, so a run is finished exactly when it exists."""
+    """`tree/` is written last, so a run is finished exactly when it exists.
 
-    def __init__(self, path: Path) -> None:
+    Args:
+        checkpoints: Where in it the phases keep what they resume from.
+    """
+
+    def __init__(self, path: Path, checkpoints: str = "checkpoints") -> None:
         if path.exists() and not path.is_dir():
             raise InputError(f"--output must be a folder, and {path} is a file.")
         self.path = path
@@ -28,17 +33,21 @@ class RunFolder:
         self.baseline = path / "baseline"
         self.metrics = path / "metrics.json"
         self.features = path / "features.sqlite"
-        self.checkpoints = path / "checkpoints"
-        self.record = self.checkpoints / "run.json"
+        self.checkpoints = path / checkpoints
+        self.record = path / "checkpoints" / "run.json"
         self.selection = self.checkpoints / "selection.json"
-        self.narrowing = self.checkpoints / "narrowing.json"
+        self.views = self.checkpoints / "views.json"
         self.baseline_args = self.checkpoints / "baseline.json"
+
+    def restarted(self) -> "RunFolder":
+        """The same folder, with an empty place for checkpoints beside those that are there."""
+        return RunFolder(self.path, "checkpoints/restarted")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self.checkpoints.mkdir(parents=True, exist_ok=True)
+        self.record.parent.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.checkpoints / "lock").acquire(blocking=False)
+            lock = FileLock(self.record.with_name("lock")).acquire(blocking=False)
         except Timeout as error:
             raise InputError(f"Another run is using {self.path}: wait for it, or choose another --output.") from error
         with lock:
@@ -55,12 +64,13 @@ class RunFolder:
             return self._checked(read_json(self.record), self.record)
         if self.tree.exists() and self.metrics.exists():  # Finished, and rid of its checkpoints.
             metrics = read_json(self.metrics)
-            if isinstance(metrics, dict) and isinstance(settings := metrics.get("settings"), dict):
+            settings = metrics.get("settings") if isinstance(metrics, dict) else None
+            if isinstance(settings, dict):
                 older: dict[str, Any] = {"requested": {}, "fingerprint": None}
                 record = older | metrics | {"plan": {"settings": settings}, "data": settings.get("data")}
                 return self._checked(record, self.metrics)
         results = (self.tree, self.supernet, self.baseline, self.metrics, self.features, self.path / "report.html")
-        for taken in (*results, self.selection, self.narrowing, self.baseline_args, *self.checkpoints.glob("*.pt")):
+        for taken in (*results, self.selection, self.views, self.baseline_args, *self.checkpoints.glob("*.pt")):
             if taken.exists():
                 raise InputError(f"{taken} exists, and is not from a run that can be resumed: choose another --output.")
         return None
@@ -69,15 +79,14 @@ class RunFolder:
         if isinstance(record, dict) and "job" in record and "format_version" in record:
             check_format(self.path, record["format_version"], RUN_FORMAT_VERSION)
         whole = isinstance(record, dict) and record.keys() >= _RECORD_KEYS and isinstance(record["plan"], dict)
-        if not whole or not all(
-            isinstance(each, dict) for each in (record["requested"], record["plan"].get("settings"))
-        ):
+        if not (whole and isinstance(record["requested"], dict) and isinstance(record["plan"].get("settings"), dict)):
             raise InputError(f"{source} is not the record of a timm-sebow run: choose another --output.")
-        return _from_format_1(record) if record["format_version"] == 1 else record
+        return migrated(record)
 
     def check_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         """A flag agrees if it was typed alike, even where its default has changed since, or if it means the same."""
-        before, after = (each["plan"]["settings"] for each in (earlier, now))
+        before = earlier["plan"]["settings"]
+        after = now["plan"]["settings"]
         differences = [
             f"{flag(name)} was {show(before.get(name))} and is now {show(after[name])}"
             for name, value in now["requested"].items()
@@ -90,7 +99,7 @@ class RunFolder:
         ):
             differences.append(f"--data was {earlier['data']}, with other images, classes or splits than now")
         if differences:
-            reuse = f", with --reuse {show(self.path)} to keep its features" * self.features.exists()
+            reuse = f", with --reuse {show(self.path)} to keep its features" if self.features.exists() else ""
             raise InputError(
                 f"{self.path} holds a run with other settings ({'; '.join(differences)}): "
                 f"repeat its command, or choose another --output{reuse}."
@@ -99,19 +108,3 @@ class RunFolder:
 
 def _meaning(name: str, settings: dict[str, Any]) -> Any:
     return read_pairs(settings.get(name) or ()) if name == "model_kwargs" else settings.get(name)
-
-
-def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 rounded the chain's epochs down, and took random crops just where its `crop_pct` is under 1."""
-    plan = record["plan"]
-    for recipe in filter(None, (plan.get("recipe"), plan.get("search_recipe"))):
-        recipe["as_chain"] = int(recipe["as_chain"] * recipe["epochs"]) / recipe["epochs"]
-        recipe["crops"] = plan["config"]["crop_pct"] < 1
-    if "model" in plan and not (plan["settings"].get("init") or plan["settings"].get("model")):
-        older = {"learner": "plain", "img_size": plan["settings"]["img_size"]}
-        plan |= {
-            "spec": older | plan["model"],
-            "model": None,
-            "supernet": plan["supernet"] and older | plan["supernet"],
-        }
-    return record

@@ -1,12 +1,14 @@
 """What a phase resumes from: one file, replaced atomically."""
 
 import io
+import math
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from ..errors import InputError, summary
 from ..files import atomic
@@ -20,6 +22,27 @@ class Progress:
     seconds: float = 0.0
     loss: float = 0.0
     curve: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class Best:
+    """The weights with the lowest score so far, and how many epochs they were trained for."""
+
+    score: float = math.inf
+    epoch: int = 0
+    weights: dict[str, Tensor] = field(default_factory=dict)
+
+    def offer(self, model: nn.Module, epoch: int, score: float) -> None:
+        if score < self.score or not self.weights:
+            self.score = score
+            self.epoch = epoch
+            self.weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
 
 def save_checkpoint(path: Path, progress: Progress, parts: dict[str, Any]) -> None:

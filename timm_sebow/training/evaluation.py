@@ -86,14 +86,17 @@ class Survey:
         )
 
     def figures(self) -> "Evaluation":
-        labels, right, count = self["labels"], self["rank_single_path"] == 0, len(self["labels"])
-        seen, hits = (each.bincount(minlength=self.classes).tolist() for each in (labels, labels[right]))
+        labels = self["labels"]
+        right = self["rank_single_path"] == 0
+        count = len(labels)
+        seen = labels.bincount(minlength=self.classes).tolist()
+        hits = labels[right].bincount(minlength=self.classes).tolist()
         per_class = [hit / total if total else None for hit, total in zip(hits, seen, strict=True)]
-        present = [each for each in per_class if each is not None]
+        present = [accuracy for accuracy in per_class if accuracy is not None]
         bins = (self["confidence"].nan_to_num() * BINS).long().clamp(max=BINS - 1)
-        sizes, stated, earned = (
-            bins.bincount(each, BINS) for each in (None, self["confidence"].double(), right.double())
-        )
+        sizes = bins.bincount(minlength=BINS)
+        stated = bins.bincount(self["confidence"].double(), BINS)
+        earned = bins.bincount(right.double(), BINS)
         pairs, times = (labels * self.classes + self["predicted"])[~right].unique(return_counts=True)
         worst = times.argsort(descending=True, stable=True)[:MOST_CONFUSIONS].tolist()
         means: dict[str, Any] = {name: column.double().mean(0).tolist() for name, column in self.columns.items()}
@@ -115,7 +118,7 @@ class Survey:
                 for size, sure, hit in zip(sizes.tolist(), stated.tolist(), earned.tolist(), strict=True)
                 if size
             ],
-            confusions=[[*divmod(int(pairs[each]), self.classes), int(times[each])] for each in worst],
+            confusions=[[*divmod(int(pairs[pair]), self.classes), int(times[pair])] for pair in worst],
             leaf_traffic=(self["taken"].bincount(minlength=self.solvers).double() / count).tolist()
             if self.solvers
             else [],
@@ -150,7 +153,8 @@ class Evaluation:
 
 
 def outcome_columns(outcome: Outcome, labels: Tensor, hierarchy: Hierarchy | None) -> Columns:
-    rows, output = torch.arange(len(labels), device=labels.device), outcome.single_path
+    rows = torch.arange(len(labels), device=labels.device)
+    output = outcome.single_path
     best, predicted = output.max(1)
     columns = {
         "labels": labels,
@@ -159,12 +163,13 @@ def outcome_columns(outcome: Outcome, labels: Tensor, hierarchy: Hierarchy | Non
         "loss": -outcome.multi_path[rows, labels],
     }
     for path in ("multi_path", "single_path"):
-        each = getattr(outcome, path)
-        columns[f"rank_{path}"] = (each > each[rows, labels, None]).sum(1).maximum(each.argmax(1) != labels)
+        scores = getattr(outcome, path)
+        columns[f"rank_{path}"] = (scores > scores[rows, labels, None]).sum(1).maximum(scores.argmax(1) != labels)
     if hierarchy:
         _, inside = sure_node(output, hierarchy.layout, SURE)
         columns |= {"group_right": inside[rows, labels], "group_single": inside.sum(1) == 1}
-    if trace := outcome.trace:
+    trace = outcome.trace
+    if trace:
         reach = trace.solver_reach[rows, trace.taken].nan_to_num(neginf=0)  # An exit with a margin has none.
         columns |= {"sureness": (reach + output[rows, labels]).exp(), "node_reach": trace.node_reach.exp()}
         columns |= {
@@ -175,13 +180,22 @@ def outcome_columns(outcome: Outcome, labels: Tensor, hierarchy: Hierarchy | Non
     return columns | {name: column for name, column in optional.items() if column is not None}
 
 
-def survey(model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN) -> Survey:
-    task, hierarchy = task_for(model).eval(), getattr(model, "hierarchy", None)
+def survey(model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN, with_output: bool = False) -> Survey:
+    """
+    Args:
+        keep_known: The share of ordinary images that is not called unknown.
+        with_output: Whether to add the column `output` [n, K], the single-path log-probabilities.
+    """
+    task = task_for(model).eval()
+    hierarchy = getattr(model, "hierarchy", None)
 
     def read(images: Tensor, labels: Tensor) -> Columns:
         outcome = task.outcome(images, keep_known)
         sizes = torch.tensor([outcome.single_path.shape[1], outcome.solvers]).expand(len(labels), 2)
-        return outcome_columns(outcome, labels, hierarchy) | {"sizes": sizes}
+        columns = outcome_columns(outcome, labels, hierarchy) | {"sizes": sizes}
+        if with_output:
+            columns["output"] = outcome.single_path
+        return columns
 
     columns = over.collect(read)
     return Survey(columns, *columns.pop("sizes")[0].tolist())

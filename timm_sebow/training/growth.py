@@ -2,34 +2,37 @@
 
 from typing import Any
 
-import torch
+from torch import nn
 
 from ..models import Tree
 from ..topology import Topology
 from ..wiring.transfer import in_chain, transfer
-from .loop import Curve, Trainer, derive_seed
+from .loop import Curve, Trainer, seed_for
 from .recipes import Recipe
 from .tasks import task_for
 
 
-def train_model(trainer: Trainer, model: Any, recipe: Recipe, trained: bool = False) -> Curve:
+def train_model(
+    trainer: Trainer, model: Any, recipe: Recipe, teacher: nn.Module | None = None, trained: bool = False
+) -> Curve:
     """One schedule runs through both phases. Models that are not branching trees have only the second.
 
-    If the tree is `trained` already, the chain starts as one of its paths.
+    Args:
+        trained: Whether the tree is trained already, so that the chain starts as one of its paths.
     """
     branches = isinstance(model, Tree) and len(model.topology.solvers) - len(model.exit_margins()) > 1
-    start, curve = recipe.chain_epochs if branches else 0, []
+    start = recipe.chain_epochs if branches else 0
+    curve = []
     if start:
-        torch.manual_seed(derive_seed(trainer.seed, "chain weights"))
+        seed_for(trainer.seed, "chain weights")
         chain = chain_of(model)
         if trained:
-            transfer(model, chain, lambda node: model.topology.path((len(model.counts) - 1, 0))[node[0]])
+            first_path = model.topology.path((len(model.counts) - 1, 0))
+            transfer(model, chain, lambda node: first_path[node[0]])
         trainer.expect("tree", model, recipe, range(start, recipe.epochs))
-        curve = trainer.fit("chain", chain, recipe, range(start))
+        curve = trainer.fit("chain", chain, recipe, range(start), teacher)
         transfer(chain, model, in_chain)
-    else:
-        trainer.forecast.pop("tree", None)
-    return curve + trainer.fit(task_for(model).phase, model, recipe, range(start, recipe.epochs))
+    return curve + trainer.fit(task_for(model).phase, model, recipe, range(start, recipe.epochs), teacher)
 
 
 def chain_of(tree: Tree) -> Tree:

@@ -17,12 +17,14 @@ from tqdm import tqdm
 from ..data.augmentation import Augmentation, Request
 from ..data.batches import ImageSet
 from ..errors import DivergedError
+from ..heads.calibration import best_inverse_temperature, brier
 from ..models.costs import measure
 from ..progress import progress_bar, say
-from .checkpoints import Progress, load_checkpoint, save_checkpoint
+from .checkpoints import Best, Progress, load_checkpoint, save_checkpoint
 from .evaluation import Evaluation, Pass, Survey, survey
 from .recipes import Recipe, image_size
 from .runtime import Normalizer
+from .sampling import epoch_order
 from .step import Stepper
 
 # Reading the loss makes the host wait for a GPU, so it is read, and checkpoints are made, only this often.
@@ -37,6 +39,11 @@ def derive_seed(seed: int, purpose: str, *numbers: int) -> int:
     return int(np.random.SeedSequence([seed, *purpose.encode(), *numbers]).generate_state(1)[0])
 
 
+def seed_for(seed: int, purpose: str, *numbers: int) -> None:
+    """Seed torch's own generator, for draws such as a model's first weights."""
+    torch.manual_seed(derive_seed(seed, purpose, *numbers))
+
+
 @dataclass
 class Trainer:
     """What the phases of one run share.
@@ -44,7 +51,7 @@ class Trainer:
     Args:
         config: timm's data config for the model: `input_size`, `mean`, `std` and so on.
         checkpoint_seconds: The most work that a kill can lose. Every epoch ends with a checkpoint too.
-        teacher: For recipes that distil.
+        flip, turns: Whether an image keeps its class in a mirror, and under quarter turns.
         forecast: The work of each phase that is still to come, for the time left.
     """
 
@@ -55,9 +62,14 @@ class Trainer:
     seed: int
     checkpoints: Path
     checkpoint_seconds: float
-    teacher: Any = None
+    turns: bool = False
     forecast: dict[str, float] = field(default_factory=dict)
     logged_epochs: int = field(default=0, init=False)
+
+    @property
+    def final_split(self) -> str:
+        """The split of a run's final figures."""
+        return "test" if "test" in self.sets else "validation"
 
     def over(self, split: str, recipe: Recipe, size: list[int] | None = None) -> Pass:
         batch_size = max(1, recipe.batch_size // self.accelerator.num_processes)
@@ -65,13 +77,20 @@ class Trainer:
             self.sets[split], Normalizer(self.config, self.accelerator.device, size), self.accelerator, batch_size
         )
 
-    def survey(self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None) -> Survey:
+    def survey(
+        self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None, with_output: bool = False
+    ) -> Survey:
         for buffer in model.to(self.accelerator.device).buffers():
             broadcast(buffer)  # Each process has its own BatchNorm statistics, and the first one's are saved.
-        return survey(model, self.over(split, recipe, size))
+        return survey(model, self.over(split, recipe, size), with_output=with_output)
 
     def evaluate(self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None) -> Evaluation:
         return self.survey(model, split, recipe, size).figures()
+
+    def score(self, model: nn.Module, recipe: Recipe) -> float:
+        """What checkpoints are compared by. Lower is better."""
+        with self.accelerator.autocast():
+            return _score(self.survey(model, "validation", recipe, with_output=True), recipe)
 
     def expect(self, phase: str, model: nn.Module, recipe: Recipe, epochs: range | None = None) -> None:
         """Count a later phase in the time left. `model` may be a sketch."""
@@ -83,17 +102,36 @@ class Trainer:
 
     def _work(self, model: nn.Module, recipe: Recipe, epochs: range) -> dict[int, float]:
         """Of each epoch: the MACs of an image, at that epoch's size."""
-        macs, full = max(1, measure(model, self.config["input_size"])[0].macs), self.config["input_size"][1]
+        macs = max(1, measure(model, self.config["input_size"])[0].macs)
+        full = self.config["input_size"][1]
         return {epoch: macs * (self._size(recipe, epoch)[0] / full) ** 2 for epoch in epochs}
 
-    def fit(self, phase: str, model: nn.Module, recipe: Recipe, epochs: range | None = None) -> Curve:
-        """Train `model` in place for these epochs of the recipe, from the phase's checkpoint if it has one."""
+    def fit(
+        self,
+        phase: str,
+        model: nn.Module,
+        recipe: Recipe,
+        epochs: range | None = None,
+        teacher: nn.Module | None = None,
+    ) -> Curve:
+        """Train `model` in place, from the phase's checkpoint if it has one.
+
+        Args:
+            phase: Names the checkpoint, the log's lines and the seeds.
+            epochs: The part of the recipe's epochs to train for. Default: all.
+            teacher: From the model's input to logits, for a recipe that distils.
+
+        Returns:
+            A record of each epoch.
+        """
         epochs = range(recipe.epochs) if epochs is None else epochs
-        title, work = TITLES.get(phase, phase), self._work(model, recipe, epochs)
+        title = TITLES.get(phase, phase)
+        work = self._work(model, recipe, epochs)
         self.forecast.pop(phase, None)
         per_epoch = self.steps_per_epoch(recipe)
-        stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, self.teacher)
-        parts = {"model": model, "optimizer": stepper.optimizer}
+        stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, teacher)
+        best = Best()
+        parts = {"model": model, "optimizer": stepper.optimizer, "best": best}
         if self.accelerator.scaler is not None:
             parts["scaler"] = self.accelerator.scaler
         path = self.checkpoints / f"{phase}.pt"
@@ -102,6 +140,8 @@ class Trainer:
             progress = load_checkpoint(path, parts)
             resuming = f"resuming after step {progress.step:,} of {stepper.steps:,}"
             say(f"{title}: {'done already' if len(progress.curve) >= len(epochs) else resuming}.")
+        elif recipe.keep_best:
+            best.offer(model, epochs.start, self.score(model, recipe))
         self.skip(len(progress.curve))
         self.accelerator.wait_for_everyone()
 
@@ -115,10 +155,14 @@ class Trainer:
             for epoch in epochs[len(progress.curve) :]:
                 for _ in self._epoch(phase, stepper, epoch, progress, save):
                     bar.update(work[epoch])
-                record = self._end_epoch(phase, stepper, epoch, progress)
+                record = self._end_epoch(phase, stepper, epoch, progress, best)
                 save()
-                left = later + sum(work[each] for each in work if each > epoch)
-                self._log(title, record, recipe.epochs, record["seconds"] * left / work[epoch])
+                left = later + sum(macs for other, macs in work.items() if other > epoch)
+                self._log(title, stepper, record, record["seconds"] * left / work[epoch])
+        if recipe.keep_best:
+            model.load_state_dict(best.weights)
+            kept = f"of epoch {best.epoch}" if best.epoch > epochs.start else "that it began with"
+            say(f"{title}: keeping the weights {kept}, which did best on validation.")
         return progress.curve
 
     def steps_per_epoch(self, recipe: Recipe) -> int:
@@ -131,14 +175,17 @@ class Trainer:
         self, phase: str, stepper: Stepper, epoch: int, progress: Progress, save: Callable[[], None]
     ) -> Iterator[None]:
         """Take the steps of `epoch` that are still to do, yielding after each."""
-        accelerator, recipe, images = self.accelerator, stepper.recipe, self.sets["train"]
-        rank, per_epoch = accelerator.process_index, self.steps_per_epoch(recipe)
+        accelerator = self.accelerator
+        recipe = stepper.recipe
+        images = self.sets["train"]
+        rank = accelerator.process_index
+        per_epoch = self.steps_per_epoch(recipe)
         shuffle = torch.Generator().manual_seed(derive_seed(self.seed, f"{phase} order", epoch))
-        order = torch.randperm(len(images), generator=shuffle)
-        if recipe.balance:
-            order = torch.multinomial(1 / images.labels.bincount()[images.labels], len(images), True, generator=shuffle)
+        order = epoch_order(images.labels, recipe.balance, shuffle)
         order = order[: per_epoch * recipe.batch_size].view(per_epoch, -1)
-        augmentation = Augmentation(self.flip, recipe.shift, recipe.min_crop, recipe.alternate, recipe.cutout)
+        augmentation = Augmentation(
+            self.flip, recipe.shift, recipe.min_crop, recipe.alternate, recipe.cutout, self.turns
+        )
         steps = range(progress.step, (epoch + 1) * per_epoch)
         requests = (
             Request(
@@ -155,22 +202,26 @@ class Trainer:
         losses = []
         checked = saved = time.perf_counter()
         for step, (pixels, labels) in zip(steps, images.batches(requests, accelerator.device), strict=True):
-            torch.manual_seed(derive_seed(self.seed, f"{phase} noise", step, rank))
+            seed_for(self.seed, f"{phase} noise", step, rank)
             losses.append(stepper(step, normalize(pixels), labels))
             yield
             if (step + 1) % STEPS_PER_CHECK == 0 or step == steps[-1]:
                 now = time.perf_counter()
                 progress.loss += _finite(accelerator.reduce(torch.stack(losses).sum(), "mean").item(), phase, epoch)
-                progress.step, progress.seconds = step + 1, progress.seconds + now - checked
-                losses, checked = [], now
+                progress.step = step + 1
+                progress.seconds += now - checked
+                losses.clear()
+                checked = now
                 if now - saved >= self.checkpoint_seconds:
                     save()
                     saved = now
 
-    def _end_epoch(self, phase: str, stepper: Stepper, epoch: int, progress: Progress) -> dict[str, Any]:
-        start, model, recipe = time.perf_counter(), stepper.model, stepper.recipe
+    def _end_epoch(self, phase: str, stepper: Stepper, epoch: int, progress: Progress, best: Best) -> dict[str, Any]:
+        start = time.perf_counter()
+        recipe = stepper.recipe
         with self.accelerator.autocast():
-            result = self.evaluate(model, "validation", recipe, self._size(recipe, epoch))
+            surveyed = self.survey(stepper.model, "validation", recipe, self._size(recipe, epoch), recipe.keep_best)
+        result = surveyed.figures()
         steps = self.steps_per_epoch(recipe)
         record = {
             "phase": phase,
@@ -185,26 +236,36 @@ class Trainer:
             "accuracy_single_path": result.accuracy_single_path,
             "leaf_traffic": result.leaf_traffic,
         } | stepper.task.record(result.node_reach)
+        if recipe.keep_best:
+            best.offer(stepper.model, epoch + 1, _score(surveyed, recipe))
+            record["best_epoch"] = best.epoch
         progress.curve.append(record)
         progress.loss = progress.seconds = 0.0
         return record
 
-    def _log(self, title: str, record: dict[str, Any], epochs: int, seconds_left: float) -> None:
-        shares = " ".join(f"{share:.0%}" for share in record["leaf_traffic"])
-        traffic = f"traffic {shares}  " if shares else ""
+    def _log(self, title: str, stepper: Stepper, record: dict[str, Any], seconds_left: float) -> None:
         say(
-            f"{title} {record['epoch']}/{epochs}  {record['img_size']}px  loss {record['train_loss']:.3f}  "
-            f"validation {record['accuracy_multi_path']:.1%} multi-path, {record['accuracy_single_path']:.1%} "
-            f"single-path  {traffic}{record['images_per_second']:,.0f} images/s  "
-            f"{tqdm.format_interval(seconds_left)} left"
+            f"{title} {record['epoch']}/{stepper.recipe.epochs}  {record['img_size']}px  "
+            f"loss {record['train_loss']:.3f}  validation {stepper.task.describe(record)}  "
+            f"{record['images_per_second']:,.0f} images/s  {tqdm.format_interval(seconds_left)} left"
         )
         scalars = {name: value for name, value in record.items() if isinstance(value, float)}
-        scalars |= {f"traffic/leaf_{leaf}": share for leaf, share in enumerate(record["leaf_traffic"])}
+        if len(record["leaf_traffic"]) > 1:
+            scalars |= {f"traffic/leaf_{leaf}": share for leaf, share in enumerate(record["leaf_traffic"])}
         # Trackers want a step that only grows, so they count epochs across the phases.
         self.logged_epochs += 1
         self.accelerator.log(
             {f"{record['phase']}/{name}": value for name, value in scalars.items()}, self.logged_epochs
         )
+
+
+def _score(surveyed: Survey, recipe: Recipe) -> float:
+    """The Brier score at the best temperature. On few images it ranks checkpoints with less noise than accuracy."""
+    output = surveyed["output"].float()
+    labels = surveyed["labels"]
+    weights = recipe.image_weights(labels)
+    probabilities = (best_inverse_temperature(output, labels, weights) * output).softmax(1)
+    return float(brier(probabilities, labels) @ weights) / len(labels)
 
 
 def _finite(loss: float, phase: str, epoch: int) -> float:

@@ -1,8 +1,5 @@
 """The terms of the loss."""
 
-from collections.abc import Sequence
-
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -30,23 +27,14 @@ def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe, taught: Tensor | N
     every_leaf: the plain mean of those losses, so that a leaf can still classify a misrouted image.
     information: minus the mutual information of class and leaf, which gives each leaf classes of its own.
     """
-    each = _errors(trace.solver_output, labels, recipe, taught)
-    loss = recipe.expected * (trace.solver_reach.exp() * each).sum(1).mean() + recipe.every_leaf * each.mean()
+    by_leaf = _errors(trace.solver_output, labels, recipe, taught)
+    loss = recipe.expected * (trace.solver_reach.exp() * by_leaf).sum(1).mean() + recipe.every_leaf * by_leaf.mean()
     if recipe.mixture:
         mixed = mix(trace.solver_reach, trace.solver_output)
         loss = loss + recipe.mixture * _errors(mixed[:, None], labels, recipe, taught).mean()
     if recipe.information:
         loss = loss - recipe.information * mutual_information(trace.solver_reach, labels)
     return loss
-
-
-def unlikeness(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> Tensor:
-    """Of pairs of features [B, C]: the mean squared error, over how much theirs vary from image to image."""
-    errors = []
-    for x, y in zip(ours, (each.float() for each in theirs), strict=True):
-        least = 0.01 * y.square().mean() + 1e-6  # A batch may be one image.
-        errors.append(F.mse_loss(x.float(), y) / y.var(0, correction=0).mean().maximum(least))
-    return torch.stack(errors).mean()
 
 
 def _errors(output: Tensor, labels: Tensor, recipe: Recipe, taught: Tensor | None) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any, cast
 import torch
 from timm.optim import Muon, create_optimizer_v2
 from timm.optim.muon import _COEFFICIENTS, resolve_ns_coefficients, zeropower_via_newtonschulz
-from timm.scheduler import MultiStepLRScheduler, PolyLRScheduler
+from timm.scheduler import CosineLRScheduler, MultiStepLRScheduler, PolyLRScheduler
 from timm.scheduler.scheduler import Scheduler
 from torch import nn
 
@@ -18,8 +18,6 @@ from .recipes import Recipe
 ADAMW_SCALE = 0.2
 # The same for a forest's splits, which at the full rate harden before they have learned.
 SPLIT_SCALE = 0.02
-# On pretrained weights, the rate of the classifier and the routers, which are new, over that of the rest.
-HEAD_SCALE = 10
 NEGLIGIBLE_MOMENTUM = 1e-15
 
 
@@ -54,19 +52,23 @@ def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         return create_optimizer_v2(list(model.parameters()), "nesterov", recipe.lr, recipe.weight_decay, momentum=0.9)
 
     if recipe.optimizer == "adamw":
-        if isinstance(model, Network):
-            head = set(map(id, model.parameters())) - set(map(id, model.learners.parameters()))
-        else:
-            head = set(map(id, cast(Any, model).get_classifier().parameters()))
-        groups = [
-            {
-                "params": [weight for weight in model.parameters() if (id(weight) in head) == new],
-                "lr": scale * recipe.lr,
-            }
-            for new, scale in ((False, 1), (True, HEAD_SCALE))
-        ]
-        return create_optimizer_v2(groups, "adamw", recipe.lr, recipe.weight_decay, fused=True)
+        return _adamw(model, recipe)
+    return _muon(model, recipe)
 
+
+def _adamw(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    if isinstance(model, Network):
+        new = set(model.parameters()) - set(model.learners.parameters())
+    else:
+        new = set(cast(Any, model).get_classifier().parameters())
+    groups = [
+        {"params": [weight for weight in model.parameters() if weight not in new], "lr": recipe.lr},
+        {"params": [weight for weight in model.parameters() if weight in new], "lr": recipe.head_scale * recipe.lr},
+    ]
+    return create_optimizer_v2(groups, "adamw", recipe.lr, recipe.weight_decay, fused=True)
+
+
+def _muon(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     filters = [weight for weight in model.parameters() if _is_filter_bank(weight)]
     splits = [weight for layer in model.modules() if isinstance(layer, Forest) for weight in layer.parameters()]
     taken = set(map(id, filters + splits))
@@ -101,6 +103,11 @@ def create_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int
         # Halved at epoch 30 of 100 and every 20 after. timm counts its milestones from one.
         milestones = [max(1, steps * percent // 100) + 1 for percent in (30, 50, 70, 90)]
         return MultiStepLRScheduler(optimizer, milestones, decay_rate=0.5, t_in_epochs=False)
+    if recipe.one_cycle:
+        warmup = steps // 4
+        return CosineLRScheduler(
+            optimizer, max(2, steps - warmup), warmup_t=warmup, warmup_prefix=True, t_in_epochs=False
+        )
     warmup = steps // 10 if recipe.optimizer == "adamw" else 0
     return PolyLRScheduler(optimizer, max(2, steps), power=1.0, warmup_t=warmup, t_in_epochs=False)
 

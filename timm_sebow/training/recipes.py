@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -11,16 +12,18 @@ class Recipe:
     """The settings of one phase. A run's record stores them, so a field that is added later needs a default.
 
     Args:
-        optimizer: `sgd` is the paper's, with its step schedule. `muon` and `adamw` decay linearly to zero.
+        optimizer: `sgd` is the paper's, with its step schedule. `muon` and `adamw` decay to zero.
         shift, min_crop, alternate, cutout: See `Augmentation`.
         mixture, expected, every_leaf, information: The weights of the loss's terms: see `routed_loss`.
         small_images: The share of the epochs, at the start, in which the images are made smaller.
         as_chain: The share of the epochs, at the start, in which a tree is trained as a single chain.
         distill: The share of the loss that asks for the teacher's answer instead of the label.
-        features: The weight of the likeness of the model's pooled features to its teacher's, where that is its mother.
-        crops: Whether the images are photos, which get random crops in place of shifts.
-        balance: Whether every class is drawn equally often.
+        crops: Whether the images get random crops, or warps if they are seen whole, in place of shifts.
+        balance: Whether every class is drawn equally often, and counts alike on validation.
         mixup: The α of Mixup (Zhang et al., 2018), or 0 for none.
+        one_cycle: Whether `adamw` warms up for a quarter of the steps and decays along a cosine, and not linearly.
+        head_scale: Under `adamw`, the rate of the classifier and the routers, which are new, over that of the rest.
+        keep_best: Whether the phase ends with the weights that did best on validation, the first ones included.
     """
 
     optimizer: Literal["sgd", "muon", "adamw"]
@@ -43,11 +46,20 @@ class Recipe:
     mixup: float = 0.0
     crops: bool = False
     balance: bool = False
-    features: float = 0.0
+    one_cycle: bool = False
+    head_scale: float = 10.0
+    keep_best: bool = False
 
     @property
     def chain_epochs(self) -> int:
         return round(self.as_chain * self.epochs)
+
+    def image_weights(self, labels: Tensor) -> Tensor:
+        """Held-out labels [n] -> what each image counts for in a choice [n], which is 1 on average."""
+        if not self.balance:
+            return torch.ones(len(labels))
+        weights = 1 / labels.bincount()[labels]
+        return weights / weights.mean()
 
 
 MANY_IMAGES = 10_000
@@ -58,9 +70,12 @@ LONG_RUN = 30
 # The paper samples one input per learner. Without the noise, the supernet learns more in the same time.
 RECEIVER = {"paper": "gumbel_hard", "fast": "softmax"}
 DISTILL = 0.5
-FEATURES = 3.0
 # The share of its usual rate at which each optimiser goes on with a trained tree.
 TUNING = {"sgd": 0.25, "muon": 0.25, "adamw": 0.1}
+# AdamW's rates for pretrained weights. A transformer forgets what it knows at rates that a convolutional network needs.
+BATCH_NORM_RATE = 1e-3
+OTHER_NORM_RATE = 1e-4
+TRANSFORMER_RATE = 2e-5
 
 
 def choose(
@@ -72,13 +87,18 @@ def choose(
     batch_size: int | None = None,
     lr: float | None = None,
 ) -> Recipe:
-    """The recipe called `name` for a training split of this many images, with the user's own values where given."""
+    """The recipe called `name` for a training split of this many images, with the user's own values where given.
+
+    Args:
+        name: `fast` or `paper`.
+        search: Whether it is for a supernet.
+    """
     recipe = _paper(search) if name == "paper" else _fast(search, images, img_size)
     recipe = replace(recipe, epochs=epochs or recipe.epochs, batch_size=min(images, batch_size or recipe.batch_size))
     if recipe.as_chain:
-        chain = max(
-            int(round(recipe.as_chain * recipe.epochs, 6)), (recipe.epochs - BRANCH_EPOCHS) * (images >= MANY_IMAGES)
-        )
+        chain = int(round(recipe.as_chain * recipe.epochs, 6))
+        if images >= MANY_IMAGES:
+            chain = max(chain, recipe.epochs - BRANCH_EPOCHS)
         recipe = replace(recipe, as_chain=chain / recipe.epochs)
     if name == "fast" and recipe.epochs >= LONG_RUN:
         recipe = replace(recipe, shift=max(1, img_size // 8))
@@ -90,33 +110,67 @@ def choose(
 
 
 def for_pretrained(
-    recipe: Recipe, model: nn.Module, images: int, epochs: int | None, lr: float | None, search: bool = False
+    recipe: Recipe,
+    model: nn.Module,
+    images: int,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    search: bool = False,
 ) -> Recipe:
-    """`fast` for a timm model's pretrained weights, which Muon's rescaling and its large steps would wipe out."""
+    """`fast` for pretrained weights, which Muon's rescaling and its large steps would wipe out.
+
+    Args:
+        recipe: As `choose` gave it. `paper` stays as it is.
+        model: Its kinds of layer set the rate. It needs no weights.
+        images: The size of the training split.
+        epochs, batch_size, lr: The user's own values, where given.
+    """
     if recipe.optimizer != "muon":
         return recipe
-    usual = min(15, max(4, round(30_000 / images)))
+    usual_epochs = min(10, max(4, round(50_000 / images)))
+    if search:
+        usual_epochs = max(1, usual_epochs // 4)
+    if batch_size is None and images < MANY_IMAGES:
+        recipe = replace(recipe, batch_size=min(32, recipe.batch_size))
     return replace(
         recipe,
         optimizer="adamw",
-        epochs=epochs or (max(1, usual // 4) if search else usual),
-        lr=lr or (2e-3 if _has_only_batch_norm(model) else 2e-4),
-        weight_decay=0.01,
+        epochs=epochs or usual_epochs,
+        lr=lr or _pretrained_rate(model),
+        one_cycle=True,
+        weight_decay=0.05,
+        label_smoothing=0.05,
+        min_crop=0.6,
         as_chain=0.0,  # Its branches have weights of their own already, which a chain's would replace.
         small_images=0.0,
     )
 
 
-def for_copies(recipe: Recipe, learners: nn.Module, lr: float | None) -> Recipe:
+def for_tuning(recipe: Recipe, lr: float | None) -> Recipe:
+    """For a tree or a forest that was trained on like images already."""
+    usual = round(recipe.lr * TUNING[recipe.optimizer], 8)
+    return replace(recipe, lr=lr or usual, small_images=0.0, as_chain=0.0)
+
+
+def for_copies(recipe: Recipe, tree: nn.Module, lr: float | None) -> Recipe:
     """For new copied learners. Not every mother takes a smaller input than it was built for."""
-    if recipe.optimizer == "muon" and not _has_only_batch_norm(learners):
+    if recipe.optimizer == "muon" and not _has_only_batch_norm(tree):
         recipe = replace(recipe, optimizer="adamw", lr=lr or 1e-3, weight_decay=0.05)
     return replace(recipe, small_images=0.0)
 
 
+def _pretrained_rate(model: nn.Module) -> float:
+    if _has_only_batch_norm(model):
+        return BATCH_NORM_RATE
+    has_attention = any("Attention" in type(layer).__name__ for layer in model.modules())
+    return TRANSFORMER_RATE if has_attention else OTHER_NORM_RATE
+
+
 def _has_only_batch_norm(model: nn.Module) -> bool:
     """Under BatchNorm the filters' scale does not matter, so they bear rescaling and large steps."""
-    norms = [layer for layer in model.modules() if "Norm" in type(layer).__name__]
+    body = getattr(model, "learners", model)
+    norms = [layer for layer in body.modules() if "Norm" in type(layer).__name__]
     return bool(norms) and all(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) for layer in norms)
 
 

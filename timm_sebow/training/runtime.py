@@ -42,8 +42,13 @@ def runtime(
 
 @contextmanager
 def _fresh_state() -> Iterator[None]:
-    """Accelerate keeps one precision and device for a process. Only a group of processes cannot begin anew."""
-    kinds: list[Any] = [AcceleratorState, GradientState, *[PartialState] * ("RANK" not in os.environ)]
+    """Accelerate keeps one precision and device for a process. Only a group of processes cannot begin anew.
+
+    It has no public way to change them or to put them back, which a job must do to leave the process as it found it.
+    """
+    kinds: list[Any] = [AcceleratorState, GradientState]
+    if "RANK" not in os.environ:
+        kinds.append(PartialState)
     saved = [dict(kind._shared_state) for kind in kinds]
     for kind in kinds:
         kind._shared_state.clear()
@@ -57,7 +62,8 @@ def _fresh_state() -> Iterator[None]:
 
 def _create(config: MachineConfig, log_with: Sequence[str]) -> Accelerator:
     cpu = config.device == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU")
-    state, precision = PartialState(cpu=cpu, timeout=PATIENCE), str(config.precision)
+    state = PartialState(cpu=cpu, timeout=PATIENCE)
+    precision = str(config.precision)
     if config.device not in ("auto", state.device.type):
         raise InputError(f"--device is {config.device}, and torch finds no such device here.")
     if precision == "auto":
@@ -79,7 +85,8 @@ def _create(config: MachineConfig, log_with: Sequence[str]) -> Accelerator:
         )
     except ValueError as error:
         raise InputError(f"Accelerate cannot start: {summary(error)}.") from error
-    if missing := set(log_with) - {str(tracker) for tracker in accelerator.log_with} - {"all"}:
+    missing = set(log_with) - {str(tracker) for tracker in accelerator.log_with} - {"all"}
+    if missing:
         raise InputError(f"The tracker {min(missing)!r} is not installed.")
     return accelerator
 
@@ -87,7 +94,8 @@ def _create(config: MachineConfig, log_with: Sequence[str]) -> Accelerator:
 @contextmanager
 def tuned_kernels() -> Iterator[None]:
     """cuDNN times its kernels for each new shape. That pays in training, but not for branches' batches of any size."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True
     try:
         yield
     finally:
@@ -119,7 +127,7 @@ class Normalizer:
 
     def __call__(self, images: Tensor) -> Tensor:
         device = self.mean.device
-        images = images.to(device, non_blocking=True).contiguous(memory_format=memory_format(device))
+        images = images.to(device).contiguous(memory_format=memory_format(device))
         images = (images.float() - self.mean) / self.std
         if list(images.shape[2:]) != self.size:
             images = F.interpolate(images, self.size, mode="bilinear", antialias=True)

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
+from accelerate.optimizer import AcceleratedOptimizer
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torchvision.transforms.v2 import MixUp
 
 from .optimizers import create_optimizer, create_schedule
@@ -29,23 +31,28 @@ class Stepper:
         accelerator: Accelerator,
         teacher: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        self.model, self.recipe, self.steps, self.accelerator = model, recipe, steps, accelerator
+        self.model = model
+        self.recipe = recipe
+        self.steps = steps
+        self.accelerator = accelerator
         self.teacher = teacher if recipe.distill else None
         self.task = task_for(place(model, accelerator.device))
-        at_risk = accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16"
-        self.strided = [
-            each for each in model.modules() if at_risk and type(each) is nn.Conv2d and each.stride == (2, 2)
-        ]
-        self.kernels = (
-            Winograd if accelerator.device.type == "cpu" and accelerator.mixed_precision == "no" else nullcontext
-        )
         self.mixup = MixUp(alpha=recipe.mixup, num_classes=model.num_classes) if recipe.mixup else None
+
+        cpu_precision = accelerator.mixed_precision if accelerator.device.type == "cpu" else None
+        self.kernels = Winograd if cpu_precision == "no" else nullcontext
+        self.strided = []
+        if cpu_precision == "bf16":
+            self.strided = [layer for layer in model.modules() if type(layer) is nn.Conv2d and layer.stride == (2, 2)]
+
+        # Not through `accelerator.prepare`. The accelerator may be the caller's, and would keep every phase's model
+        # alive, and write it in the caller's `save_state`.
         optimizer = create_optimizer(model, recipe)
         self.schedule = create_schedule(optimizer, recipe, steps)
-        models, optimizers = len(accelerator._models), len(accelerator._optimizers)
-        self.prepared, self.optimizer = accelerator.prepare(self.task, optimizer)
-        # The accelerator may be the caller's, whose `save_state` must not take ours in, nor keep them alive.
-        del accelerator._models[models:], accelerator._optimizers[optimizers:]
+        self.optimizer = AcceleratedOptimizer(optimizer, device_placement=False, scaler=accelerator.scaler)
+        self.prepared: nn.Module = self.task
+        if accelerator.num_processes > 1:
+            self.prepared = DistributedDataParallel(self.task)
 
     def __call__(self, step: int, images: Tensor, labels: Tensor) -> Tensor:
         self.schedule.step_update(step)
@@ -58,7 +65,7 @@ class Stepper:
             for layer in self.strided:
                 hooks.enter_context(layer.register_forward_pre_hook(_avoid_single_pixel))
             total = partial(self.accelerator.reduce, reduction="sum")
-            with self.kernels():
+            with self.accelerator.autocast(), self.kernels():
                 trace = self.prepared(images)
             loss = self.task.loss(trace, labels, self.recipe, taught, total)
             self.accelerator.backward(loss)

@@ -11,7 +11,7 @@ from ..forest.layer import full_precision
 from ..models import LookTree, Supernet, Trace, Tree
 from ..models.network import mix
 from ..models.solver import KEEP_KNOWN, remembers
-from .losses import routed_loss, unlikeness
+from .losses import routed_loss
 from .recipes import Recipe, temperature
 
 Total = Callable[[Tensor], Tensor]
@@ -60,6 +60,16 @@ class Task(nn.Module):
         """What an epoch's record keeps besides the usual."""
         return {}
 
+    def describe(self, record: dict[str, Any]) -> str:
+        """An epoch's validation figures, for the log."""
+        if len(record["leaf_traffic"]) <= 1:
+            return f"{record['accuracy_single_path']:.1%}"
+        shares = " ".join(f"{share:.0%}" for share in record["leaf_traffic"])
+        return (
+            f"{record['accuracy_multi_path']:.1%} multi-path, {record['accuracy_single_path']:.1%} single-path  "
+            f"traffic {shares}"
+        )
+
 
 class TreeTask(Task):
     phase = "tree"
@@ -67,19 +77,13 @@ class TreeTask(Task):
     def forward(self, images: Tensor) -> Trace:
         return self.model.trace(images)
 
-    def loss(self, trace: Any, labels: Tensor, recipe: Recipe, taught: Any, total: Total) -> Tensor:
-        """A teacher with solvers just like its own gives its whole trace, and teaches their features too."""
-        if not isinstance(taught, Trace):
-            return routed_loss(trace, labels, recipe, taught)
-        loss = routed_loss(trace, labels, recipe, taught.solver_output[:, -1])
-        return loss + recipe.features * unlikeness(trace.pooled, taught.pooled)
-
     def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
         outcome: Any = super().outcome(images)
-        if not remembers(solvers := self.model.solvers.values()):
+        solvers = self.model.solvers.values()
+        if not remembers(solvers):
             return outcome
-        each = [solver.is_unknown(x, keep_known) for solver, x in zip(solvers, outcome.trace.pooled, strict=True)]
-        return outcome._replace(unknown=torch.stack(each, 1).gather(1, outcome.taken[:, None])[:, 0])
+        flags = [solver.is_unknown(x, keep_known) for solver, x in zip(solvers, outcome.trace.pooled, strict=True)]
+        return outcome._replace(unknown=torch.stack(flags, 1).gather(1, outcome.taken[:, None])[:, 0])
 
 
 class SupernetTask(TreeTask):
@@ -117,6 +121,9 @@ class ForestTask(Task):
             soft = [forest.mix(forest.reach(x)) for forest, x in pairs]
             hard = [forest.lookup(forest.descend(x)[0]) for forest, x in pairs]
         return Outcome(torch.cat(soft).mean(0).t().log(), torch.cat(hard).mean(0).t().log())
+
+    def describe(self, record: dict[str, Any]) -> str:
+        return f"{record['accuracy_multi_path']:.1%}, or {record['accuracy_single_path']:.1%} with hard routing"
 
 
 def task_for(model: nn.Module) -> Task:

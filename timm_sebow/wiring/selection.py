@@ -83,7 +83,8 @@ def select(
                 del kept[section][j]
                 reasons[section, j] = "but no kept learner reads it"
         topology = Topology([[list(kept[s - 1]).index(p) for p in kept[s].values()] for s in range(1, last + 1)])
-        if topology.is_chain or not (too_much := excess(topology)):
+        too_much = None if topology.is_chain else excess(topology)
+        if not too_much:
             break
         weakest = _argmax({j: -score[last, j] for j in kept[last]})
         del kept[last][weakest]

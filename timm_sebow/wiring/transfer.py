@@ -36,5 +36,5 @@ def in_chain(node: Node) -> Node:
 
 def in_supernet(decisions: Sequence[Decision]) -> Callable[[Node], Node]:
     """The learner that each node of the selected tree was."""
-    kept = [(0, 0), *((each.section, each.learner) for each in decisions if each.kept)]
-    return lambda node: [each for each in kept if each[0] == node[0]][node[1]]
+    kept = [(0, 0), *((decision.section, decision.learner) for decision in decisions if decision.kept)]
+    return lambda node: [learner for learner in kept if learner[0] == node[0]][node[1]]

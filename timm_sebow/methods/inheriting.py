@@ -1,0 +1,78 @@
+"""`--inherit`: the mother's weights for the learners, and its probe to start from and to beat."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from ..config.training import TrainingConfig
+from ..data.augmentation import Request
+from ..models import Network
+from ..models.costs import measure
+from ..models.spec import TreeSpec
+from ..mothers import inherit, pretrained_mother
+from ..progress import say
+from ..runs.defaults import mother_name
+from ..runs.job import Job
+from ..runs.plan import Plan
+from ..training.loop import Trainer, seed_for
+from ..training.recipes import Recipe
+from ..training.runtime import Normalizer, place
+from .probing import ProbedMother, fit_heads, start_from_probe
+
+# Narrowed layers are refitted on this many pixels of training images, but on no fewer images than the minimum.
+SAMPLE_PIXELS = 512 * 64 * 64
+MIN_SAMPLE = 64
+
+
+def load_mother(config: TrainingConfig, spec: TreeSpec) -> ProbedMother:
+    """Before the run takes its folder, so that a failed download leaves nothing."""
+    return ProbedMother(mother_name(config), spec.img_size, spec.num_classes).eval()
+
+
+def study_mother(
+    job: Job, trainer: Trainer, plan: Plan, spec: TreeSpec, probed: ProbedMother
+) -> tuple[nn.Module, nn.Module]:
+    """Fit and measure the mother's probe, and with `--distill` fine-tune the mother.
+
+    Returns:
+        The timm model whose weights the learners take, and the classifier that can teach them.
+    """
+    name = mother_name(job.config)
+    place(probed, trainer.accelerator.device)
+    fit_heads(trainer, [probed.head], lambda images: [probed.features(images)], plan.recipe)
+    splits = dict.fromkeys(["validation", trainer.final_split])
+    accuracy = {split: trainer.evaluate(probed, split, plan.recipe).accuracy_single_path for split in splits}
+    whole, _ = measure(probed, plan.config["input_size"])
+    job.metrics["probe"] = {"mother": name, "macs": whole.macs, "accuracy": accuracy}
+    say(f"A linear probe on {name}: validation {accuracy['validation']:.1%}.")
+    copy = spec.sketch().blueprint.copy
+    say(f"Learners: copies of its layers up to {', '.join(copy.cuts)}. A path needs {copy.work():.0%} of their MACs.")
+    if not job.config.distill:
+        return probed.backbone, probed
+
+    seed_for(trainer.seed, "teacher weights")
+    mother = pretrained_mother(name, spec.img_size, num_classes=spec.num_classes)
+    start_from_probe(trainer, mother, plan.recipe)
+    recipe = replace(plan.recipe, epochs=max(1, plan.recipe.epochs // 2), distill=0.0)
+    job.metrics["teacher"] = trainer.fit("teacher", mother, recipe)
+    return mother.eval(), mother
+
+
+def start_from_mother(trainer: Trainer, network: Network, mother: nn.Module, recipe: Recipe) -> None:
+    """Give the learners the mother's weights, as far as they are wide enough, and make each solver a probe."""
+    copy = network.blueprint.copy
+    narrowed = bool(copy and copy.channels)
+    inherit(network, mother.cpu(), _sample(trainer) if narrowed else None)
+    mother.to(trainer.accelerator.device)
+    start_from_probe(trainer, network, recipe)
+
+
+def _sample(trainer: Trainer) -> Tensor:
+    """The images on which narrowed layers are refitted."""
+    images = trainer.sets["train"]
+    _, height, width = trainer.config["input_size"]
+    count = max(MIN_SAMPLE, SAMPLE_PIXELS // (height * width))
+    rows = torch.randperm(len(images), generator=torch.Generator().manual_seed(trainer.seed))[:count]
+    ((pixels, _),) = images.batches([Request(rows)])
+    return Normalizer(trainer.config, torch.device("cpu"))(pixels)

@@ -1,0 +1,103 @@
+"""The steps that `search` and `train` share."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..config.base import show
+from ..data.batches import open_sets
+from ..files import read_json, write_json
+from ..models import Tree
+from ..progress import say
+from ..reports.report import Surveyed
+from ..reports.results import final_figures
+from ..runs.calibration import calibrate
+from ..runs.job import Job, Made
+from ..runs.plan import Plan
+from ..training.growth import train_model
+from ..training.loop import Trainer
+from ..training.recipes import Recipe
+
+Json = dict[str, Any]
+
+
+def start_trainer(job: Job, plan: Plan, pretrained: nn.Module | None = None) -> Trainer:
+    """Read the images, and then take the run's folder.
+
+    Args:
+        pretrained: The timm model whose features show which views of an image keep its class, if the plan leaves
+            that open.
+    """
+    config, accelerator = job.config, job.accelerator
+    if plan.config.get("pixel_range"):
+        say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*plan.config["pixel_range"]))
+    sets = open_sets(job.data, plan.config, config.workers, True, checked=job.resuming, crops=plan.recipe.crops)
+    job.claim()
+    if config.log_with:
+        accelerator.project_configuration.logging_dir = str(job.folder.path / "logs")
+        accelerator.init_trackers("timm-sebow", {name: show(value) for name, value in plan.settings.items()})
+    job.metrics["recipe"] = asdict(plan.recipe)
+
+    flip = plan.flip is not False
+    return Trainer(accelerator, sets, plan.config, flip, config.seed, job.folder.checkpoints, config.checkpoint_seconds)
+
+
+def train_and_record(job: Job, trainer: Trainer, model: nn.Module, recipe: Recipe, teacher: nn.Module | None) -> None:
+    """Train the run's own model in place, and add its epochs to the metrics."""
+    curve = train_model(trainer, model, recipe, teacher, trained=job.config.inherit)
+    job.metrics["curves"] = job.metrics.get("curves", []) + curve
+    if recipe.keep_best:
+        job.metrics["kept_epoch"] = curve[-1]["best_epoch"]
+
+
+def finish(job: Job, trainer: Trainer, model: nn.Module, plan: Plan) -> Made:
+    """Calibrate a tree, and measure any model."""
+    findings, index, surveyed = None, None, None
+    if isinstance(model, Tree):
+        findings, index = calibrate(job, trainer, model, plan.recipe)
+
+    survey = trainer.survey(model, "validation", plan.recipe)
+    if isinstance(model, Tree):
+        model.class_traffic = survey.class_traffic()
+        surveyed = Surveyed("validation", job.data.splits["validation"], survey)
+
+    split = trainer.final_split
+    figures = survey.figures() if split == "validation" else trainer.evaluate(model, split, plan.recipe)
+    job.metrics["final"] = final_figures(model, plan.config["input_size"], split, figures)
+    return Made(model, plan.config, surveyed, findings, index)
+
+
+def decided_once(job: Job, path: Path, decide: Callable[[], Json]) -> Json:
+    """A choice that rests on measurements is stored, as on other hardware a resumed run might make another."""
+    if not path.exists():
+        decision = decide()
+        if job.accelerator.is_main_process:
+            write_json(path, decision)
+    job.accelerator.wait_for_everyone()
+    return read_json(path)
+
+
+def restarted(job: Job, make_plan: Callable[..., Json]) -> Job:
+    """An unfinished run of a method that is retired, as a job of today's method. Every file that it wrote stays."""
+    folder = job.folder.restarted()
+    stored = folder.checkpoints / "plan.json"
+    plan = read_json(stored) if stored.exists() else make_plan(job.config, job.data, job.accelerator.num_processes)
+    job.metrics["settings"] |= plan["settings"]
+    say(
+        "This run began by narrowing its mother step by step, which --inherit no longer does. It goes on by the new "
+        f"method, at the mother's own width and with checkpoints in {folder.checkpoints}. Its earlier files are kept."
+    )
+
+    def claim() -> None:
+        job.claim()
+        if job.accelerator.is_main_process and not stored.exists():
+            for saved in (folder.supernet, folder.baseline):
+                if saved.exists():
+                    saved.rename(saved.with_name(f"earlier-{saved.name}"))
+            write_json(stored, plan)
+        job.accelerator.wait_for_everyone()
+
+    return replace(job, folder=folder, plan=plan, claim=claim)

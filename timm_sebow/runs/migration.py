@@ -1,0 +1,43 @@
+"""Bring the record of an older run to today's form, in memory. It keeps the `format_version` that it began with."""
+
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def migrated(record: Record) -> Record:
+    """Changes `record` in place, and returns it."""
+    plan, version = record["plan"], record["format_version"]
+    if record["job"] == "fit" or "recipe" not in plan:  # The latter is finished, and has only its settings left.
+        return record
+    if version <= 1:
+        _from_format_1(plan)
+    if version <= 3:
+        _from_format_3(plan)
+    return record
+
+
+def is_of_retired_method(plan: Record) -> bool:
+    """Whether the run began to find an inherited tree's width by trial, as only format 3 did."""
+    return bool(plan.get("narrowing"))
+
+
+def _from_format_1(plan: Record) -> None:
+    """It rounded the chain's epochs down, took random crops just where `crop_pct` is under 1, and had no `spec`."""
+    for recipe in filter(None, (plan["recipe"], plan.get("search_recipe"))):
+        recipe["as_chain"] = int(recipe["as_chain"] * recipe["epochs"]) / recipe["epochs"]
+        recipe["crops"] = plan["config"]["crop_pct"] < 1
+    settings = plan["settings"]
+    if settings.get("init") or settings.get("model"):
+        return
+    implied = {"learner": "plain", "img_size": settings["img_size"]}
+    plan["spec"] = implied | plan.pop("model")
+    if plan.get("supernet"):
+        plan["supernet"] = implied | plan["supernet"]
+
+
+def _from_format_3(plan: Record) -> None:
+    """Up to it, mirroring was only among the settings, and every run cropped the centre."""
+    plan["flip"] = plan["settings"]["flip"] == "yes"
+    if not plan["settings"].get("crop"):
+        plan["settings"]["crop"] = "centre"
