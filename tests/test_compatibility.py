@@ -1,7 +1,6 @@
 """What earlier releases left on users' disks."""
 
 import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -50,8 +49,3 @@ def test_a_search_that_began_by_narrowing_goes_on_by_the_new_method_and_loses_no
     assert "goes on by the new method" in sebow("search", *flags.split(), "--output", run)
     assert timm.create_model(f"local-dir:{run / 'supernet'}", pretrained=True).counts == [1, 1, 2, 4]
     assert {path: path.read_bytes() for path in before} == before
-
-
-@pytest.mark.parametrize("name", ["estimator\nBackpropForestClassifier", "layer\nForest", "scaling\nScaling"])
-def test_a_pickled_table_forest_finds_its_classes(name):
-    assert pickle.loads(f"ctimm_sebow.forest.{name}\n.".encode()).__name__ == name.split()[1]

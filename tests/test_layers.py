@@ -20,10 +20,8 @@ def test_imports_point_one_way():
     needs = {}
     for path in SOURCE.rglob("*.py"):
         part = path.relative_to(SOURCE).with_suffix("").parts[0]
-        # Two modules of `forest` are there only for old pickles.
-        if "Pickled" not in path.read_text(encoding="utf-8"):
-            used = {name.split(".")[1] for name in imports(path) if name.startswith("timm_sebow.")}
-            needs.setdefault(part, set()).update(used - {part})
+        used = {name.split(".")[1] for name in imports(path) if name.startswith("timm_sebow.")}
+        needs.setdefault(part, set()).update(used - {part})
     order = list(TopologicalSorter(needs).static_order())
     assert order.index("models") < order.index("training") < order.index("runs") < order.index("cli")
 

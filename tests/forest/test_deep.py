@@ -16,8 +16,11 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from timm.models import group_parameters
 from timm.models._hub import save_for_hf
+from torch.optim.swa_utils import AveragedModel, get_ema_avg_fn, get_ema_multi_avg_fn
 
 import timm_sebow
+from timm_sebow.data.pictures import data_config
+from timm_sebow.hub.saving import save_model
 from timm_sebow.models.costs import cost_figures
 from timm_sebow.training.recipes import Recipe
 from timm_sebow.training.step import Stepper
@@ -116,6 +119,36 @@ def test_a_saved_forest_keeps_its_subsets_and_does_not_fetch_its_backbone(tmp_pa
     tuned = timm.create_model(name, pretrained=True, num_classes=9, in_chans=1).eval()
     assert torch.equal(tuned.backbone.layer4[0].conv1.weight, model.backbone.layer4[0].conv1.weight)
     torch.testing.assert_close(tuned(images[:, :1]).exp(), torch.full((3, 9), 1 / 9))
+
+
+@pytest.mark.parametrize(
+    "average",
+    [{"multi_avg_fn": get_ema_multi_avg_fn(0.9999)}, {"avg_fn": get_ema_avg_fn(0.9999)}],
+    ids=["multi", "one"],
+)
+def test_torchs_average_of_a_model_that_never_moved_is_that_model(average):
+    model = tiny(depth=8, tree_features=40)
+    averaged = AveragedModel(torch.nn.Sequential(model), use_buffers=True, **average)
+    for _ in range(5):
+        averaged.update_parameters(torch.nn.Sequential(model))
+    images = torch.randn(3, 3, 32, 32)
+    torch.testing.assert_close(averaged.module[0].state_dict(), model.state_dict())
+    torch.testing.assert_close(averaged(images), model(images))
+
+
+def test_transformers_reloads_it_whole_or_with_uniform_leaves_for_new_classes(tmp_path):
+    from transformers import AutoModelForImageClassification
+
+    model = tiny(tree_features=40)
+    save_model(model, tmp_path / "model", list("abcd"), data_config(model), "")
+    images = torch.randn(3, 3, 32, 32)
+    reloaded = AutoModelForImageClassification.from_pretrained(tmp_path / "model")
+    torch.testing.assert_close(reloaded(images).logits, model(images))
+    renewed = AutoModelForImageClassification.from_pretrained(
+        tmp_path / "model", num_labels=7, ignore_mismatched_sizes=True
+    )
+    assert (renewed.timm_model.forests[0].counts == 1).all()
+    torch.testing.assert_close(renewed(images).logits.exp(), torch.full((3, 7), 1 / 7))
 
 
 def test_pretrained_points_to_the_backbones_weights():

@@ -21,7 +21,8 @@ from ..models.routers import PooledNorm
 from ..models.solver import check_classes
 from ..models.tree import INFERENCES
 from ..mothers import check_registered, is_ours
-from .layer import Forest, full_precision
+from .durable import DurableForest
+from .layer import full_precision
 from .subsets import random_columns
 
 FORMAT_VERSION = 1
@@ -164,7 +165,7 @@ class DeepForest(nn.Module):
             # Centred features make every split start near even, so that all leaves get images.
             self.norms = nn.ModuleList(PooledNorm(width) for width in widths)
             self.forests: Any = nn.ModuleList(
-                Forest(
+                DurableForest(
                     random_columns(self.num_trees, width, min(width, self.tree_features)),
                     num_classes,
                     rounds,

@@ -96,9 +96,10 @@ def _build(
     if pretrained_backbone and not theirs.has_weights:
         raise InputError(f"timm has no pretrained weights for the backbone {kwargs['backbone']!r}.")
 
-    size = kwargs["img_size"] = check_size(kwargs.get("img_size", cfg.input_size[1:]))
+    size = check_size(kwargs.get("img_size", cfg.input_size[1:]))
+    kwargs["img_size"] = size
     try:
-        sketch, cfg = dry_run(partial(_construct, False), cfg, kwargs)
+        meta_model, cfg = dry_run(partial(_construct, False), cfg, kwargs)
     except (AssertionError, RuntimeError) as error:
         raise InputError(f"{kwargs['backbone']} cannot be built with these settings: {summary(error)}.") from error
 
@@ -109,7 +110,7 @@ def _build(
         pool_size=cfg.pool_size if size == tuple(cfg.input_size[1:]) else None,
         fixed_input_size=theirs.fixed_input_size,
         first_conv=tuple(f"backbone.{name}" for name in stems),
-        classifier=tuple(f"forests.{index}" for index in range(len(sketch.widths))),
+        classifier=tuple(f"forests.{index}" for index in range(len(meta_model.widths))),
     )
     model = build_model_with_cfg(
         partial(_construct, pretrained_backbone),
@@ -123,5 +124,5 @@ def _build(
     if pretrained and isinstance(model, DeepForest):
         for forest, width in zip(model.forests, model.widths, strict=False):
             forest.check(width)
-    update_model_args(model, **sketch.model_args())
+    update_model_args(model, **meta_model.model_args())
     return model

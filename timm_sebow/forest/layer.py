@@ -76,11 +76,13 @@ class Forest(nn.Module):
         forest.max_features = int(forest.mask[0, 0].sum())
         return forest.requires_grad_(False).eval()
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        """Averaging writes into a state dict's tensors, and would round indices down. So it gets copies of those."""
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name in () if keep_vars else ("features", "divides"):
-            destination[prefix + name] = destination[prefix + name].clone()
+    def columns(self) -> Tensor:
+        """[T, F]: the columns of the input that each tree reads."""
+        return self.features
+
+    def divided_leaves(self) -> Tensor:
+        """[T, N]: the leaf that each split divides."""
+        return self.divides
 
     def random_splits(self, count: int, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """Weights and masks [T, count, F]. For 16 features the weights are U(-0.7, 0.7), and for more, smaller."""
@@ -91,7 +93,7 @@ class Forest(nn.Module):
 
     def inputs(self, x: Tensor) -> Tensor:
         """[B, C] -> each tree's own features [T, F, B]."""
-        return x.float().t().contiguous().index_select(0, self.features.flatten()).unflatten(0, self.features.shape)
+        return x.float().t().contiguous().index_select(0, self.columns().flatten()).unflatten(0, self.features.shape)
 
     def split_values(self, x: Tensor) -> Tensor:
         """[B, C] -> [T, N, B]. The sigmoid of a value is the probability of turning right."""
@@ -102,9 +104,10 @@ class Forest(nn.Module):
         """Soft routing: [B, C] -> μ [T, L, B], the product of the turns' probabilities on the way to each leaf."""
         turns = self.split_values(x).sigmoid()
         reach = torch.ones_like(turns[:, :1])
+        divides = self.divided_leaves()
         done = 0
         for turn in turns.split(self.rounds, 1):
-            index = self.divides[:, done : done + turn.shape[1], None].expand_as(turn)
+            index = divides[:, done : done + turn.shape[1], None].expand_as(turn)
             parent = reach.gather(1, index).clamp(min=self.tiny)
             right = parent * turn
             reach = torch.cat([reach.scatter(1, index, parent - right), right], 1)
@@ -119,10 +122,11 @@ class Forest(nn.Module):
         inputs = self.inputs(x).transpose(1, 2)
         tree = torch.arange(inputs.shape[0], device=x.device).unsqueeze(1)
         leaves = torch.zeros_like(inputs[:, :, 0], dtype=torch.long)
+        divides = self.divided_leaves()
         values: list[Tensor] = []
         done = 0
         for count in self.rounds:
-            divided = self.divides[:, done : done + count]
+            divided = divides[:, done : done + count]
             numbers = torch.arange(done, done + count, device=x.device).expand_as(divided)
             found = divided.new_full((divided.shape[0], done + 1), -1).scatter(1, divided, numbers).gather(1, leaves)
             split = found.clamp(min=0)
@@ -155,11 +159,11 @@ class Forest(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            each = self.each_tree(x)
+            trees = self.each_tree(x)
         else:
             with full_precision(x):
-                each = self.each_tree(x)
-        return each.mean(0).t().log()
+                trees = self.each_tree(x)
+        return trees.mean(0).t().log()
 
     def leaf_counts(self, reach: Tensor, targets: Tensor) -> Tensor:
         """The leaf update's sums over a batch: μ [T, L, B] and class shares [B, K] -> [T, K, L].
@@ -185,7 +189,7 @@ class Forest(nn.Module):
         for divided in self.divides.split(self.rounds, 1):
             sound += [divided >= 0, divided < leaves, divided.sort(1).values.diff(dim=1) > 0]
             leaves += divided.shape[1]
-        if not all(each.all() for each in sound):
+        if not all(condition.all() for condition in sound):
             raise InputError("The forest's weights are damaged: they are not finite, or do not describe trees.")
 
 
