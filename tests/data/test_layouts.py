@@ -124,11 +124,6 @@ def test_parquet_under_brackets_and_with_several_configs(tmp_path):
     assert load_data(str(tmp_path / "set"), config="dogs").class_names == ["dogs", "other"]
 
 
-def test_heic_photos_are_read(tmp_path):
-    Image.new("RGB", (64, 48), (200, 30, 30)).save(tmp_path / "IMG_1.HEIC", "HEIF")
-    assert decode({"path": tmp_path / "IMG_1.HEIC"}).getpixel((9, 9)) == pytest.approx((200, 30, 30), abs=4)
-
-
 def test_what_is_skipped_is_counted_by_kind(tmp_path, make_classes):
     make_classes(tmp_path, {"a": 2, "b": 2, ".22 calibre": 2})
     for name in ("no extension", "raw.CR2", "x.jpg_large"):

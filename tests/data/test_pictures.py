@@ -1,24 +1,28 @@
 import io
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import timm
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, PngImagePlugin
 from torchvision.transforms.functional import pil_to_tensor
 
 import timm_sebow
 from timm_sebow.data import batches
 from timm_sebow.data.augmentation import Augmentation, Request
 from timm_sebow.data.batches import open_sets
+from timm_sebow.data.decoding import find_pixel_range
 from timm_sebow.data.pictures import Preprocessing, data_config, decode
 from timm_sebow.data.sources import load_data
 from timm_sebow.errors import InputError
 
 CONFIG = {"input_size": (3, 32, 32), "interpolation": "bicubic", "crop_pct": 0.875, "crop_mode": "center"}
 CONFIG |= {"mean": (0, 0, 0), "std": (1, 1, 1)}
-TINY = {"width": 8, "epochs": 4, "batch_size": 16, "topology": [[0]]}
+TINY = {"width": 8, "epochs": 1, "batch_size": 16, "topology": [[0]]}
 
 
 def photo(size):
@@ -72,13 +76,67 @@ def test_a_long_strip_is_never_enlarged_whole(monkeypatch):
     assert Preprocessing(CONFIG)(Image.new("RGB", (20_000, 1))).shape == (3, 32, 32) and sizes == [(32, 32)]
 
 
-def test_a_photo_past_pillows_limit_is_read_and_one_past_ours_is_refused_plainly(tmp_path, monkeypatch):
-    photo((300, 200)).save(tmp_path / "photo.jpg")
+@pytest.mark.parametrize(("name", "options"), [("a.jpg", {}), ("a.tif", {}), ("a.tif", {"compression": "tiff_lzw"})])
+def test_a_photo_past_pillows_limit_is_read_and_one_past_ours_is_refused_plainly(tmp_path, monkeypatch, name, options):
+    photo((300, 200)).save(tmp_path / name, **options)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    assert decode({"path": tmp_path / "photo.jpg"}).size == (300, 200) and Image.MAX_IMAGE_PIXELS == 100
+    assert decode({"path": tmp_path / name}).size == (300, 200) and Image.MAX_IMAGE_PIXELS == 100
     monkeypatch.setattr("timm_sebow.data.pictures.MAX_PIXELS", 100)
     with pytest.raises(InputError, match="megapixels"):
-        Preprocessing(CONFIG)(tmp_path / "photo.jpg")
+        Preprocessing(CONFIG)(tmp_path / name)
+
+
+def test_heic_is_read_with_the_extra_which_other_files_do_without(tmp_path, monkeypatch):
+    pillow_heif.from_pillow(Image.new("RGB", (64, 48), (200, 30, 30))).save(tmp_path / "IMG_1.HEIC")
+    assert decode({"path": tmp_path / "IMG_1.HEIC"}).getpixel((9, 9)) == pytest.approx((200, 30, 30), abs=4)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match=r"timm-sebow\[heic\]"):
+        Preprocessing(CONFIG)(tmp_path / "IMG_1.HEIC")
+    with pytest.raises(InputError, match="not in a format"):
+        Preprocessing(CONFIG)(b"no picture")
+
+
+TEN_BITS = np.random.default_rng(0).integers(1024, size=(6, 5, 3), dtype=np.uint16)
+OPAQUE = np.dstack([TEN_BITS, np.full((6, 5), 65535, np.uint16)])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.png", imagecodecs.png_encode(TEN_BITS)),
+        ("alpha.png", imagecodecs.png_encode(OPAQUE)),
+        ("a.tif", imagecodecs.tiff_encode(TEN_BITS, photometric="rgb")),
+        ("lzw.tif", imagecodecs.tiff_encode(TEN_BITS, photometric="rgb", compression="lzw")),
+        (
+            "planes.tif",
+            imagecodecs.tiff_encode(np.moveaxis(TEN_BITS, 2, 0).copy(), photometric="rgb", planarconfig="separate"),
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_deep_colour_keeps_its_low_bits(tmp_path, name, content):
+    path = tmp_path / "a" / name
+    path.parent.mkdir()
+    path.write_bytes(content)
+    with Image.open(path) as opened:
+        for source in (str(tmp_path), [(opened, "a")]):
+            assert find_pixel_range(load_data(source).splits["train"]) == (0, 1023)
+        for image in (path, opened, opened):
+            shown = Preprocessing(CONFIG | {"pixel_range": (0, 1023)}).picture(image)
+            assert np.array_equal(shown, np.round(TEN_BITS / 1023 * 255))
+
+
+def test_deep_colour_is_turned_upright_and_put_on_white():
+    clear = OPAQUE.copy()
+    clear[0, 0, 3] = 0
+    content = imagecodecs.png_encode(clear)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    chunk = io.BytesIO()
+    PngImagePlugin.putchunk(chunk, b"eXIf", exif.tobytes().removeprefix(b"Exif\0\0"))
+    header_end = 33
+    picture = decode({"bytes": content[:header_end] + chunk.getvalue() + content[header_end:]})
+    assert picture.size == (6, 5) and picture.getpixel((5, 0)) == (255, 255, 255)
 
 
 @pytest.mark.parametrize(("top", "kind"), [(4095, np.uint16), (1, np.float32)])

@@ -13,7 +13,7 @@ from PIL import Image
 
 from ..errors import InputError
 from ..progress import progress_bar
-from .pictures import PixelRange, decode, is_deep, open_file, why_unreadable
+from .pictures import PixelRange, decode, deep_values, is_deep, open_file, why_unreadable
 from .splits import Split
 
 _CHUNK = 64
@@ -36,9 +36,10 @@ def find_pixel_range(split: Split) -> PixelRange | None:
     if not any(_sampled(split, 200, is_deep)):
         return None
 
-    def extremes(image: Image.Image) -> list[Any]:
-        values = np.asarray(image) if is_deep(image) else np.empty(0)
-        return [values[np.isfinite(values)].min(), values[np.isfinite(values)].max()]
+    def extremes(image: Image.Image) -> list[float]:
+        values = deep_values(image) if is_deep(image) else np.empty(0)
+        finite = values[np.isfinite(values)]
+        return [finite.min(), finite.max()] if finite.size else []
 
     values = [float(value) for pair in _sampled(split, 2000, extremes) for value in pair] or [0.0]
     low, high = min(values), max(values)
@@ -83,14 +84,14 @@ class Reader:
         self, name: str, split: Split, keep: Callable[[Image.Image], Any], progress: bool, rows: range | None = None
     ) -> Iterator[tuple[int, Any]]:
         with progress_bar(f"Reading {name}", len(split if rows is None else rows), progress) as bar:
-            for each in self.read(name, split, keep, rows):
+            for row_and_kept in self.read(name, split, keep, rows):
                 bar.update()
-                yield each
+                yield row_and_kept
 
     def check(self) -> None:
         if self.failures:
             named = "; ".join(text for _, _, text in sorted(self.failures)[:10])
-            more = f"; and {len(self.failures) - 10} more" * (len(self.failures) > 10)
+            more = f"; and {len(self.failures) - 10} more" if len(self.failures) > 10 else ""
             raise InputError(
                 f"Cannot read {len(self.failures)} image(s), so replace them or give --skip-unreadable: {named}{more}."
             )

@@ -15,6 +15,7 @@ from torchvision.transforms.functional import to_pil_image
 
 from ..errors import InputError
 from .columns import choose_column
+from .deep_colour import file_content, is_deep_colour
 from .label_columns import ONE_CLASS_ONLY, checked_labels
 from .pictures import as_shown, is_deep
 from .reading import Reading
@@ -141,6 +142,8 @@ def _file(image: object, row: int) -> dict[str, Any]:
         raise InputError(
             f"Image {row} must be a path, a PIL picture, an array or a tensor, not {type(image).__name__}."
         )
+    if is_deep_colour(image):
+        return {"bytes": file_content(image), "path": None}
     content = io.BytesIO()
     if is_deep(image):
         ImageOps.exif_transpose(image).save(content, "TIFF")

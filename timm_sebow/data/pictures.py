@@ -5,6 +5,8 @@ import math
 import re
 import reprlib
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -14,15 +16,13 @@ from typing import IO, Any
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from pillow_heif import register_heif_opener
 from timm.data import create_transform, resolve_input_data_config
 from timm.data.transforms import str_to_pil_interp
 from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
 from ..errors import InputError, summary
-
-register_heif_opener()
+from . import deep_colour
 
 MAX_PIXELS = 250_000_000
 # A JPEG is decoded at a reduced scale only while that leaves this many pixels a side, and four for each that is kept.
@@ -31,7 +31,8 @@ PixelRange = tuple[float, float]
 SIXTEEN_BITS = (0.0, 65535.0)
 # timm's config has no field for the range, and keeps its notes.
 _RANGE_NOTE = "Deep images run from {} to {}."
-_OPENING = threading.Lock()
+_PILLOWS_LIMIT = threading.Lock()
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 Encoded = bytes | bytearray | memoryview
 ImageInput = str | PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
@@ -42,7 +43,7 @@ _KINDS = (
 
 STEPS = (
     "Turn the picture upright by its EXIF orientation.",
-    "If it has more than 8 bits a channel (Pillow's modes I and F), scale pixel_range to 0 to 255.",
+    "If it has more than 8 bits a channel (Pillow's modes I and F, or 16-bit colour), scale pixel_range to 0 to 255.",
     "Put transparent parts on white, and convert to RGB, or to grey for one channel.",
     "Resize with the interpolation to floor(size / crop_pct): both sides if crop_mode is squash, else the shorter one. "
     "Then crop the centre.",
@@ -62,15 +63,35 @@ def read_bytes(file: dict[str, Any]) -> bytes:
         return handle.read()
 
 
-def open_file(file: dict[str, Any]) -> Image.Image:
-    """Under our own limit on pixels, as Pillow's refuses the photos of some phones."""
-    content = io.BytesIO(read_bytes(file))
-    with _OPENING:
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    with _PILLOWS_LIMIT:
+        limit = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = None
         try:
-            image = Image.open(content)
+            yield
         finally:
             Image.MAX_IMAGE_PIXELS = limit
+
+
+def _open_heif(content: bytes) -> Image.Image:
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError as error:
+        raise ValueError('HEIC needs an extra, so pip install "timm-sebow[heic]"') from error
+    return HeifImageFile(io.BytesIO(content))
+
+
+def open_file(file: dict[str, Any]) -> Image.Image:
+    """Under our own limit on pixels, as Pillow's refuses the photos of some phones."""
+    content = read_bytes(file)
+    try:
+        with _without_pillows_limit():
+            image: Image.Image = Image.open(io.BytesIO(content))
+    except Image.UnidentifiedImageError:
+        if content[4:8] != b"ftyp" or content[8:12] not in _HEIF_BRANDS:
+            raise
+        image = _open_heif(content)
     if math.prod(image.size) > MAX_PIXELS:
         raise ValueError(
             f"it has {math.prod(image.size) / 1e6:,.0f} megapixels, and the limit is {MAX_PIXELS // 10**6}"
@@ -82,6 +103,8 @@ def decode(file: dict[str, Any], side: int | None = None, pixel_range: PixelRang
     """Given the `side` that it will be shrunk to, a large JPEG is decoded at a reduced scale, which is much faster."""
     with open_file(file) as opened:
         full = opened.size
+        if opened.format == "TIFF" and not deep_colour.is_deep_colour(opened):
+            _load_tiff(opened)
         drafted = side and opened.draft(None, (max(MIN_DECODED, 4 * side),) * 2)
         if not drafted or opened.size == full:
             return as_shown(opened, pixel_range)
@@ -91,17 +114,45 @@ def decode(file: dict[str, Any], side: int | None = None, pixel_range: PixelRang
         return picture
 
 
+def _load_tiff(image: Image.Image) -> None:
+    """Pillow applies its limit to a TIFF again when it decodes it. Only a large one makes other threads wait."""
+    with _PILLOWS_LIMIT:
+        limit = Image.MAX_IMAGE_PIXELS
+    if limit is not None and math.prod(image.size) > limit:
+        with _without_pillows_limit():
+            image.load()
+
+
 def is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
+    """Whether it has more than 8 bits a channel."""
+    return image.mode.startswith(("I", "F")) or deep_colour.is_deep_colour(image)
+
+
+def deep_values(image: Image.Image) -> np.ndarray:
+    """The levels of a deep image, in all its colours."""
+    return deep_colour.channels(image)[0] if deep_colour.is_deep_colour(image) else np.asarray(image)
+
+
+def _in_8_bits(values: np.ndarray, pixel_range: PixelRange) -> Image.Image:
+    low, high = pixel_range
+    if values.dtype == np.uint16:  # A table of the levels needs no float for each pixel.
+        levels = (np.arange(65536, dtype=np.float32) - low) * (255 / (high - low))
+        return Image.fromarray(levels.clip(0, 255).round().astype(np.uint8)[values])
+    levels = (np.nan_to_num(values.astype(np.float32)) - low) * (255 / (high - low))
+    return Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
 
 
 def as_shown(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.Image:
     """As a viewer shows it: upright, 8-bit RGB, and white where transparent."""
+    if deep_colour.is_deep_colour(image):
+        colours, opacity = deep_colour.channels(image)
+        picture = _in_8_bits(colours, pixel_range or SIXTEEN_BITS)
+        if opacity is not None:
+            picture.putalpha(_in_8_bits(opacity, SIXTEEN_BITS))
+        image = deep_colour.with_orientation_of(image, picture)
     image = ImageOps.exif_transpose(image)
     if is_deep(image):
-        low, high = pixel_range or ((0, 1) if image.mode == "F" else SIXTEEN_BITS)
-        levels = (np.nan_to_num(np.asarray(image, np.float32)) - low) * (255 / (high - low))
-        image = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
+        image = _in_8_bits(np.asarray(image), pixel_range or ((0, 1) if image.mode == "F" else SIXTEEN_BITS))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -146,13 +197,15 @@ class Preprocessing:
 
     def pixels(self, picture: Image.Image) -> Tensor:
         """-> uint8 [C, H, W]. Only the part that is kept is resized, so a long strip needs no more memory."""
-        config, (_, height, width) = self.config, self.config["input_size"]
+        config = self.config
+        _, height, width = config["input_size"]
         if config["crop_mode"] == "squash" and config["crop_pct"] == 1 and height == width:
             return self.squeezed(picture, width)
         if config["crop_mode"] != "center" or height != width or config["crop_pct"] > 1:
             keys = ("input_size", "interpolation", "crop_pct", "crop_mode")
             return create_transform(**{key: config[key] for key in keys}, use_prefetcher=True)(self._tinted(picture))
-        full, short = picture.info.get("full_size", picture.size), math.floor(width / config["crop_pct"])
+        full = picture.info.get("full_size", picture.size)
+        short = math.floor(width / config["crop_pct"])
         resized = [int(short * side / min(full)) for side in full]
         corner = [round((side - width) / 2) for side in resized]
         box = [(corner[axis] + end) * picture.size[axis] / resized[axis] for end in (0, width) for axis in (0, 1)]
