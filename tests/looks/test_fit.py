@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 
 import timm_sebow
-from timm_sebow.heads.probes import Judges, Moments, class_weights
 from timm_sebow.looks import extraction
 from timm_sebow.looks.choice import Option, choose
+from timm_sebow.looks.moments import Judges, Moments, class_weights
 
 LOOKS = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@96"]
 FLOWERS = Path(__file__).parents[3] / "shared" / "data" / "flowers"

@@ -5,21 +5,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
-from torchvision.transforms.functional import pil_to_tensor
 
+from .appearance import HASH_SIDE, perceptual_hash
 from .decoding import Reader
+from .folds import members_of
 from .pictures import PixelRange
 from .splits import Data
 
 MOST_EXAMINED = 20_000
 MOST_SUSPECTS = 10_000
-PRINT_SIDE = 12
 ALIKE = 0.95
 Prints = Mapping[str, tuple[Tensor, Tensor]]
-"""For each split, some rows and their `fine_print`s."""
+"""For each split, some rows and their perceptual hashes."""
 Place = tuple[str, int]
 """A split and a row."""
 
@@ -41,6 +39,12 @@ class Findings:
     suspects: list[Suspect]
     duplicates: list[tuple[Place, Place]]
 
+    @property
+    def subjects(self) -> list[list[int]]:
+        """The training rows of each subject that has several images."""
+        subjects = self.data.splits["train"].subjects
+        return [] if subjects is None else [rows.tolist() for rows in members_of(subjects) if len(rows) > 1]
+
     def suspect_rows(self) -> Iterator[dict[str, Any]]:
         train, names = self.data.splits["train"], self.data.class_names
         files = train.images[[each.row for each in self.suspects]]["image"]
@@ -54,12 +58,6 @@ class Findings:
             }
 
 
-def fine_print(picture: Image.Image) -> Tensor:
-    """The edges of a tiny copy, which resizing, compression and brightness hardly change. It has unit length."""
-    grey = pil_to_tensor(picture.convert("L").resize((PRINT_SIDE,) * 2, Image.Resampling.BOX))[0].float()
-    return F.normalize(torch.cat([grey.diff(dim=axis).flatten() for axis in (0, 1)]), dim=0)
-
-
 def printed_rows(data: Data) -> dict[str, Tensor]:
     return {
         name: torch.arange(min(len(split), MOST_EXAMINED)) * len(split) // min(len(split), MOST_EXAMINED)
@@ -70,7 +68,7 @@ def printed_rows(data: Data) -> dict[str, Tensor]:
 def read_prints(data: Data, pixel_range: PixelRange | None) -> Prints:
     prints = {}
     for name, rows in printed_rows(data).items():
-        read = dict(Reader(PRINT_SIDE, pixel_range).read(name, data.splits[name], fine_print, rows.tolist()))
+        read = dict(Reader(HASH_SIDE, pixel_range).read(name, data.splits[name], perceptual_hash, rows.tolist()))
         prints[name] = torch.tensor(list(read)), torch.stack(list(read.values()))
     return prints
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..models.hierarchy import sure_node
 from ..models.looks import redivide
@@ -65,27 +65,35 @@ def look_account(tree: Any, x: Tensor, names: Sequence[str], output: Tensor, tak
 
 def _logits(tree: Any, x: Tensor, looks: int) -> tuple[list[Tensor], Callable[[Tensor], Tensor]]:
     """The logits [1, K] of the first solvers, and the function from a score made of them to its heat [H, W]."""
-    viewers = [tree.viewers[index] for index in tree.viewer_of[:looks]]
-    with torch.no_grad():
-        maps = [viewer.mother.forward_features(tree.shown(look, x)) for look, viewer in enumerate(viewers)]
-    features = []
-    for look, (viewer, each) in enumerate(zip(viewers, maps, strict=True)):
-        centred = viewer.pool(each.requires_grad_().clone()) - tree.centre[tree.ends[look] : tree.ends[look + 1]]
-        # With the length held still, as a score that no scaling changes would give every map a sum of zero.
-        features.append(centred / centred.detach().norm().clamp(min=1e-12))
+    features, sources = [], []
+    for look in range(looks):
+        viewer = tree.viewers[tree.viewer_of[look]]
+        with torch.no_grad():
+            maps = viewer.maps(tree.shown(look, x))
+        columns = slice(tree.ends[look], tree.ends[look + 1])
+        scaled = (viewer.read([own.requires_grad_().clone() for own in maps]) - tree.centre[columns]) * tree.scale[
+            columns
+        ]
+        # With the lengths held still, as a score that no scaling changes would give every map a sum of zero.
+        parts = [part / part.detach().norm().clamp(min=1e-12) for part in scaled.split(viewer.widths, 1)]
+        features.append(torch.cat(parts, 1))
+        sources += [(own, viewer.mother if place >= len(viewer.depths) else None) for place, own in enumerate(maps)]
 
     def heat(score: Tensor) -> Tensor:
-        """Each place's features times the score's gradient there, summed over the looks."""
+        """Each place's features times the score's gradient there, summed over the maps that are read."""
         total = torch.zeros(HEAT_SIDE, HEAT_SIDE)
-        gradients = torch.autograd.grad(score, maps, retain_graph=True, materialize_grads=True)
-        for viewer, each, gradient in zip(viewers, maps, gradients, strict=True):
-            product = (each.detach() * gradient)[0].float().cpu()
-            if product.ndim == 2:  # Any class tokens, and then the patches, row by row.
-                side = math.isqrt(len(product) - getattr(viewer.mother, "num_prefix_tokens", 0))
-                grid = product.sum(1)[-(side**2) :].view(side, side)
-            else:
-                grid = product.sum(2 if getattr(viewer.mother, "output_fmt", "NCHW") == "NHWC" else 0)
+        gradients = torch.autograd.grad(score, [own for own, _ in sources], retain_graph=True, materialize_grads=True)
+        for (own, mother), gradient in zip(sources, gradients, strict=True):
+            grid = _by_place((own.detach() * gradient)[0].float().cpu(), mother)
             total += F.interpolate((grid * grid.numel())[None, None], total.shape, mode="bilinear")[0, 0]
         return total - total.mean()
 
     return [tree.solvers[look](torch.cat(features[: look + 1], 1)) for look in range(looks)], heat
+
+
+def _by_place(values: Tensor, mother: nn.Module | None) -> Tensor:
+    """One image's map, summed over its channels [H, W]. It is in this mother's layout, or else [C, H, W]."""
+    if values.ndim == 2:  # Any class tokens, and then the patches, row by row.
+        side = math.isqrt(len(values) - getattr(mother, "num_prefix_tokens", 0))
+        return values.sum(1)[-(side**2) :].view(side, side)
+    return values.sum(2 if getattr(mother, "output_fmt", "NCHW") == "NHWC" else 0)

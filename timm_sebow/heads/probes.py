@@ -1,82 +1,92 @@
-"""Linear probes by ridge regression, whose leave-one-out answers are exact and need no further fit."""
+"""Linear probes, cross-validated so that nothing fitted or chosen has seen the images that it answers for."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .calibration import best_inverse_temperature, brier
+from ..data.folds import Folds
+from .held_out import HeldOut
+from .ridge import CHUNK, Features, Ridge
 
 # For features of unit length.
-PENALTIES = (0.3, 1.0, 3.0)
-
-
-def class_weights(labels: Tensor, classes: int) -> Tensor:
-    """[K]: under these, every class counts alike, and an image counts 1 on average."""
-    return len(labels) / classes / labels.bincount(minlength=classes).clamp(min=1)
-
-
-@dataclass(frozen=True)
-class Probe:
-    """`weight` [K, D] gives logits. It is the regression's own, times `sharpness`."""
-
-    weight: Tensor
-    sharpness: float
-    penalties: Tensor  # [D]
-    factor: Tensor  # [D, D]: the Cholesky factor of the penalised Gram matrix
-
-    def held_out(self, x: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """For training images [n, D] that had these `weights` [n]: the logits of a probe fitted without each."""
-        leverage = weights * torch.linalg.solve_triangular(self.factor, x.T, upper=False).square().sum(0)
-        leverage = leverage.clamp(max=1 - 1e-4)[:, None]
-        own = (x @ self.weight.T).scatter_add(1, labels[:, None], -self.sharpness * leverage)
-        return own / (1 - leverage)
+PENALTIES = (0.15, 0.7, 3.0)
+INVERSE_TEMPERATURES = (0.5, *torch.logspace(0.3, 2, 22).tolist())
+Strengths = tuple[float, ...]
+"""One over the penalty of each part of the features."""
 
 
 @dataclass(frozen=True)
-class Judges:
-    """The images on which probes are compared: features [n, D], labels [n] and weights [n].
+class Validated:
+    """A probe's settings, and its n held-out answers. Each fold's come from settings that the other folds chose.
 
-    `trained` [n] is the weight that each had in the fit, which is 0 for those of a validation split. `often` [n]
-    is how many of the data's images each stands for.
+    Args:
+        logits: [n, K], with the temperature applied.
+        likeness: Each image's cosine to the nearest class [n], by the first part of the features.
+        class_sums: For each fold, the summed directions [K, width] of that part, over the images that trained.
     """
 
-    x: Tensor
-    labels: Tensor
-    weights: Tensor
-    trained: Tensor
-    often: Tensor
-
-    def mean(self, values: Tensor) -> float:
-        return float(values.float() @ self.weights / self.weights.sum())
+    strengths: Strengths
+    inverse_temperature: float
+    logits: Tensor
+    likeness: Tensor
+    class_sums: dict[int, Tensor]
 
 
-class Moments:
-    """All that a probe needs of the training images, gathered batch by batch, in memory that does not grow."""
+def with_penalties(mixes: Sequence[Sequence[float]]) -> list[Strengths]:
+    """Each mix of the parts' shares, under each of the usual penalties."""
+    return [tuple(share / sum(mix) / penalty for share in mix) for mix in mixes for penalty in PENALTIES]
 
-    def __init__(self, width: int, weights: Tensor) -> None:
-        self.weights = weights  # [K]
-        self.gram, self.sums = torch.zeros(width, width), torch.zeros(len(weights), width)
 
-    def add(self, x: Tensor, labels: Tensor) -> None:
-        self.gram.addmm_(x.T * self.weights[labels], x)
-        self.sums.index_add_(0, labels, x)
+def cross_validate(
+    features_for: Callable[[int], Features],
+    labels: Tensor,
+    classes: int,
+    folds: Folds,
+    held_out: HeldOut,
+    widths: Sequence[int],
+    alternatives: Sequence[Strengths],
+    as_they_are: int = 1,
+) -> Validated:
+    """Fit every alternative without each fold, and choose one with its temperature.
 
-    def probe(self, columns: Tensor, penalties: Tensor, judges: Judges) -> tuple[Probe, Tensor]:
-        """The probe on these features, and its held-out logits for the `judges`."""
-        gram = self.gram[columns[:, None], columns]
-        gram.diagonal().add_(penalties)
-        factor = torch.linalg.cholesky(gram)
-        weight = torch.cholesky_solve(self.sums[:, columns].T * self.weights, factor).T
-        scores = Probe(weight, 1.0, penalties, factor).held_out(judges.x[:, columns], judges.labels, judges.trained)
-        sharpness = best_inverse_temperature(scores, judges.labels, judges.weights)
-        return Probe(sharpness * weight, sharpness, penalties, factor), sharpness * scores
+    Args:
+        features_for: Gives the features to use while a fold is held out. They differ by fold if they were trained.
+        widths, as_they_are: As for `Scaling`.
+    """
+    scores = torch.zeros(len(alternatives), len(held_out), classes, dtype=torch.float16)
+    likeness = torch.zeros(len(held_out))
+    sums = {}
+    for fold, places in held_out.places().items():
+        features, training = features_for(fold), folds.training_rows(fold)
+        ridge = Ridge(features, training, labels, classes, widths, as_they_are)
+        raw = features(held_out.rows[places])
+        scaled = ridge.scaling(raw)
+        for alternative, strengths in enumerate(alternatives):
+            scores[alternative, places] = (scaled @ ridge.solve(strengths).T).half()
+        sums[fold] = class_sums(features, training, labels, classes, widths[0])
+        likeness[places] = (F.normalize(raw[:, : widths[0]]) @ F.normalize(sums[fold]).T).amax(1)
 
-    def best_probe(self, columns: Tensor, judges: Judges) -> tuple[Probe, Tensor]:
-        """The same, with the penalty that does best."""
-        tried = (self.probe(columns, torch.full((len(columns),), each), judges) for each in PENALTIES)
-        return min(tried, key=lambda pair: judges.mean(brier(pair[1].softmax(1), judges.labels)))
+    settings = [(alternative, factor) for alternative in range(len(alternatives)) for factor in INVERSE_TEMPERATURES]
+    best, by_fold = held_out.choose(
+        torch.stack([held_out.losses(factor * scores[alternative].float()) for alternative, factor in settings])
+    )
+    logits = torch.zeros(len(held_out), classes)
+    for fold, places in held_out.places().items():
+        alternative, factor = settings[by_fold[fold]]
+        logits[places] = factor * scores[alternative, places].float()
+    alternative, factor = settings[best]
+    return Validated(alternatives[alternative], factor, logits, likeness, sums)
+
+
+def class_sums(features: Features, rows: Tensor, labels: Tensor, classes: int, width: int) -> Tensor:
+    """[K, width]: for each class, the summed directions of its rows' first features."""
+    sums = torch.zeros(classes, width)
+    for chunk in rows.split(CHUNK):
+        sums.index_add_(0, labels[chunk], F.normalize(features(chunk)[:, :width]))
+    return sums
 
 
 @dataclass(frozen=True)
@@ -99,20 +109,23 @@ class Fitted:
         return self.held_out * (self.lengths / self.lengths.mean().clamp(min=1e-6))[:, None]
 
 
-def fit_probe(features: Tensor, labels: Tensor, classes: int) -> Fitted:
-    """For features [n, D] that fit in memory."""
-    features, weights = features.float().nan_to_num(), class_weights(labels, classes)
-    centre = weights[labels] @ features / weights[labels].sum()
-    x, moments = F.normalize(features - centre), Moments(features.shape[1], weights)
-    moments.add(x, labels)
-    judges = Judges(x, labels, weights[labels], weights[labels], torch.ones(len(x)))
-    probe, held_out = moments.best_probe(torch.arange(x.shape[1]), judges)
-    return Fitted(centre, probe.weight, held_out, moments.sums, (features - centre).norm(dim=1))
+def fit_probe(features: Tensor, labels: Tensor, classes: int, subjects: Tensor | None = None) -> Fitted:
+    """For features [n, D] that fit in memory. An image that cannot be judged gets held-out logits of zero."""
+    features = features.float().nan_to_num()
+    widths, alternatives = [features.shape[1]], with_penalties([[1.0]])
+    folds = Folds.of(labels, None if subjects is None else torch.as_tensor(subjects))
+    held_out = HeldOut.of(labels, folds, classes)
+    logits = torch.zeros(len(labels), classes)
+    if len(held_out):
+        validated = cross_validate(
+            lambda _: features.__getitem__, labels, classes, folds, held_out, widths, alternatives
+        )
+        strengths, factor = validated.strengths, validated.inverse_temperature
+        logits[held_out.rows] = validated.logits
+    else:
+        strengths, factor = alternatives[1], INVERSE_TEMPERATURES[len(INVERSE_TEMPERATURES) // 2]
 
-
-def even_sample(labels: Tensor, most: int) -> Tensor:
-    """At most this many rows, in order. Where there are more, the classes take turns to give theirs."""
-    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
-    order = order[labels[order].argsort(stable=True)]
-    turns = torch.arange(len(labels)) - torch.searchsorted(labels[order], labels[order])
-    return order[turns.argsort(stable=True)[:most]].sort().values
+    ridge = Ridge(features.__getitem__, folds.training_rows(), labels, classes, widths)
+    centre = ridge.scaling.centre
+    sums = torch.zeros(classes, widths[0]).index_add(0, labels, ridge.scaling(features))
+    return Fitted(centre, factor * ridge.solve(strengths), logits, sums, (features - centre).norm(dim=1))

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..heads.calibration import brier
-from ..heads.probes import Judges
 from ..models.looks import HOLD, redivide
-from ..mothers.looks import takes_several_sizes
 from .extraction import Candidate
+from .moments import Judges
 
 Wiring = tuple[int, ...]
 """Candidates by their number, in the order in which they look."""
@@ -46,8 +45,7 @@ def wirings(candidates: Sequence[Candidate]) -> Iterator[Wiring]:
         for wiring in combinations(range(len(candidates)), length):
             own = [candidates[index] for index in wiring]
             steep = length < 3 or all(STEP_UP * one.macs <= other.macs for one, other in pairwise(own))
-            twice = [one.look for one, other in combinations(own, 2) if one.look.mother == other.look.mother]
-            if steep and all(map(takes_several_sizes, twice)):
+            if steep:
                 yield wiring
 
 

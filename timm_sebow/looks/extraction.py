@@ -14,8 +14,8 @@ from accelerate.utils import gather_object
 from PIL import Image
 from torch import Tensor
 
+from ..data.appearance import perceptual_hash
 from ..data.decoding import Reader
-from ..data.findings import fine_print
 from ..data.pictures import PixelRange, Preprocessing
 from ..data.splits import Split
 from ..errors import InputError, summary
@@ -98,7 +98,7 @@ def extract(
     reader = Reader(max(preparations), candidates[0].config["pixel_range"])
 
     def keep(picture: Image.Image) -> dict[Any, Tensor]:
-        return {size: each.pixels(picture) for size, each in preparations.items()} | {PRINTS: fine_print(picture)}
+        return {size: each.pixels(picture) for size, each in preparations.items()} | {PRINTS: perceptual_hash(picture)}
 
     def features(key: str, kept: list[dict[Any, Tensor]]) -> Tensor:
         if key == PRINTS:

@@ -12,12 +12,12 @@ from torch import Tensor
 from ..data.splits import Data
 from ..heads.class_tree import found_hierarchy
 from ..heads.novelty import held_out_likeness, remember
-from ..heads.probes import Judges, Moments, Probe, class_weights, even_sample
 from ..models.hierarchy import Hierarchy
 from ..models.looks import route
 from .cache import FeatureCache
 from .choice import THRESHOLDS, Option, Wiring, options, path_macs
 from .extraction import Candidate
+from .moments import Judges, Moments, Probe, class_weights, even_sample
 from .mothers import look_tree
 
 CHUNK = 1024

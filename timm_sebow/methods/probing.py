@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..heads.probes import even_sample, fit_probe
+from ..data.folds import even_sample
+from ..heads.probes import fit_probe
 from ..models import Network
 from ..mothers import pretrained_mother
 from ..mothers.copied import pools_token

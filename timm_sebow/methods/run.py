@@ -2,6 +2,7 @@
 
 import platform
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,14 +17,17 @@ from ..config.fit import FitConfig
 from ..config.runs import RunConfig
 from ..config.training import SearchConfig, TrainConfig
 from ..data.audit import doubts, overview
+from ..data.copies import describe_copies
 from ..data.splits import Data
+from ..data.subjects import describe_subjects
 from ..errors import InputError
 from ..files import read_json, write_json
 from ..hub.loading import load_model
 from ..hub.publishing import check_destination, publish
 from ..progress import say, warn
 from ..runs.folder import RUN_FORMAT_VERSION, RunFolder
-from ..runs.inputs import read_data
+from ..runs.holding_out import HeldOutRows
+from ..runs.inputs import FIRST_WITH_SUBJECTS, read_data, with_validation
 from ..runs.job import Job
 from ..runs.result import Result
 from ..training.runtime import describe_hardware, runtime
@@ -66,16 +70,39 @@ def _training_data(config: Any, accelerator: Accelerator) -> Data:
         doubts(data, balanced=getattr(config, "balance", None) is not False) if accelerator.is_main_process else ()
     ):
         warn(doubt)
-    if fitting and config.validation_share is None:
-        return data
-    data = data.for_training(config.seed, config.validation_share)
-    return data if fitting or (config.train_share or 1) == 1 else data.with_fewer(config.train_share, config.seed)
+    return data
+
+
+def _held_out(config: Any, accelerator: Accelerator, data: Data, run_format: int) -> tuple[Data, HeldOutRows | None]:
+    """The data as the method gets it. `fit` cross-validates, and finds subjects and copies with its looks' help."""
+    fitting = isinstance(config, FitConfig)
+    if fitting and (config.validation_share is None or "validation" in data.splits):
+        return data, None
+    rows = None
+    if run_format < FIRST_WITH_SUBJECTS:
+        data = with_validation(data, config, run_format)
+    else:
+        (rows,) = broadcast_object_list([HeldOutRows.find(data, config) if accelerator.is_main_process else None])
+        if rows.subjects is not None and not fitting:
+            for line in describe_subjects(rows.subjects, data.splits["train"].labels, data.class_names):
+                say(line)
+        for line in describe_copies(rows.left_out()):
+            warn(line)
+        data = rows.applied(data)
+    if not fitting and (config.train_share or 1) < 1:
+        data = data.with_fewer(config.train_share, config.seed)
+    return data, rows
 
 
 def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFolder) -> dict[str, Any]:
     """Do what is left to do, and return what `metrics.json` holds."""
     fitting = isinstance(config, FitConfig)
     name, plan, make = _METHODS[type(config)]
+    earlier = folder.earlier_run()
+    # All that an unfinished fit has are features, which hold whatever the settings.
+    afresh = not earlier or (fitting and earlier["job"] == "fit" and not folder.tree.exists())
+    run_format = earlier["format_version"] if earlier and not afresh else RUN_FORMAT_VERSION
+    data, held_out = _held_out(config, accelerator, data, run_format)
     record = {
         "format_version": RUN_FORMAT_VERSION,
         "job": name,
@@ -84,9 +111,6 @@ def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFold
         "data": config.data if isinstance(config.data, str) else data.name,
         "fingerprint": data.fingerprint(),
     }
-    earlier = folder.earlier_run()
-    # All that an unfinished fit has are features, which hold whatever the settings.
-    afresh = not earlier or (fitting and earlier["job"] == "fit" and not folder.tree.exists())
     if earlier and not afresh:
         folder.check_same(earlier, record)
         if folder.tree.exists():
@@ -98,7 +122,7 @@ def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFold
     say(f"Settings: {command_line(record['plan']['settings'])}")
     say("Hardware: {name} ({device}), {precision}, {processes} process(es) of {threads} thread(s).".format(**hardware))
     header = {
-        "format_version": RUN_FORMAT_VERSION,
+        "format_version": run_format,
         **{key: record[key] for key in ("job", "requested", "fingerprint")},
         "data": {"name": data.name, "credit": config.data_credit or data.credit},
         "settings": {"data": record["data"], **record["plan"]["settings"]},
@@ -120,6 +144,8 @@ def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFold
                 write_json(folder.record, record)
 
         job = Job(config, accelerator, data, folder, record["plan"], header, not afresh, claim)
+        if held_out:
+            job = replace(job, seen=held_out.seen, copies=held_out.left_out())
         job.save(make(job))
         accelerator.wait_for_everyone()
     return read_json(folder.metrics)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 
 class Cost(NamedTuple):
@@ -17,9 +17,19 @@ def count_params(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
 
 
+def flop_counter() -> FlopCounterMode:
+    """torch's own counts attention on a GPU and on the meta device, and misses the CPU's kernel."""
+
+    def attention(query: Sequence[int], key: Sequence[int], value: Sequence[int], *_: object, **__: object) -> int:
+        return sdpa_flop_count(query, key, value)
+
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    return FlopCounterMode(display=False, custom_mapping={kernel: attention})
+
+
 def run_counted(module: nn.Module, x: Tensor, call: Callable[[Tensor], Any] | None = None) -> tuple[Any, Cost]:
     """The output of `module`, or of `call`, which uses it, and what that cost."""
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+    with torch.no_grad(), flop_counter() as counter:
         output = (call or module)(x)
     return output, Cost(count_params(module), counter.get_total_flops() // 2)
 

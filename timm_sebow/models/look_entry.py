@@ -45,6 +45,8 @@ def _check_weights(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
     saved = model.pretrained_model_args.get("looks")
     if saved is not None and list(map(Look.resolve, saved)) != model.looks:
         raise InputError("The weights were fitted with other looks, and do not fit these.")
+    if model.pretrained_model_args.get("format_version") == 1:
+        state = {"scale": torch.ones_like(model.scale)} | state
     return check_state(state, model, "solvers.")
 
 

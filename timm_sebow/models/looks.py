@@ -3,7 +3,7 @@
 import math
 import reprlib
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from .hierarchy import Hierarchy, sure_node
 from .solver import KEEP_KNOWN, Answer, Solver, check_classes, remembers
 from .tree import INFERENCES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_LOOKS = 8
 # A later look may not leave a group that an earlier one was this sure of. Less would cost accuracy.
 HOLD = 0.995
@@ -52,7 +52,7 @@ def route(logits: list[Tensor], layout: list[list[int]], threshold: float, hold:
 class LookTree(nn.Module):
     """The input is normalised as for the first look's mother. Solver i reads the features of looks 0 to i.
 
-    It remembers those of look i alone, and not centred: among few classes, centred strangers look like any of them.
+    It remembers the first part of look i's alone, and not centred: among few classes, centred strangers look like any.
 
     Args:
         threshold: The probability that a class must exceed for an image to leave.
@@ -61,6 +61,7 @@ class LookTree(nn.Module):
     """
 
     centre: Tensor
+    scale: Tensor
 
     def __init__(
         self,
@@ -83,23 +84,26 @@ class LookTree(nn.Module):
         self.hold = _check_probability("hold", hold)
         self.drop = nn.Dropout(drop_rate)
 
-        mothers = [(look.mother, look.patches) for look in self.looks]
-        distinct = list(dict.fromkeys(mothers))
-        self.viewer_of = [distinct.index(mother) for mother in mothers]
-        self.viewers: Any = nn.ModuleList()
-        for mother in distinct:
-            own = [look for look, each in zip(self.looks, mothers, strict=True) if each == mother]
-            self.viewers.append(Viewer(own[0], {look.size for look in own}, in_chans))
+        sharers: list[list[Look]] = []
+        self.viewer_of = []
+        for look in self.looks:
+            place = next((place for place, own in enumerate(sharers) if look.shares_with(own[0])), len(sharers))
+            if place == len(sharers):
+                sharers.append([])
+            sharers[place].append(look)
+            self.viewer_of.append(place)
+        self.viewers: Any = nn.ModuleList(Viewer(own[0], {look.size for look in own}, in_chans) for own in sharers)
         first = self.looks[0].mean, self.looks[0].std
         conversions = [conversion(first, (look.mean, look.std), in_chans) for look in self.looks]
         self.sizes = [look.size for look in self.looks]
         # TorchScript cannot tell the type of an empty list, so each starts with a number that is not used.
         self.scales, self.shifts = ([[0.0, *each] for each in part] for part in zip(*conversions, strict=True))
         viewers: list[Any] = list(self.viewers)
-        widths = [viewers[each].width for each in self.viewer_of]
-        self.ends = [0, *accumulate(widths)]
+        self.parts = [viewers[place].widths for place in self.viewer_of]
+        self.ends = [0, *accumulate(map(sum, self.parts))]
         self.num_features = self.head_hidden_size = self.ends[-1]
         self.register_buffer("centre", torch.zeros(self.num_features))
+        self.register_buffer("scale", torch.ones(self.num_features))
 
         self.reset_classifier(num_classes, global_pool)
         if hierarchy is not None and (groups := Hierarchy.from_json(hierarchy)).classes == num_classes:
@@ -152,8 +156,8 @@ class LookTree(nn.Module):
             raise InputError("Solvers need pooled features, so global_pool='' needs num_classes=0.")
         placement = get_device_dtype(self.viewers)
         solvers = [
-            Solver(end, num_classes, remembered=end - start, **placement)
-            for start, end in pairwise(self.ends)
+            Solver(end, num_classes, remembered=parts[0], **placement)
+            for end, parts in zip(self.ends[1:], self.parts, strict=True)
             if num_classes
         ]
         self.solvers: Any = nn.ModuleList(solvers).train(self.training)
@@ -172,8 +176,11 @@ class LookTree(nn.Module):
         return x
 
     def centred(self, look: int, view: Tensor) -> Tensor:
-        """As solvers read them: centred, and of unit length."""
-        return F.normalize(view - self.centre[self.ends[look] : self.ends[look + 1]], dim=1)
+        """As solvers read them: centred and scaled, with each part of unit length."""
+        start, end = self.ends[look], self.ends[look + 1]
+        scaled = (view - self.centre[start:end]) * self.scale[start:end]
+        parts = scaled.split(self.parts[look], 1)
+        return torch.cat([F.normalize(parts[place], dim=1) for place in range(len(self.parts[look]))], 1)
 
     def _descend(self, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         """Run each look only on the images that are still stuck.

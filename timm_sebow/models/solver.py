@@ -28,7 +28,7 @@ class Solver(nn.Linear):
 
     Args:
         margin: For an exit that decides for itself: the lead of its best class at which an image leaves.
-        remembered: The width C of the features that it remembers, if they are not its input.
+        remembered: The width C of the features that it remembers, if they are not its input. Further ones are ignored.
 
     It may remember its training images, as the `centre` [C] of their features, each class's direction from there
     (`means` [K, C]), and evenly spaced quantiles of held-out images' likeness (`cutoffs`). Those come and go with the
@@ -67,7 +67,9 @@ class Solver(nn.Linear):
     def likeness(self, pooled: Tensor) -> Tensor:
         """[B, C] -> [B]: the cosine to the nearest class."""
         assert self.centre is not None and self.means is not None
-        return F.linear(F.normalize(pooled.float() - self.centre.float()), self.means.float()).amax(1)
+        return F.linear(
+            F.normalize(pooled[:, : self.remembered].float() - self.centre.float()), self.means.float()
+        ).amax(1)
 
     def is_unknown(self, pooled: Tensor, keep_known: float) -> Tensor:
         """[B, C] -> [B]: less like any class than the share `keep_known` of the held-out images was."""

@@ -1,12 +1,12 @@
-"""A look: a whole mother at one image size, as a learner that reads the image afresh."""
+"""A look: a mother at one image size, as a learner that reads the image afresh."""
 
 import functools
 import math
 import re
 import reprlib
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, Final, NamedTuple
 
 import timm
 import torch
@@ -18,8 +18,11 @@ from torch import Tensor, nn
 from ..errors import InputError, check_int, summary
 from .blueprint import check_mother
 from .copied import pools_token
+from .readings import MOST_GRID, STATISTICS, layout, texture, usual_depths, usual_grid
 
 MIN_SIZE, MAX_SIZE = 16, 1024
+MOST_DEPTHS = 4
+_REQUIRED = {"mother", "size", "mean", "std", "patches"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Look:
     Args:
         mean, std: The mother's own normalisation.
         patches: Whether the mean patch stands beside the class token, which the mother would pool alone.
+        depths: The levels of the mother's `feature_info` whose texture is read too.
+        grid: The side of the grid on which the layout of those levels is read as well, or 0.
+        head: Whether the mother runs to its end. Otherwise it stops at the last of `depths`.
+        tuned: Whether its weights were trained further, and so are its own.
     """
 
     mother: str
@@ -35,6 +42,10 @@ class Look:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     patches: bool
+    depths: tuple[int, ...] = ()
+    grid: int = 0
+    head: bool = True
+    tuned: bool = False
 
     @classmethod
     def resolve(cls, value: Any) -> "Look":
@@ -49,7 +60,7 @@ class Look:
             side = int(size) if at else cfg.input_size[-1]
             tagged = f"{name}.{cfg.tag}" if cfg.tag and "." not in name else name
             value = {"mother": tagged, "size": side, "mean": cfg.mean, "std": cfg.std, "patches": pools_token(name)}
-        if not isinstance(value, dict) or value.keys() != {field.name for field in fields(cls)}:
+        if not isinstance(value, dict) or not _REQUIRED <= value.keys() <= {field.name for field in fields(cls)}:
             raise InputError(f"A look has a mother, size, mean, std and patches, not {reprlib.repr(value)}.")
         _checked_cfg(value["mother"])
         check_int("A look's size", value["size"], MIN_SIZE, MAX_SIZE)
@@ -60,17 +71,73 @@ class Look:
         if value["patches"] is not False and not (value["patches"] is True and pools_token(value["mother"])):
             raise InputError(f"patches must be false, or true for a mother with a class token, in {value['mother']}.")
         mean, std = (tuple(map(float, value[key])) for key in ("mean", "std"))
-        return cls(value["mother"], value["size"], mean, std, value["patches"])
+        return cls(**value | {"mean": mean, "std": std})._checked()
+
+    def _checked(self) -> "Look":
+        if not isinstance(self.depths, list | tuple) or len(self.depths) > MOST_DEPTHS:
+            raise InputError(f"A look has a list of up to {MOST_DEPTHS} depths, not {reprlib.repr(self.depths)}.")
+        for depth in self.depths:
+            check_int("A look's depth", depth, 0, len(levels(self.mother)) - 1)
+        if list(self.depths) != sorted(set(self.depths)):
+            raise InputError(f"A look's depths must be in order, not {list(self.depths)}.")
+        check_int("A look's grid", self.grid, 0, MOST_GRID if self.depths else 0)
+        if type(self.head) is not bool or type(self.tuned) is not bool or not (self.head or self.depths):
+            raise InputError("A look's head and tuned must be true or false, and one with no head needs depths.")
+        return replace(self, depths=tuple(self.depths))
+
+    @property
+    def has_stages(self) -> bool:
+        return len({level.reduction for level in levels(self.mother)}) > 1
+
+    def deepened(self) -> "Look":
+        """Read at the usual inner depths too, if the mother offers them."""
+        own = levels(self.mother)
+        depths = usual_depths([level.reduction for level in own])
+        if not depths:
+            return self
+        grid = usual_grid(sum(own[depth].channels for depth in depths), self.size // own[depths[-1]].reduction)
+        return replace(self, depths=depths, grid=grid if self.has_stages else 0)
+
+    def halved(self) -> "Look":
+        """Stopped at its first depth."""
+        return replace(self, depths=self.depths[:1], grid=0, head=False)
+
+    def shares_with(self, other: "Look") -> bool:
+        """Whether one viewer can serve both."""
+        return not self.tuned and replace(self, size=other.size) == other
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
+        return asdict(self) | {"mean": list(self.mean), "std": list(self.std), "depths": list(self.depths)}
 
     def __str__(self) -> str:
-        return f"{self.mother}@{self.size}"
+        name = f"{self.mother}@{self.size}"
+        if self.tuned:
+            return f"{name} (tuned)"
+        return name if self.head else f"{name} (first {self.depths[-1] + 1} blocks)"
+
+
+class Level(NamedTuple):
+    channels: int
+    reduction: int
+
+
+@functools.cache
+def levels(mother: str) -> tuple[Level, ...]:
+    """The inner maps that timm's `forward_intermediates` offers."""
+    with torch.device("meta"):
+        sketch = timm.create_model(mother, num_classes=0)
+    if not hasattr(sketch, "forward_intermediates"):
+        return ()
+    return tuple(Level(info["num_chs"], info["reduction"]) for info in sketch.feature_info)
 
 
 class Viewer(nn.Module):
-    """The mother of one or more looks, with no classifier: images [B, C, size, size] -> features [B, width]."""
+    """The mother of one or more looks, with no classifier: images [B, C, size, size] -> features [B, width].
+
+    The features come in parts of these `widths`: the mother's own, the texture at each depth, and the layouts.
+    """
+
+    reads_depths: Final[bool]
 
     def __init__(self, look: Look, sizes: Collection[int], in_chans: int = 3, pretrained: bool = False) -> None:
         super().__init__()
@@ -83,14 +150,46 @@ class Viewer(nn.Module):
         except (AssertionError, TypeError) as error:
             raise InputError(f"{look.mother} cannot be built for {sorted(sizes)} pixels: {summary(error)}.") from error
         self.prefix = self.mother.num_prefix_tokens if look.patches else 0
-        self.width = self.mother.head_hidden_size + self.mother.num_features * look.patches
+        self.depths, self.grid, self.head = look.depths, look.grid, look.head
+        self.reads_depths = bool(look.depths)
+
+        channels = [levels(look.mother)[depth].channels for depth in look.depths]
+        self.widths = [STATISTICS * count for count in channels]
+        if look.grid:
+            self.widths.append(sum(channels) * look.grid**2)
+        if look.head:
+            self.widths.insert(0, self.mother.head_hidden_size + self.mother.num_features * look.patches)
+        else:
+            self.mother.prune_intermediate_layers(list(look.depths))
+        self.width = sum(self.widths)
 
     def pool(self, maps: Tensor) -> Tensor:
         pooled = self.mother.forward_head(maps, pre_logits=True)
         return torch.cat([pooled, maps[:, self.prefix :].mean(1)], 1) if self.prefix > 0 else pooled
 
+    def maps(self, x: Tensor) -> list[Tensor]:
+        """The map [B, C, H, W] at each depth, and then with a head, the mother's last features in its own layout."""
+        if not self.depths:
+            return [self.mother.forward_features(x)]
+        if not self.head:
+            return self.mother.forward_intermediates(x, list(self.depths), norm=True, intermediates_only=True)
+        last, inner = self.mother.forward_intermediates(x, list(self.depths), norm=True)
+        return [*inner, last]
+
+    def read(self, maps: Sequence[Tensor]) -> Tensor:
+        """`maps` -> features [B, width]."""
+        inner = maps[: len(self.depths)]
+        parts = [self.pool(maps[-1])] if self.head else []
+        parts += [texture(own) for own in inner]
+        if self.grid:
+            parts += [layout(own, self.grid) for own in inner]
+        return torch.cat(parts, 1)
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.pool(self.mother.forward_features(x))
+        if self.reads_depths:
+            return self.read(self.maps(x))
+        else:  # TorchScript skips the other branch only in this form.
+            return self.pool(self.mother.forward_features(x))
 
 
 @register_notrace_function
@@ -114,16 +213,6 @@ def conversion(source: Any, target: Any, channels: int = 3) -> tuple[list[float]
     return (
         (scale.tolist(), shift.tolist()) if len(scale) == channels else ([scale.mean().item()], [shift.mean().item()])
     )
-
-
-@functools.cache
-def takes_several_sizes(look: Look) -> bool:
-    try:
-        with torch.device("meta"):
-            Viewer(look, (look.size, 2 * look.size))
-    except InputError:
-        return False
-    return True
 
 
 def _checked_cfg(name: Any) -> Any:

@@ -5,12 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.findings import MOST_EXAMINED, Findings, doubt, examine, read_prints
+from ..data.folds import even_sample
 from ..data.photo_index import PhotoIndex
 from ..heads.calibration import best_inverse_temperature, log_loss
 from ..heads.class_tree import found_hierarchy
 from ..heads.exits import choose_margins
 from ..heads.novelty import held_out_likeness, remember
-from ..heads.probes import even_sample, fit_probe
+from ..heads.probes import fit_probe
 from ..models import Tree
 from ..models.choices import MAX_MARGIN
 from ..models.spec import TreeSpec

@@ -11,11 +11,23 @@ from ..data.sources import load_data
 from ..data.splits import Data
 from ..errors import InputError
 from ..progress import warn
+from .holding_out import HeldOutRows
+
+# Run folders of earlier formats held out single images.
+FIRST_WITH_SUBJECTS = 4
 
 
-def with_validation(data: Data, config: DataConfig) -> Data:
-    """With the validation split that a run of these settings has."""
-    return data.for_training(config.seed, config.validation_share)
+def with_validation(data: Data, config: DataConfig, run_format: int | None = None) -> Data:
+    """With the validation split that a run of these settings has.
+
+    Args:
+        run_format: The format of that run's folder, if it is an earlier one's.
+    """
+    if run_format is not None and run_format < FIRST_WITH_SUBJECTS:
+        single = {name: replace(split, subjects=None) for name, split in data.splits.items()}
+        return replace(data, splits=single).for_training(config.seed, config.validation_share)
+    data.check_trainable()
+    return HeldOutRows.find(data, config).applied(data)
 
 
 def read_data(config: DataConfig, accelerator: Accelerator, nested: bool = False) -> Data:

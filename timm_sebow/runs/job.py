@@ -1,11 +1,12 @@
 """What every kind of run works with, and how each ends."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from accelerate import Accelerator
 
+from ..data.copies import Seen
 from ..data.findings import Findings
 from ..data.photo_index import PhotoIndex
 from ..data.pictures import range_notes
@@ -39,6 +40,8 @@ class Job:
         plan: As the run's record holds it.
         metrics: What `metrics.json` is to hold, so far.
         claim: Takes the folder. It is called once the input is known to be usable, so that bad input leaves nothing.
+        seen: The training images, as their copies are known.
+        copies: How many of those were taken out of each held-out split.
     """
 
     config: Any
@@ -49,6 +52,8 @@ class Job:
     metrics: dict[str, Any]
     resuming: bool
     claim: Callable[[], None]
+    seen: Seen | None = None
+    copies: dict[str, int] = field(default_factory=dict)
 
     def save(self, made: Made) -> None:
         """Write the results, and last of all the model."""
@@ -56,6 +61,9 @@ class Job:
             return
         model, data_config, surveyed, findings, index = made
         folder, names, metrics = self.folder, self.data.class_names, self.metrics
+        left_out = self.copies.get(metrics.get("final", {}).get("split"))
+        if left_out:
+            metrics["final"]["copies_left_out"] = left_out
         for caution in cautions(metrics):
             warn(caution)
         report = folder.free_name("report.html", REPORT_MARK)
@@ -68,6 +76,8 @@ class Job:
             path = folder.free_name("suspects.csv", _SUSPECTS)
             with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
                 write_rows(findings.suspect_rows(), "csv", file)
+        if self.seen:
+            self.seen.save(folder.path)
         if index:
             index.save(folder.path)
         save_model(model, folder.tree, names, data_config, write_card(model, names, metrics))

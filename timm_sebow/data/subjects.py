@@ -1,0 +1,186 @@
+"""Which images show the same subject: copies, variants, bursts, frames of one video, repeated shots of one part."""
+
+import re
+import reprlib
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import PurePath
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import squareform
+from torch import Tensor
+
+from .appearance import colours_of, common_hash, copy_pairs, hashes_of
+from .folds import members_of
+from .splits import Split
+
+# Images are compared in pairs only within cells of at most this many like ones.
+CELL = 2048
+# The most numbers of a model's features that are compared.
+MOST_FEATURES = 1024
+# Groups of images join while their mean cosine is over this: by a model's features and colours, or by pixels alone.
+ALIKE_BY_FEATURES, ALIKE_BY_PIXELS = 0.3, 0.4
+# Where this share of the images are repeats, the data was shot that way, and less likeness is evidence enough.
+MANY_REPEATS, LENIENCE = 0.25, 0.6
+# A cosine must also stand this many standard deviations above that of strangers, but need not exceed the second.
+STANDS_OUT, BEYOND_DOUBT = 3.5, 0.7
+# Names are believed if the images that they group are this alike, and as a rule no more than this share of a class.
+ALIKE_BY_NAME, MOST_OF_CLASS = 0.1, 0.6
+_ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]{16,}")
+_NUMBERED = re.compile(r"(.+?)[-_ .(]+[a-z]*[-_ ]?\d+\)?", re.I)
+
+
+def find_subjects(split: Split, appearances: Tensor, features: Tensor | None = None) -> np.ndarray:
+    """Each image's subject, as numbers from 0. If the split states its subjects, only copies are joined to those.
+
+    Args:
+        appearances: Each image's `appearance` [n, length].
+        features: A pretrained model's features [n, D], if they are at hand, of at most `MOST_FEATURES` numbers.
+    """
+    labels, paths = torch.tensor(split.labels), _paths(split)
+    exports = [_ROBOFLOW.fullmatch(path.stem) if path else None for path in paths]
+    subjects = joined(
+        _numbered([digest or None for digest in split.digests]),
+        _copies(hashes_of(appearances), labels),
+        # Originals in two classes may well have had one name.
+        _numbered([match and (match[1], label) for match, label in zip(exports, split.labels, strict=True)]),
+    )
+    if split.subjects is not None:
+        return joined(subjects, split.subjects)
+
+    second = hashes_of(appearances) if features is None else features
+    codes = torch.cat([_peculiarities(part, labels) for part in (colours_of(appearances), second)], 1) / 2**0.5
+    for keys in _keys_in_names(paths):
+        named = _numbered(keys)
+        if _is_believable(named, codes, labels):
+            subjects = joined(subjects, named)
+            break
+    means = F.normalize(torch.zeros(subjects.max() + 1, codes.shape[1]).index_add(0, torch.from_numpy(subjects), codes))
+    return _clusters(means, ALIKE_BY_PIXELS if features is None else ALIKE_BY_FEATURES)[subjects]
+
+
+def describe_subjects(subjects: np.ndarray, labels: np.ndarray, class_names: Sequence[str]) -> Iterator[str]:
+    """What a run says of them."""
+    count = len(np.unique(subjects))
+    if count < len(subjects):
+        yield f"{len(subjects):,} images show about {count:,} subjects. A subject's images are held out together."
+    pairs = np.unique(np.stack([labels, subjects]), axis=1)
+    lone = [class_names[label] for label in np.flatnonzero(np.bincount(pairs[0]) == 1)]
+    if lone:
+        yield f"{len(lone):,} class(es) have one subject each, so they are learned but cannot be judged: {reprlib.repr(lone)}."
+
+
+def joined(*groupings: np.ndarray) -> np.ndarray:
+    """The finest grouping [n] that keeps together whatever one of these does."""
+    count = len(groupings[0])
+    firsts = []
+    for grouping in groupings:
+        _, first, inverse = np.unique(grouping, return_index=True, return_inverse=True)
+        firsts.append(first[inverse])
+    edges = np.tile(np.arange(count), len(groupings)), np.concatenate(firsts)
+    graph = coo_array((np.ones(len(edges[0])), edges), shape=(count, count))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def _paths(split: Split) -> list[PurePath | None]:
+    files = split.sample(max(1, len(split)))
+    return [PurePath(file["path"]) if file and file["path"] else None for file in files]
+
+
+def _numbered(keys: Sequence[Hashable]) -> np.ndarray:
+    """A number for each key. Every None gets one of its own."""
+    first: dict[Hashable, int] = {}
+    return np.array([row if key is None else first.setdefault(key, row) for row, key in enumerate(keys)])
+
+
+def _copies(hashes: Tensor, labels: Tensor) -> np.ndarray:
+    """For each image, the first of its class that is a copy of it."""
+    originals = np.arange(len(labels))
+    for members in map(torch.from_numpy, members_of(labels.numpy())):
+        common = common_hash(hashes[members])
+        for cell in _cells(hashes, members):
+            for place, original in copy_pairs(hashes[cell], hashes[cell], common):
+                originals[cell[place]] = cell[original]
+    return joined(originals, np.minimum(originals, originals[originals]))
+
+
+def _keys_in_names(paths: Sequence[PurePath | None]) -> Iterator[list[Hashable]]:
+    """What may name each image's subject: its name without the last number, as in clip7_0042, or else its folder."""
+    numbered = [_NUMBERED.fullmatch(path.stem) if path else None for path in paths]
+    yield [(path.parent, match[1]) if path and match else None for path, match in zip(paths, numbered, strict=True)]
+    yield [path.parent if path else None for path in paths]
+
+
+def _is_believable(grouping: np.ndarray, codes: Tensor, labels: Tensor) -> bool:
+    """A shared name may mean one subject, or only one class, camera or exposure. The pictures tell which."""
+    likeness, class_sizes = [], labels.bincount()
+    for members in members_of(grouping):
+        classes, counts = labels[members].unique(return_counts=True)
+        if len(members) > 1:
+            own = codes[members]
+            mean = (own.sum(0).square().sum() - own.square().sum()) / (len(own) * (len(own) - 1))
+            fills_class = (counts > MOST_OF_CLASS * class_sizes[classes]).any()
+            likeness += [0.0 if fills_class else float(mean)] * len(members)
+    return bool(likeness) and float(np.median(likeness)) > ALIKE_BY_NAME
+
+
+def _peculiarities(x: Tensor, labels: Tensor) -> Tensor:
+    """Unit vectors of how each image differs from its class, in which what many images vary in counts for less."""
+    rests = x.float()
+    rests = rests - (torch.zeros(labels.max() + 1, x.shape[1]).index_add(0, labels, rests) / _sizes(labels))[labels]
+    variances, axes = torch.linalg.eigh(rests.T @ rests)
+    spreads = variances.clamp(min=0).sqrt()
+    floor = spreads.flip(0)[min(x.shape) // 10].clamp(min=1e-3 * float(spreads.max()) + 1e-12)
+    return F.normalize(rests @ (axes / (spreads + floor)))
+
+
+def _sizes(labels: Tensor) -> Tensor:
+    return labels.bincount().clamp(min=1)[:, None]
+
+
+def _cells(x: Tensor, rows: Tensor) -> Iterator[Tensor]:
+    """These rows, halved again and again along the axis of their greatest spread."""
+    if len(rows) <= CELL:
+        yield rows
+        return
+    sample = x[rows[torch.linspace(0, len(rows) - 1, CELL).long()]]
+    sample = sample - sample.mean(0)
+    axis = sample[0] + 1e-6
+    for _ in range(8):
+        axis = F.normalize(sample @ axis @ sample, dim=0)
+    places = torch.cat([x[chunk] @ axis for chunk in rows.split(CELL)])
+    for half in rows[places.argsort(stable=True)].chunk(2):
+        yield from _cells(x, half)
+
+
+def _clusters(codes: Tensor, alike: float) -> np.ndarray:
+    """Average linkage across classes, as one person or one backdrop may appear under several labels.
+
+    A cut between two cells may part a subject, so large data is cut anew and clustered again.
+    """
+    clusters = _clusters_in_cells(codes, alike)
+    if 1 - (clusters.max() + 1) / len(codes) > MANY_REPEATS:
+        alike *= LENIENCE
+        clusters = _clusters_in_cells(codes, alike)
+    for _ in range(3 if len(codes) > CELL else 0):
+        sums = torch.zeros(clusters.max() + 1, codes.shape[1]).index_add(0, torch.from_numpy(clusters), codes)
+        if len(sums) == len(clusters):
+            break
+        clusters = _clusters_in_cells(sums / _sizes(torch.from_numpy(clusters)), alike)[clusters]
+    return clusters
+
+
+def _clusters_in_cells(codes: Tensor, alike: float) -> np.ndarray:
+    clusters = np.arange(len(codes))
+    for cell in _cells(codes, torch.arange(len(codes))):
+        if len(cell) > 1:
+            cosines = squareform((codes[cell] @ codes[cell].T).numpy(), checks=False)
+            chance = 1.48 * np.median(np.abs(cosines - np.median(cosines)))
+            least = max(alike, min(BEYOND_DOUBT, STANDS_OUT * chance))
+            found = fcluster(linkage((1 - cosines).clip(min=0), "average"), 1 - least, "distance")
+            clusters[cell] = len(codes) * (int(cell[0]) + 1) + found
+    return np.unique(clusters, return_inverse=True)[1]
