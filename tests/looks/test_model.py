@@ -5,12 +5,11 @@ import pytest
 import timm
 import torch
 from timm.data import resolve_model_data_config
-from torch.utils.flop_counter import FlopCounterMode
 
 import timm_sebow
 from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.hub.saving import save_model
-from timm_sebow.models.costs import measure
+from timm_sebow.models.costs import flop_counter, measure
 from timm_sebow.models.hierarchy import Hierarchy, sure_node
 from timm_sebow.models.looks import route
 
@@ -50,7 +49,7 @@ def test_a_later_look_runs_only_on_the_images_that_need_it_and_every_form_agrees
     output, taken = tree.route(images)
     assert tree.inference == "single_path" and 0 < taken.sum() < len(images)
     stated = torch.tensor([path.macs for path in measure(tree, images.shape[1:])[1]])[taken].sum()
-    with FlopCounterMode(display=False) as counter:
+    with flop_counter() as counter:
         tree(images)
     assert counter.get_total_flops() / 2 == pytest.approx(stated.item())
     forms = [load(fitted, inference="multi_path"), torch.jit.script(tree), torch.jit.trace(tree, images[taken == 0])]
@@ -113,7 +112,7 @@ def test_new_classes_keep_the_mothers_and_drop_what_was_fitted(fitted):
         (["looks"], ["test_resnet@32"] * 9, "number of looks"),
         (["threshold"], "high", "threshold"),
         (["hierarchy", "parents", 0], 0, "hierarchy"),
-        (["format_version"], 2, "upgrade"),
+        (["format_version"], 99, "upgrade"),
     ],
 )
 def test_a_downloaded_config_is_checked(fitted, tmp_path, path, value, message):

@@ -71,7 +71,7 @@ def describe_subjects(subjects: np.ndarray, labels: np.ndarray, class_names: Seq
     pairs = np.unique(np.stack([labels, subjects]), axis=1)
     lone = [class_names[label] for label in np.flatnonzero(np.bincount(pairs[0]) == 1)]
     if lone:
-        yield f"{len(lone):,} class(es) have one subject each, so they are learned but cannot be judged: {reprlib.repr(lone)}."
+        yield f"{len(lone):,} class(es) have one subject, so they are learned but not judged: {reprlib.repr(lone)}."
 
 
 def joined(*groupings: np.ndarray) -> np.ndarray:
