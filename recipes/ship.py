@@ -31,8 +31,8 @@ from timm_sebow.hub.card import PICTURE, write_card
 from timm_sebow.hub.loading import load_model
 from timm_sebow.hub.saving import save_model
 from timm_sebow.models.labels import class_names
+from timm_sebow.models.routed import INFERENCES
 from timm_sebow.models.shipped import CARDS, DEFAULT_TAG, WEIGHTS
-from timm_sebow.models.tree import INFERENCES
 from timm_sebow.runs.folder import RunFolder
 
 DATA_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny-imagenet": "Tiny-ImageNet", "imagenet": "ImageNet"}

@@ -13,6 +13,11 @@ Node = tuple[int, int]
 """A section (the root's is 0) and an index within it."""
 
 
+def node_name(node: Node) -> str:
+    """Section and index, as routes and pictures show them."""
+    return f"{node[0]}.{node[1]}"
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Topology:
     """Which node of the section before each node reads, and which nodes have solvers.
@@ -71,6 +76,11 @@ class Topology:
         """The nodes from the root down to `node`."""
         section, index = node
         return [*self.path((section - 1, self._parents[section - 1][index])), node] if section else [node]
+
+    def route_name(self, solver: Node) -> str:
+        """The way to a leaf or an exit."""
+        route = " > ".join(map(node_name, self.path(solver)))
+        return f"{route} > exit" if self.children(solver) else route
 
     def __repr__(self) -> str:
         return f"Topology({self.parents}, exits={self.exits})" if self._exits else f"Topology({self.parents})"

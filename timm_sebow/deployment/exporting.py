@@ -14,13 +14,12 @@ from ..data.batches import CPU
 from ..data.pictures import STEPS, data_config
 from ..errors import InputError, summary
 from ..files import atomic, check_new
-from ..forest import DeepForest
-from ..hub.loading import NOT_FINITE, dialled
+from ..hub.loading import NOT_FINITE, dialled, set_inference
 from ..hub.onnx_files import METADATA_VERSION, session
+from ..models import RoutedModel
 from ..models.hierarchy import SURE, sure_node
 from ..models.labels import class_names
 from ..progress import progress_bar, say
-from ..reports.overview import route_names
 from ..training.runtime import runtime
 from .pieces import cut
 from .samples import Sampler, Samples, noise
@@ -37,11 +36,10 @@ def export_model(config: ExportConfig) -> None:
     model = dialled(config, CPU)
     if as_onnx:
         _check_size(model)
-    if config.routes and not (hasattr(model, "answer") or isinstance(model, DeepForest)):
-        raise InputError(f"Only trees and forests have routes, and this is a {type(model).__name__}.")
+    if config.routes and not (isinstance(model, RoutedModel) and model.num_classes):
+        raise InputError(f"Only trees and forests with classes have routes, and this is a {type(model).__name__}.")
     model.to(memory_format=torch.contiguous_format).requires_grad_(False)
-    if hasattr(model, "set_inference"):
-        model.set_inference(config.inference)
+    set_inference(model, config.inference)
 
     with runtime(MachineConfig(device="cpu", precision="fp32")) as accelerator, torch.no_grad():
         inputs = data_config(model, pictures=config.data is not None)
@@ -72,15 +70,14 @@ def _check_size(model: nn.Module) -> None:
         )
 
 
-def _metadata(model: Any, inputs: dict[str, Any], routes: bool) -> dict[str, str]:
+def _metadata(model: nn.Module, inputs: dict[str, Any], routes: bool) -> dict[str, str]:
     names = class_names(model)
     values = {"format_version": METADATA_VERSION, "label_names": names, "preprocessing": inputs | {"steps": STEPS}}
-    if routes and hasattr(model, "answer"):
-        values["routes"] = route_names(model)
-    hierarchy = getattr(model, "hierarchy", None)
-    if routes and hierarchy:
-        titles = [hierarchy.title(node, names) for node in range(hierarchy.root + 1)]
-        values["hierarchy"] = hierarchy.to_json() | {"titles": titles}
+    if routes and isinstance(model, RoutedModel):
+        values["routes"] = model.route_names()
+        if model.hierarchy:
+            titles = [model.hierarchy.title(node, names) for node in range(model.hierarchy.root + 1)]
+            values["hierarchy"] = model.hierarchy.to_json() | {"titles": titles}
     return {name: json.dumps(value) for name, value in values.items()}
 
 
@@ -131,7 +128,7 @@ def _onnx(
     from .joining import join
     from .quantising import comparison, quantise
 
-    root = cut(model, config.inference == "single_path", config.routes, config.keep_known)
+    root = cut(model, images, config.routes, config.keep_known)
     graphs = {}
     with progress_bar("Exporting", len(list(root))) as bar:
         for piece, state in root.feed(images, least=len(images)):  # So that each is checked, whatever the routes.
@@ -141,7 +138,7 @@ def _onnx(
             output = session(graphs[piece]).run(None, feeds(few))[0]
             _check(piece.name, torch.from_numpy(output), piece.part(*few)[0])
             bar.update()
-    hierarchy: Any = getattr(model, "hierarchy", None)
+    hierarchy = model.hierarchy if isinstance(model, RoutedModel) else None
     grouper = to_onnx(_Grouper(hierarchy.layout), [expected]) if config.routes and hierarchy else None
 
     joined = join(root, graphs, grouper)

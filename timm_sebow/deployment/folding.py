@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..errors import check_choice
-from ..hub.loading import as_model
+from ..hub.loading import as_model, set_inference
 from ..machine import best_precision, memory_format
 from ..models import Network
+from ..models.routed import INFERENCES
 from ..models.routers import PooledNorm, PooledSender
-from ..models.tree import INFERENCES, follow_second_branch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -80,16 +80,13 @@ def deploy(
     frozen = getattr(frozen, "folded", frozen).float().eval()
     if check_choice("precision", precision, ("auto", *DTYPES)) == "auto":
         precision = best_precision(next(frozen.parameters()).device)
-    set_inference = getattr(frozen, "set_inference", lambda inference: None)
-    set_inference("multi_path")  # So that one image shows every layer.
+    set_inference(frozen, "multi_path")  # So that one image shows every layer.
     for conv, norm in _foldable(frozen):
         layer = frozen.get_submodule(norm)
         frozen.set_submodule(conv, fuse_conv_bn_eval(frozen.get_submodule(conv), layer))
         frozen.set_submodule(norm, layer.act if isinstance(layer, BatchNormAct2d) else nn.Identity())
     _lighten(frozen)
-    set_inference(inference)
-    if second_branch is not None:
-        follow_second_branch(frozen, inference, second_branch)
+    set_inference(frozen, inference, second_branch)
     deployed = Deployed(frozen, DTYPES[precision]).requires_grad_(False).eval()
     if precision == "fp32":
         _store_transposed(deployed)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from accelerate import Accelerator
@@ -17,13 +17,12 @@ from torch import Tensor, nn
 
 from ..config.models import PredictConfig
 from ..errors import InputError
-from ..forest import DeepForest
 from ..hub.borrowing import borrowed
-from ..hub.loading import as_timm_model, set_threshold
+from ..hub.loading import as_timm_model, set_inference, set_threshold
 from ..hub.onnx_files import OnnxModel, is_onnx, load_onnx
 from ..machine import best_precision
-from ..models.tree import follow_second_branch
-from ..reports.overview import route_names
+from ..models import RoutedModel
+from ..models.routed import name_routes
 
 _AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -61,10 +60,7 @@ def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> t
 
     model = _placed_model(config, accelerator)
     set_threshold(model, config.threshold)
-    if hasattr(model, "set_inference"):
-        model.set_inference(config.inference)
-    if config.second_branch is not None:
-        follow_second_branch(model, config.inference, config.second_branch)
+    set_inference(model, config.inference, config.second_branch)
     weight = next(model.parameters())
     autocast_type = _autocast_type(config, accelerator, weight.device)
 
@@ -72,12 +68,12 @@ def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> t
         images = images.to(weight.device, weight.dtype)
         autocast = torch.autocast(weight.device.type, autocast_type) if autocast_type else nullcontext()
         with torch.inference_mode(), autocast:
-            return _classify(model, images, config.keep_known)
+            return _classify(model, images, config)
 
     return model, classify
 
 
-def _placed_model(config: PredictConfig, accelerator: Accelerator | None) -> Any:
+def _placed_model(config: PredictConfig, accelerator: Accelerator | None) -> nn.Module:
     """A model in eval mode that is ours to set. A loaded one stays on its device, unless another is asked for."""
     model = as_timm_model(config.model)
     device = accelerator.device if accelerator else _named_device(config.device)
@@ -111,30 +107,21 @@ def _autocast_type(config: PredictConfig, accelerator: Accelerator | None, devic
     return _AUTOCAST_TYPES.get(precision)
 
 
-def _classify(model: Any, images: Tensor, keep_known: float) -> Classified:
-    """A route is the first choices under either inference. A forest's is the leaf in each of its trees."""
-    if isinstance(model, DeepForest):
-        return Classified(model(images), _forest_routes(model.routes(images)[0][..., -1]), None)
-    if not hasattr(model, "answer"):
-        return Classified(model(images), [""] * len(images), None)
-    output, taken, unknown = model.answer(images, keep_known)
-    if model.inference != "single_path" or getattr(model, "second_branch", 0.5) < 0.5:
+def _classify(model: nn.Module, images: Tensor, config: PredictConfig) -> Classified:
+    """A route is the first choices under any inference."""
+    if not isinstance(model, RoutedModel):
+        return _classified(model(images), None, None, [])
+    answer = model.answer if config.inference == "single_path" else model.trace_answer
+    output, taken, unknown = answer(images, config.keep_known)
+    if config.second_branch is not None:
         output = model(images)
-    names = route_names(model)
-    routes = [names[solver] for solver in taken.tolist()]
-    return Classified(output, routes, None if unknown is None else unknown.tolist())
+    return _classified(output, taken, unknown, model.route_names())
 
 
 def _classify_by_graph(graph: OnnxModel, images: Tensor) -> Classified:
-    output, taken, unknown = graph.run(images)
-    if taken is None:
-        routes = [""] * len(images)
-    elif taken.ndim == 2:
-        routes = _forest_routes(taken)
-    else:
-        routes = [graph.route_names[solver] for solver in taken.tolist()]
+    return _classified(*graph.run(images), graph.route_names)
+
+
+def _classified(output: Tensor, taken: Tensor | None, unknown: Tensor | None, route_names: list[str]) -> Classified:
+    routes = [""] * len(output) if taken is None else name_routes(taken, route_names)
     return Classified(output, routes, None if unknown is None else unknown.tolist())
-
-
-def _forest_routes(leaves: Tensor) -> list[str]:
-    return ["leaves " + " ".join(map(str, row)) for row in leaves.tolist()]

@@ -14,19 +14,17 @@ from ..config.base import Probability, conform
 from ..data.photo_index import Similar, similar_photos
 from ..data.pictures import ImageInput, Preprocessing, data_config
 from ..errors import InputError
-from ..forest import DeepForest
 from ..hub.borrowing import borrowed
 from ..hub.loading import NOT_FINITE, as_model, run_folder_of, set_threshold
-from ..models import LookTree, Tree
+from ..models import RoutedModel
 from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.labels import class_names
 from ..models.solver import KEEP_KNOWN
 from ..progress import printable
 from ..reports.pages import picture_uri, render
+from .accounts import account_of
 from .heat import overlay
-from .looks import look_account
-from .steps import Account, ForestStep, Step
-from .trees import forest_account, tree_account
+from .steps import ForestStep, Step
 
 TOP = 5
 
@@ -123,8 +121,8 @@ def explain(
     """
     keep_known = conform("keep_known", keep_known, Probability)
     given = as_model(model)
-    tree: Any = borrowed(getattr(given, "folded", given))
-    if not isinstance(tree, Tree | LookTree | DeepForest) or not tree.num_classes:
+    tree = borrowed(getattr(given, "folded", given))
+    if not isinstance(tree, RoutedModel) or not tree.num_classes:
         raise InputError(f"Only trees and forests with classes have routes, and this is a {type(tree).__name__}.")
     tree.set_inference("single_path")
     set_threshold(tree, threshold)
@@ -132,11 +130,16 @@ def explain(
     names = class_names(tree)
     x = _as_input(tree, config, image)
     with torch.no_grad():
-        output, account, unknown = _account(tree, x, names, keep_known)
-        folder = None if isinstance(tree, DeepForest) else run_folder_of(tree)
-        similar = similar_photos(folder, _features(tree, x), names, config["pixel_range"]) if folder else []
+        answer = tree.answer(x, keep_known)
+        if answer.output.isnan().any():
+            raise InputError(NOT_FINITE)
+        output = answer.output.float()
+        account = account_of(tree, x, names, output[0], answer.taken[0])
+        folder = run_folder_of(tree)
+        similar = similar_photos(folder, tree.embed(x)[0], names, config["pixel_range"]) if folder else []
+    unknown = None if answer.unknown is None else bool(answer.unknown)
 
-    own_groups = getattr(tree, "hierarchy", None)
+    own_groups = tree.hierarchy
     hierarchy = own_groups or Hierarchy.flat(len(names))
     node = int(sure_node(output, hierarchy.layout, SURE)[0])
     story = account.story
@@ -164,28 +167,6 @@ def explain(
         _captions={turn: caption for turn, (caption, _) in account.turns.items()},
         _diagram=account.diagram,
     )
-
-
-def _account(tree: Any, x: Tensor, names: list[str], keep_known: float) -> tuple[Tensor, Account, bool | None]:
-    """The log-probabilities [1, K], how they came about, and whether the image is unknown."""
-    if isinstance(tree, DeepForest):
-        output = _finite(tree(x))
-        return output, forest_account(tree, x, names, output[0]), None
-    output, taken, unknown = tree.answer(x, keep_known)
-    output = _finite(output)
-    tell = look_account if isinstance(tree, LookTree) else tree_account
-    return output, tell(tree, x, names, output[0], int(taken)), None if unknown is None else bool(unknown)
-
-
-def _finite(output: Tensor) -> Tensor:
-    if output.isnan().any():
-        raise InputError(NOT_FINITE)
-    return output.float()
-
-
-def _features(tree: Any, x: Tensor) -> Tensor:
-    """All that the solvers read of one image."""
-    return tree.forward_features(x).flatten() if isinstance(tree, LookTree) else torch.cat(tree.trace(x).pooled, 1)[0]
 
 
 def _as_input(model: nn.Module, config: dict[str, Any], image: ImageInput) -> Tensor:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,13 +9,15 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from ..models.routers import PooledSender, Sender
+
 SIDE = 192
 # A map with fewer places a side than this is too coarse to show where anything is.
 MIN_MAP = 5
 PLACES = 7
 
 
-def sender_heat(sender: Any, maps: Tensor, choice: int) -> Tensor:
+def sender_heat(sender: Sender | PooledSender, maps: Tensor, choice: int) -> Tensor:
     """A class activation map (Zhou et al., 2016): [1, C, H, W] -> [H, W].
 
     A sender pools and then applies a linear layer, so the map is exact: its mean is the logit of `choice` less the
@@ -35,13 +36,18 @@ def layer_heat(weight: Tensor, maps: Tensor, choice: int) -> Tensor:
 
 def hiding_heat(logits: Callable[[Tensor], Tensor], x: Tensor, choice: int) -> Tensor:
     """How much a choice's lead falls when a patch of the image [1, C, H, W] is hidden, for a grid of patches."""
-    spans = [
-        (torch.arange(side) * (PLACES + 1) // side - torch.arange(PLACES)[:, None]) // 2 == 0 for side in x.shape[2:]
-    ]
-    hidden = (spans[0][:, None, :, None] & spans[1][None, :, None, :]).flatten(0, 1).to(x.device)
+    rows, columns = (_spans(side) for side in x.shape[2:])
+    hidden = (rows[:, None, :, None] & columns[None, :, None, :]).flatten(0, 1).to(x.device)
     scores = logits(torch.cat([x, x.masked_fill(hidden[:, None], 0)])).float().cpu()
     leads = scores[:, choice] - scores.mean(1)
     return (leads[0] - leads[1:]).view(PLACES, PLACES)
+
+
+def _spans(side: int) -> Tensor:
+    """The pixels that each patch covers along one side [PLACES, side]. Neighbours overlap by half."""
+    cells = torch.arange(side) * (PLACES + 1) // side
+    first = torch.arange(PLACES)[:, None]
+    return (cells == first) | (cells == first + 1)
 
 
 def overlay(picture: Image.Image, heat: Tensor) -> Image.Image:

@@ -2,78 +2,121 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..models.hierarchy import sure_node
-from ..models.looks import redivide
+from ..models import LookTree
+from ..models.cascade import outputs_by_look
+from ..models.hierarchy import Hierarchy, sure_node
 from ..reports.overview import look_names
 from .steps import Account, LookStep
 
 HEAT_SIDE = 56
 
 
+@dataclass(frozen=True)
+class _Descent:
+    """One image's way down the class tree.
+
+    Args:
+        names, speakers: What the classes and the looks are called.
+        outputs: The log-probabilities [1, K] after each look that it got.
+        reached: For each of those looks, the node that it was sure of. The last is the answer.
+    """
+
+    hierarchy: Hierarchy
+    names: Sequence[str]
+    speakers: Sequence[str]
+    outputs: Sequence[Tensor]
+    reached: Sequence[int]
+
+    def title(self, node: int) -> str:
+        return self.hierarchy.title(node, self.names)
+
+    def probability(self, look: int, node: int) -> float:
+        return float(self.outputs[look][0, self.hierarchy.members[node]].exp().sum())
+
+    def deciding_look(self, node: int) -> int:
+        """The first that got to this node, or below it."""
+        return next(look for look, reached in enumerate(self.reached) if node in self.hierarchy.path(reached))
+
+    def step(self, group: int, child: int) -> LookStep:
+        look = self.deciding_look(child)
+        whole = max(self.probability(look, group), 1e-30)
+        shares = {sibling: self.probability(look, sibling) / whole for sibling in self.hierarchy.children[group]}
+        return LookStep(
+            node=self.title(group),
+            traffic=None,
+            classes=[self.names[label] for label in self.hierarchy.members[group]],
+            choices={self.title(sibling): share for sibling, share in shares.items()},
+            probability=shares[child],
+            look=self.speakers[look],
+            taken=self.title(child),
+        )
+
+    def story(self, answer: str) -> str:
+        *passed, label = self.reached
+        last = len(passed)
+        sentences = []
+        for look, node in enumerate(passed):
+            speaker = self.speakers[look]
+            subject = speaker.capitalize()
+            if node not in (self.hierarchy.root, *passed[:look]):
+                sentences.append(f"{self.title(node)}, said {speaker} ({self.probability(look, node):.0%}).")
+                subject = "It"
+            first, second = self.outputs[look][0].topk(2).indices.tolist()
+            ending = "." if look < last - 1 else ","
+            sentences.append(f"{subject} could not tell {self.names[first]} from {self.names[second]}{ending}")
+        if passed:
+            overruled = any(node not in self.hierarchy.path(label) for node in passed)
+            sentences.append(f"so {self.speakers[last]} {'overruled it' if overruled else 'decided'}: {answer}.")
+        else:
+            sentences.append(f"{answer}, said {self.speakers[0]}.")
+        if last < len(self.speakers) - 1:
+            sentences.append("That was sure enough, so no closer look was needed.")
+        return " ".join(sentences)
+
+
 @torch.enable_grad()
-def look_account(tree: Any, x: Tensor, names: Sequence[str], output: Tensor, taken: int) -> Account:
-    hierarchy, speakers = tree.hierarchy, look_names(tree)
-    logits, heat = _logits(tree, x, taken + 1)
-    outputs = [logits[0].detach().float().log_softmax(1)]
-    for later in logits[1:]:
-        outputs.append(redivide(outputs[-1], later.detach(), tree.layout, max(tree.hold, tree.threshold)))
+def look_account(tree: LookTree, x: Tensor, names: Sequence[str], output: Tensor, taken: Tensor) -> Account:
+    hierarchy = tree.hierarchy
     label = int(output.argmax())
-    path = hierarchy.path(label)
-    reached = [*(int(sure_node(each, tree.layout, tree.threshold)[0]) for each in outputs[:-1]), label]
+    logits, heat = _logits(tree, x, int(taken) + 1)
+    outputs = outputs_by_look([own.detach() for own in logits], tree.layout, tree.threshold, tree.hold)
+    sure_nodes = [int(sure_node(earlier, tree.layout, tree.threshold)[0]) for earlier in outputs[:-1]]
+    descent = _Descent(hierarchy, names, look_names(tree), outputs, [*sure_nodes, label])
 
-    def title(node: int) -> str:
-        return hierarchy.title(node, names)
-
-    def mass(look: int, node: int) -> float:
-        return float(outputs[look][0, hierarchy.members[node]].exp().sum())
-
-    route, turns = [], {}
-    for group, child in pairwise(path):
-        if len(siblings := hierarchy.children[group]) == 1:
+    route = []
+    turns = {}
+    for group, child in pairwise(hierarchy.path(label)):
+        if len(hierarchy.children[group]) == 1:
             continue
-        look = next(look for look, node in enumerate(reached) if child in hierarchy.path(node))
-        shares = {each: mass(look, each) / max(mass(look, group), 1e-30) for each in siblings}
-        choices, members = {title(each): share for each, share in shares.items()}, hierarchy.members[group]
-        classes = [names[each] for each in members]
-        route.append(LookStep(title(group), None, classes, choices, shares[child], speakers[look], title(child)))
-        scores, others = logits[look][0], sorted(set(members) - set(hierarchy.members[child]))
+        step = descent.step(group, child)
+        route.append(step)
+        scores = logits[descent.deciding_look(child)][0]
+        others = sorted(set(hierarchy.members[group]) - set(hierarchy.members[child]))
         lead = scores[hierarchy.members[child]].logsumexp(0) - scores[others].logsumexp(0)
-        turns[title(group)] = f"{title(child)}, said {speakers[look]}", heat(lead)
+        turns[step.node] = f"{step.taken}, said {step.look}", heat(lead)
 
-    sentences = []
-    for look, node in enumerate(reached[:-1]):
-        if node not in (hierarchy.root, *reached[:look]):
-            sentences.append(f"{title(node)}, said {speakers[look]} ({mass(look, node):.0%}).")
-        subject = "It" if node not in (hierarchy.root, *reached[:look]) else speakers[look].capitalize()
-        one, other = (names[each] for each in outputs[look][0].topk(2).indices.tolist())
-        sentences.append(f"{subject} could not tell {one} from {other}" + ("." if look < taken - 1 else ","))
-    answer = f"{names[label]} ({output[label].exp():.0%})"
-    overruled = any(node not in path for node in reached)
-    verb = "overruled it" if overruled else "decided"
-    sentences.append(f"so {speakers[taken]} {verb}: {answer}." if taken else f"{answer}, said {speakers[0]}.")
-    if taken < len(speakers) - 1:
-        sentences.append("That was sure enough, so no closer look was needed.")
-    return Account(" ".join(sentences), route, heat(logits[-1][0, label] - logits[-1][0].mean()), turns)
+    story = descent.story(f"{names[label]} ({output[label].exp():.0%})")
+    return Account(story, route, heat(logits[-1][0, label] - logits[-1][0].mean()), turns)
 
 
-def _logits(tree: Any, x: Tensor, looks: int) -> tuple[list[Tensor], Callable[[Tensor], Tensor]]:
+def _logits(tree: LookTree, x: Tensor, looks: int) -> tuple[list[Tensor], Callable[[Tensor], Tensor]]:
     """The logits [1, K] of the first solvers, and the function from a score made of them to its heat [H, W]."""
-    features, sources = [], []
+    features = []
+    sources = []
     for look in range(looks):
         viewer = tree.viewers[tree.viewer_of[look]]
         with torch.no_grad():
             maps = viewer.maps(tree.shown(look, x))
         columns = slice(tree.ends[look], tree.ends[look + 1])
-        scaled = (viewer.read([own.requires_grad_().clone() for own in maps]) - tree.centre[columns]) * tree.scale[
-            columns
-        ]
+        view = viewer.read([own.requires_grad_().clone() for own in maps])
+        scaled = (view - tree.centre[columns]) * tree.scale[columns]
         # With the lengths held still, as a score that no scaling changes would give every map a sum of zero.
         parts = [part / part.detach().norm().clamp(min=1e-12) for part in scaled.split(viewer.widths, 1)]
         features.append(torch.cat(parts, 1))

@@ -9,7 +9,8 @@ MOST_CLASSES = 8
 
 
 def some(names: Sequence[str], most: int = MOST_CLASSES) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,16 @@ class Step:
             return ""
         if self.traffic == 1:
             return "all images"
-        return f"{self.traffic:.0%} of images" + f", usually {some(self.classes)}" * bool(self.classes)
+        share = f"{self.traffic:.0%} of images"
+        return f"{share}, usually {some(self.classes)}" if self.classes else share
 
     def sent(self) -> str:
         ranked = sorted(self.choices.items(), key=lambda choice: -choice[1])
         return ", ".join(f"{target} ({probability:.1%})" for target, probability in ranked)
 
     def __str__(self) -> str:
-        parts = [self.passing(), self.choices and f"sends to {self.sent()}"]
-        return f"node {self.node}  {'; '.join(filter(None, parts))}".rstrip()  # type: ignore[arg-type]
+        parts = [self.passing(), f"sends to {self.sent()}" if self.choices else ""]
+        return f"node {self.node}  {'; '.join(filter(None, parts))}".rstrip()
 
 
 @dataclass(frozen=True)

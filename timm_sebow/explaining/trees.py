@@ -1,81 +1,125 @@
 """What a SeBoW tree or a deep forest did with one image."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor, nn
 
+from ..forest import DeepForest
+from ..models import Tree
 from ..models.network import node_key
 from ..reports.diagram import draw_tree
-from ..reports.traffic import Traffic, node_name
+from ..reports.traffic import Traffic
+from ..topology import Node, node_name
 from .heat import MIN_MAP, hiding_heat, layer_heat, sender_heat
 from .steps import Account, ForestStep, Step, some
 
+EXIT = "exit"
+# A route is unusual for a class if less than this share of its images takes it.
+USUAL = 1 / 3
 
-def tree_account(tree: Any, x: Tensor, names: Sequence[str], output: Tensor, taken: int) -> Account:
-    topology, traffic, label = tree.topology, Traffic.of(tree), int(output.argmax())
-    end = topology.solvers[taken]
-    path, solver = topology.path(end), tree.solvers[node_key(end)]
-    has_class_token = tree.blueprint.copy and tree.blueprint.copy.class_token
 
-    def usual(node: Any, exits: bool = False) -> list[str] | None:
-        if traffic is None:
-            return None
-        return [names[each] for each, _ in traffic.usual((traffic.solvers if exits else traffic.nodes)[node], node[0])]
+def tree_account(tree: Tree, x: Tensor, names: Sequence[str], output: Tensor, taken: Tensor) -> Account:
+    topology = tree.topology
+    traffic = Traffic.of(tree)
+    label = int(output.argmax())
+    end = topology.solvers[int(taken)]
+    path = topology.path(end)
 
-    def heat_of(node: Any, maps: Tensor, choice: int, sender: Any = None) -> Tensor:
-        """For a node's sender, or else for the solver. Exact from its maps, unless those are too coarse."""
-        own = maps.shape[1] // 2 if has_class_token and not topology.children(node) else None  # The rest has no place.
-        heat = (
-            sender_heat(sender, maps, choice) if sender else layer_heat(solver.weight[:, :own], maps[:, :own], choice)
-        )
-        if len(heat) >= MIN_MAP:
-            return heat
-        learners = [tree.learners[section][index] for section, index in topology.path(node)]
-        return hiding_heat(
-            nn.Sequential(*learners, *([sender] if sender else [tree.global_pool, solver])), image, choice
-        )
-
-    image, route, turns, sentences = x, [], {}, []
+    route = []
+    turns = {}
+    sentences: list[str] = []
+    maps = x
     for node, target in zip(path, [*path[1:], end], strict=True):
-        x = tree.learners[node[0]][node[1]](x)
-        targets, number = [*topology.children(node), *[node] * (node in topology.solvers)], topology.nodes.index(node)
-        titles = ["exit" if each == node else node_name(each) for each in targets]
-        choices = dict(zip(titles, tree.choose(number, x)[0].exp().tolist(), strict=True)) if len(targets) > 1 else {}
-        option = targets.index(target)
-        probability = choices.get(titles[option], 1.0)
-        if choices and target == node and tree.sure_exits[number]:
+        maps = tree.learners[node[0]][node[1]](maps)
+        leaves = target == node
+        choices = _choices(tree, node, maps)
+        title = EXIT if leaves else node_name(target)
+        probability = choices.get(title, 1.0)
+        if choices and leaves and tree.sure_exits[topology.nodes.index(node)]:
             sentences.append("It was sure enough to leave early.")
-            turns[node_name(node)] = "leaving early", heat_of(node, x, label)
+            turns[node_name(node)] = "leaving early", _solver_heat(tree, node, x, maps, label)
         elif choices and node_key(node) in tree.senders:
-            classes = usual(target, exits=target == node)
-            way = (
-                f"the way of {some(classes, 4)}"
-                if classes
-                else "its exit"
-                if target == node
-                else f"branch {titles[option]}"
-            )
+            way = _way(_usual_classes(traffic, target, names, leaves), title)
             sentences.append(f"{'Then it' if sentences else 'It'} took {way} ({probability:.0%}).")
-            turns[node_name(node)] = f"taking {way}", heat_of(node, x, option, tree.senders[node_key(node)])
+            turns[node_name(node)] = f"taking {way}", _sender_heat(tree, node, x, maps, list(choices).index(title))
         share = traffic.share(traffic.nodes[node]) if traffic else None
-        route.append(Step(node_name(node), share, usual(node), choices, probability))
+        route.append(Step(node_name(node), share, _usual_classes(traffic, node, names), choices, probability))
 
     sentences.append(f"{'There the' if sentences else 'The'} answer was {names[label]} ({output[label].exp():.0%}).")
-    passing = 1.0
-    if traffic and (remaining := traffic.remaining[end[0]][label]):
-        # An exit with a margin takes the easy images of any class, so only the way to it counts.
-        passing = float((traffic.nodes if solver.margin >= 0 else traffic.solvers)[end][label] / remaining)
-    disagrees = passing < 1 / 3
-    if disagrees:
+    passing = _share_of_class(tree, traffic, end, label)
+    if passing < USUAL:
         sentences.append(f"The route and the answer disagree: only {passing:.0%} of {names[label]} images go this way.")
-    heat = heat_of(end, x, label)
-    return Account(" ".join(sentences), route, heat, turns, disagrees, draw_tree(topology, traffic, names, end))
-
-
-def forest_account(forest: Any, x: Tensor, names: Sequence[str], output: Tensor) -> Account:
-    nodes, probabilities = (part[0].tolist() for part in forest.routes(x))
-    route = [ForestStep(tree, *turns) for tree, turns in enumerate(zip(nodes, probabilities, strict=True))]
     return Account(
-        f"Its {len(route)} trees together said {names[int(output.argmax())]} ({output.max().exp():.0%}).", route
+        story=" ".join(sentences),
+        route=route,
+        heat=_solver_heat(tree, end, x, maps, label),
+        turns=turns,
+        disagrees=passing < USUAL,
+        diagram=draw_tree(topology, traffic, names, end),
     )
+
+
+def _choices(tree: Tree, node: Node, maps: Tensor) -> dict[str, float]:
+    """The probability of each way on from a node, in its sender's order. It is empty where there is only one."""
+    titles = [node_name(child) for child in tree.topology.children(node)]
+    if node in tree.topology.solvers:
+        titles.append(EXIT)
+    if len(titles) == 1:
+        return {}
+    probabilities = tree.choose(tree.topology.nodes.index(node), maps)[0].exp()
+    return dict(zip(titles, probabilities.tolist(), strict=True))
+
+
+def _usual_classes(
+    traffic: Traffic | None, node: Node, names: Sequence[str], leaving: bool = False
+) -> list[str] | None:
+    """The classes that usually pass a node, or leave there."""
+    if traffic is None:
+        return None
+    counts = traffic.solvers[node] if leaving else traffic.nodes[node]
+    return [names[label] for label, _ in traffic.usual(counts, node[0])]
+
+
+def _way(classes: list[str] | None, title: str) -> str:
+    if classes:
+        return f"the way of {some(classes, 4)}"
+    return "its exit" if title == EXIT else f"branch {title}"
+
+
+def _share_of_class(tree: Tree, traffic: Traffic | None, end: Node, label: int) -> float:
+    """The share of a class's images that goes to this solver, or 1 if that is not known."""
+    if traffic is None or not traffic.remaining[end[0]][label]:
+        return 1.0
+    # An exit with a margin takes the easy images of any class, so only the way to it counts.
+    counts = traffic.nodes[end] if tree.solvers[node_key(end)].margin >= 0 else traffic.solvers[end]
+    return float(counts[label] / traffic.remaining[end[0]][label])
+
+
+def _sender_heat(tree: Tree, node: Node, x: Tensor, maps: Tensor, choice: int) -> Tensor:
+    """Exact from the node's maps, unless those are too coarse."""
+    sender = tree.senders[node_key(node)]
+    heat = sender_heat(sender, maps, choice)
+    return heat if len(heat) >= MIN_MAP else hiding_heat(_chain(tree, node, sender), x, choice)
+
+
+def _solver_heat(tree: Tree, node: Node, x: Tensor, maps: Tensor, label: int) -> Tensor:
+    """The same for its solver."""
+    solver = tree.solvers[node_key(node)]
+    channels = maps.shape[1]
+    if tree.blueprint.copy and tree.blueprint.copy.class_token and not tree.topology.children(node):
+        channels //= 2  # The other half is the class token, which has no place.
+    heat = layer_heat(solver.weight[:, :channels], maps[:, :channels], label)
+    return heat if len(heat) >= MIN_MAP else hiding_heat(_chain(tree, node, tree.global_pool, solver), x, label)
+
+
+def _chain(tree: Tree, node: Node, *last: nn.Module) -> nn.Module:
+    """The learners down to a node, and then these layers."""
+    learners = [tree.learners[section][index] for section, index in tree.topology.path(node)]
+    return nn.Sequential(*learners, *last)
+
+
+def forest_account(forest: DeepForest, x: Tensor, names: Sequence[str], output: Tensor, taken: Tensor) -> Account:
+    nodes, probabilities = forest.routes(x)
+    route = [ForestStep(tree, nodes[0, tree].tolist(), probabilities[0, tree].tolist()) for tree in range(len(taken))]
+    answer = f"{names[int(output.argmax())]} ({output.max().exp():.0%})"
+    return Account(f"Its {len(route)} trees together said {answer}.", route)

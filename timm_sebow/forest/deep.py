@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from ..errors import InputError, check_choice, check_int
 from ..models.costs import Cost, count_params, run_counted, total
 from ..models.network import POOLS
+from ..models.routed import INFERENCES, Passage, RoutedModel, Stage
 from ..models.routers import PooledNorm
-from ..models.solver import check_classes
-from ..models.tree import INFERENCES
+from ..models.solver import KEEP_KNOWN, Answer, check_classes
 from ..mothers import check_registered, is_ours
 from .durable import DurableForest
 from .layer import full_precision
@@ -53,7 +53,7 @@ def check_backbone(name: Any) -> str:
     return architecture
 
 
-class DeepForest(nn.Module):
+class DeepForest(RoutedModel):
     """A backbone, whose pooled features go through BatchNorm into a forest of complete trees.
 
     Args:
@@ -200,12 +200,42 @@ class DeepForest(nn.Module):
 
         Nodes are numbered from the left within their level, so the children of node n are 2n and 2n + 1.
         """
-        pairs = zip(self.forests, self.forest_inputs(images), strict=True)
+        return self._routes(self.forest_inputs(images))
+
+    def _routes(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        pairs = zip(self.forests, inputs, strict=True)
         values = torch.cat([forest.descend(x)[1] for forest, x in pairs]).transpose(0, 1)
         nodes = (values > 0).long()
         for level in range(1, self.depth):
             nodes[:, :, level] += 2 * nodes[:, :, level - 1]
         return nodes, values.abs().sigmoid()
+
+    def answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
+        """Hard routing. A route is the leaf in each tree [B, trees], and a forest cannot tell what is unknown."""
+        return self._answer(x, hard=True)
+
+    def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
+        return self._answer(x, hard=False)
+
+    def _answer(self, images: Tensor, hard: bool) -> Answer:
+        inputs = self.forest_inputs(images)
+        with full_precision(images):
+            by_tree = [
+                forest.lookup(forest.descend(x)[0]) if hard else forest.mix(forest.reach(x))
+                for forest, x in zip(self.forests, inputs, strict=True)
+            ]
+            leaves = self._routes(inputs)[0][..., -1]
+        return Answer(torch.cat(by_tree).mean(0).t().log().to(images.dtype), leaves, None)
+
+    def first_stage(self, keep_known: float = KEEP_KNOWN) -> Stage:
+        """Its only one, as hard routing picks weights by index and needs no control flow."""
+        return Stage("the whole model", lambda images: Passage(self.answer(images)))
+
+    def route_names(self) -> list[str]:
+        return []
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self._pool(self.forward_features(x))
 
     def trace(self, images: Tensor) -> ForestTrace:
         """The pass to train on: its loss trains the splits and the backbone, and `update_leaves` the leaves."""

@@ -15,6 +15,8 @@ from torch import nn
 from ..config.models import DialConfig
 from ..errors import InputError, hub_summary
 from ..files import read_json
+from ..models import LookTree, RoutedModel
+from ..models.tree import follow_second_branch
 from .onnx_files import is_onnx
 
 DIGEST = "weights_sha256"
@@ -70,10 +72,18 @@ def dialled(config: DialConfig, device: torch.device) -> Any:
     return model.to(device, torch.float32).eval()
 
 
-def set_threshold(model: Any, threshold: float | None) -> None:
+def set_inference(model: nn.Module, inference: str, second_branch: float | None = None) -> None:
+    """A plain model has one kind of inference, which stands for both."""
+    if second_branch is not None:
+        follow_second_branch(model, inference, second_branch)
+    elif isinstance(model, RoutedModel):
+        model.set_inference(inference)
+
+
+def set_threshold(model: nn.Module, threshold: float | None) -> None:
     if threshold is None:
         return
-    if not hasattr(model, "set_threshold"):
+    if not isinstance(model, LookTree):
         raise InputError("Only a look tree has a threshold.")
     model.set_threshold(threshold)
 

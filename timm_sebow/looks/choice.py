@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..heads.calibration import brier
-from ..models.looks import HOLD, redivide
+from ..models.cascade import HOLD, answering_look, outputs_by_look
 from .extraction import Candidate
 from .moments import Judges
 
@@ -73,15 +73,12 @@ def options(
     thresholds: Sequence[float],
 ) -> Iterator[Option]:
     """The tree at each threshold, from its solvers' held-out `logits`."""
-    outputs = [logits[0].log_softmax(1)]
-    for later in logits[1:]:
-        outputs.append(redivide(outputs[-1], later, layout, max(HOLD, *thresholds)))
-    sureness = torch.stack([output.amax(1).exp() for output in outputs], 1)
+    outputs = outputs_by_look(list(logits), layout, max(thresholds), HOLD)
     right = torch.stack([output.argmax(1) == judges.labels for output in outputs], 1)
     losses = torch.stack([brier(output.exp(), judges.labels) for output in outputs], 1)
     rows = torch.arange(len(right))
     for threshold in thresholds if len(wiring) > 1 else thresholds[-1:]:
-        taken = (sureness[:, :-1] <= threshold).cumprod(1).sum(1)
+        taken = answering_look(outputs, threshold)
         shares = taken.bincount(judges.often, len(wiring)).double() / judges.often.sum()
         mean = float(shares @ macs)
         error = math.sqrt(float(shares @ (macs - mean) ** 2) / len(rows))

@@ -12,8 +12,8 @@ from torch import Tensor
 from ..data.splits import Data
 from ..heads.class_tree import found_hierarchy
 from ..heads.novelty import held_out_likeness, remember
+from ..models.cascade import route
 from ..models.hierarchy import Hierarchy
-from ..models.looks import route
 from .cache import FeatureCache
 from .choice import THRESHOLDS, Option, Wiring, options, path_macs
 from .extraction import Candidate

@@ -25,8 +25,9 @@ from ..looks.choice import Option, choose, file_bytes, path_macs, wirings
 from ..looks.extraction import PRINTS, Candidate, extract, look_config
 from ..looks.mothers import pretrained_viewers
 from ..looks.solving import Solving
+from ..models.cascade import route
 from ..models.hierarchy import Hierarchy
-from ..models.looks import MAX_LOOKS, route
+from ..models.looks import MAX_LOOKS
 from ..mothers.looks import Look
 from ..progress import say
 from ..reports.results import final_figures

@@ -3,7 +3,8 @@
 from . import look_entry, sebow  # noqa: F401
 from .looks import LookTree
 from .network import Network, Trace
+from .routed import RoutedModel
 from .supernet import Supernet
 from .tree import Tree
 
-__all__ = ["LookTree", "Network", "Supernet", "Trace", "Tree"]
+__all__ = ["LookTree", "Network", "RoutedModel", "Supernet", "Trace", "Tree"]

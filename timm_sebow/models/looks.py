@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,42 +15,17 @@ from torch import Tensor, nn
 
 from ..errors import InputError, check_choice, check_int
 from ..mothers.looks import Look, Viewer, adapted, conversion
+from .cascade import HOLD, goes_on, refined, route
 from .costs import Cost, run_counted, total
-from .hierarchy import Hierarchy, sure_node
+from .hierarchy import Hierarchy
+from .routed import INFERENCES, Passage, RoutedModel, Stage, at_route
 from .solver import KEEP_KNOWN, Answer, Solver, check_classes, remembers
-from .tree import INFERENCES
 
 FORMAT_VERSION = 2
 MAX_LOOKS = 8
-# A later look may not leave a group that an earlier one was this sure of. Less would cost accuracy.
-HOLD = 0.995
 
 
-def redivide(output: Tensor, logits: Tensor, layout: list[list[int]], hold: float) -> Tensor:
-    """Divide the probability of the group where each image is stuck by the new `logits`. All are [B, K]."""
-    _, inside = sure_node(output.detach(), layout, hold)
-    outside = inside.logical_not()
-    mass = output.masked_fill(outside, -torch.inf).logsumexp(1, keepdim=True)
-    return torch.where(inside, mass + logits.float().masked_fill(outside, -torch.inf).log_softmax(1), output)
-
-
-def is_stuck(output: Tensor, threshold: float) -> Tensor:
-    """Log-probabilities [B, K] -> whether no class has more than this probability [B]."""
-    return output.amax(1).exp() <= threshold
-
-
-def route(logits: list[Tensor], layout: list[list[int]], threshold: float, hold: float) -> tuple[Tensor, Tensor]:
-    """Every solver's logits [B, K] -> the tree's log-probabilities [B, K], and the look that answered [B]."""
-    output = logits[0].float().log_softmax(1)
-    taken = torch.zeros_like(output[:, 0], dtype=torch.long)
-    for later in logits[1:]:
-        stuck = is_stuck(output, threshold)
-        output = torch.where(stuck.unsqueeze(1), redivide(output, later, layout, max(hold, threshold)), output)
-        taken = taken + stuck.long()
-    return output, taken
-
-
-class LookTree(nn.Module):
+class LookTree(RoutedModel):
     """The input is normalised as for the first look's mother. Solver i reads the features of looks 0 to i.
 
     It remembers the first part of look i's alone, and not centred: among few classes, centred strangers look like any.
@@ -97,16 +73,17 @@ class LookTree(nn.Module):
         conversions = [conversion(first, (look.mean, look.std), in_chans) for look in self.looks]
         self.sizes = [look.size for look in self.looks]
         # TorchScript cannot tell the type of an empty list, so each starts with a number that is not used.
-        self.scales, self.shifts = ([[0.0, *each] for each in part] for part in zip(*conversions, strict=True))
-        viewers: list[Any] = list(self.viewers)
-        self.parts = [viewers[place].widths for place in self.viewer_of]
+        self.scales = [[0.0, *scale] for scale, _ in conversions]
+        self.shifts = [[0.0, *shift] for _, shift in conversions]
+        self.parts = [self.viewers[place].widths for place in self.viewer_of]
         self.ends = [0, *accumulate(map(sum, self.parts))]
         self.num_features = self.head_hidden_size = self.ends[-1]
         self.register_buffer("centre", torch.zeros(self.num_features))
         self.register_buffer("scale", torch.ones(self.num_features))
 
         self.reset_classifier(num_classes, global_pool)
-        if hierarchy is not None and (groups := Hierarchy.from_json(hierarchy)).classes == num_classes:
+        groups = None if hierarchy is None else Hierarchy.from_json(hierarchy)
+        if groups and groups.classes == num_classes:
             self.set_hierarchy(groups)
         self.set_threshold(threshold)
         self.set_inference(inference)
@@ -121,7 +98,8 @@ class LookTree(nn.Module):
         update_model_args(self, inference=inference)
 
     def set_hierarchy(self, hierarchy: Hierarchy) -> None:
-        self.hierarchy, self.layout = hierarchy, hierarchy.layout
+        self.hierarchy: Hierarchy = hierarchy
+        self.layout = hierarchy.layout
         update_model_args(self, hierarchy=hierarchy.to_json())
 
     @torch.jit.ignore
@@ -177,31 +155,45 @@ class LookTree(nn.Module):
 
     def centred(self, look: int, view: Tensor) -> Tensor:
         """As solvers read them: centred and scaled, with each part of unit length."""
-        start, end = self.ends[look], self.ends[look + 1]
+        start = self.ends[look]
+        end = self.ends[look + 1]
         scaled = (view - self.centre[start:end]) * self.scale[start:end]
         parts = scaled.split(self.parts[look], 1)
         return torch.cat([F.normalize(parts[place], dim=1) for place in range(len(self.parts[look]))], 1)
 
+    def _take_look(
+        self, look: int, x: Tensor, features: Tensor | None, output: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One look at images [B, C, H, W], given the features and the output of the looks before, if there were any.
+
+        Returns the look's own view, and the features and the output so far.
+        """
+        view = self.view(look, x)
+        centred = self.centred(look, view)
+        so_far = centred if features is None else torch.cat([features, centred], 1)
+        logits = so_far
+        for index, solver in enumerate(self.solvers):  # TorchScript cannot index a module list by a variable.
+            if index == look:
+                logits = solver(so_far)
+        return view, so_far, refined(output, logits, self.layout, self.threshold, self.hold)
+
     def _descend(self, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-        """Run each look only on the images that are still stuck.
+        """Run each look only on the images that go on to it.
 
         Returns the log-probabilities, and for each look that ran, the rows that it saw and its view of them.
         """
         rows = torch.arange(x.shape[0], device=x.device)
-        seen = [(rows, self.view(0, x))]
-        features = self.centred(0, seen[0][1])
-        output = latest = features
-        for look, solver in enumerate(self.solvers):
-            if look == 0:
-                output = latest = solver(features).float().log_softmax(1)
-            elif rows.shape[0] > 0:
-                stuck = is_stuck(latest, self.threshold).nonzero()[:, 0]
-                rows = rows[stuck]
-                if rows.shape[0] > 0:
-                    seen.append((rows, self.view(look, x[rows])))
-                    features = torch.cat([features[stuck], self.centred(look, seen[look][1])], 1)
-                    latest = redivide(latest[stuck], solver(features), self.layout, max(self.hold, self.threshold))
-                    output = output.index_copy(0, rows, latest)
+        view, features, latest = self._take_look(0, x, None, None)
+        output = latest
+        seen = [(rows, view)]
+        for look in range(1, len(self.sizes)):
+            onward = goes_on(latest, self.threshold).nonzero()[:, 0]
+            if onward.shape[0] == 0:
+                break
+            rows = rows[onward]
+            view, features, latest = self._take_look(look, x[rows], features[onward], latest[onward])
+            output = output.index_copy(0, rows, latest)
+            seen.append((rows, view))
         return output.to(x.dtype), seen
 
     @torch.jit.ignore
@@ -215,10 +207,45 @@ class LookTree(nn.Module):
                 unknown[rows] = self.solvers[look].is_unknown(view, keep_known)
         return Answer(output, taken, unknown)
 
-    @torch.jit.ignore
-    def route(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Images [B, C, H, W] -> log-probabilities [B, K], and the look that answered [B]."""
-        return self.answer(x)[:2]
+    def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
+        views = [self.view(look, x) for look in range(len(self.looks))]
+        features = torch.cat([self.centred(look, view) for look, view in enumerate(views)], 1)
+        output, taken = route(self._logits(features), self.layout, self.threshold, self.hold)
+        if not remembers(self.solvers):
+            return Answer(output.to(x.dtype), taken, None)
+        flags = [solver.is_unknown(view, keep_known) for solver, view in zip(self.solvers, views, strict=True)]
+        return Answer(output.to(x.dtype), taken, at_route(flags, taken))
+
+    def first_stage(self, keep_known: float = KEEP_KNOWN) -> Stage:
+        onward: list[Stage] = []
+        for look in reversed(range(len(self.looks))):
+            onward = [Stage(str(self.looks[look]), partial(self._pass, look, keep_known), onward)]
+        return onward[0]
+
+    def _pass(
+        self, look: int, keep_known: float, x: Tensor, features: Tensor | None = None, output: Tensor | None = None
+    ) -> Passage:
+        view, features, output = self._take_look(look, x, features, output)
+        taken = torch.full_like(output[:, 0], look, dtype=torch.long)
+        unknown = self.solvers[look].is_unknown(view, keep_known) if remembers(self.solvers) else None
+        answer = Answer(output, taken, unknown)
+        if look == len(self.looks) - 1:
+            return Passage(answer)
+        way = goes_on(output, self.threshold).long() - 1  # 0 is the next look, and -1 leaves.
+        return Passage(answer, way, (x, features, output))
+
+    def route_names(self) -> list[str]:
+        return [" > ".join(map(str, self.looks[: last + 1])) for last in range(len(self.looks))]
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.forward_features(x).flatten(1)
+
+    def _logits(self, features: Tensor) -> list[Tensor]:
+        """The features of every look [B, num_features] -> each solver's logits [B, K]."""
+        logits: list[Tensor] = []
+        for look, solver in enumerate(self.solvers):
+            logits.append(solver(self.drop(features[:, : self.ends[look + 1]])))
+        return logits
 
     def forward_features(self, x: Tensor) -> Tensor:
         """[B, num_features, 1, 1]: the features of every look."""
@@ -230,9 +257,7 @@ class LookTree(nn.Module):
             x = x.flatten(1)
         if pre_logits or self.num_classes == 0:
             return x
-        logits: list[Tensor] = []
-        for look, solver in enumerate(self.solvers):
-            logits.append(solver(self.drop(x[:, : self.ends[look + 1]])))
+        logits = self._logits(x)
         if self.training:  # An even mixture, so that every solver learns from every image.
             return (torch.stack(logits).float().log_softmax(2).logsumexp(0) - math.log(len(logits))).to(x.dtype)
         return route(logits, self.layout, self.threshold, self.hold)[0].to(x.dtype)
@@ -247,19 +272,19 @@ class LookTree(nn.Module):
 
     @torch.jit.ignore
     def path_costs(self, image: Tensor) -> tuple[Cost, list[Cost]]:
-        paths, parts = [], []
+        paths = []
+        parts = []
         for look, solver in enumerate(self.solvers):
-            viewer = run_counted(self.viewers[self.viewer_of[look]], self.shown(look, image))[1]
-            again = self.viewer_of[look] in self.viewer_of[:look]
-            parts += [
-                viewer._replace(params=0) if again else viewer,
-                run_counted(solver, torch.zeros_like(solver.weight[:1]))[1],
-            ]
+            _, viewing = run_counted(self.viewers[self.viewer_of[look]], self.shown(look, image))
+            if self.viewer_of[look] in self.viewer_of[:look]:  # Its weights are counted already.
+                viewing = viewing._replace(params=0)
+            _, solving = run_counted(solver, torch.zeros_like(solver.weight[:1]))
+            parts += [viewing, solving]
             paths.append(total(parts))
         return paths[-1], paths
 
 
-def _check_probability(name: str, value: Any) -> float:
+def _check_probability(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
         raise InputError(f"{name} must be a number from 0 to 1, not {reprlib.repr(value)}.")
     return float(value)

@@ -14,8 +14,9 @@ from ..errors import InputError, check_choice, check_int
 from ..mothers import Blueprint
 from ..topology import Node
 from .choices import followed
+from .routed import at_route
 from .routers import SENDERS, PooledSender, Sender
-from .solver import NO_MARGIN, Solver, check_classes
+from .solver import NO_MARGIN, Solver, check_classes, remembers
 
 # A model is saved in the oldest of these formats that can hold it, so that earlier releases read it too.
 PLAIN_FORMAT, MEMORY_FORMAT, FORMAT_VERSION = 2, 3, 6
@@ -189,6 +190,14 @@ class Network(nn.Module):
         maps = [maps[node] for node in self.solver_nodes]
         pooled = [self.global_pool(each) for each in maps]
         return Trace(reach[:, :nodes], reach[:, nodes:], self._solve(pooled), taken, pooled, maps)
+
+    def unknown_in(self, trace: Trace, keep_known: float) -> Tensor | None:
+        """Whether the solver that each image took finds it unknown [B], if the solvers can tell."""
+        solvers = list(self.solvers.values())
+        if not remembers(solvers):
+            return None
+        flags = [solver.is_unknown(pooled, keep_known) for solver, pooled in zip(solvers, trace.pooled, strict=True)]
+        return at_route(flags, trace.taken)
 
     def _is_single_path(self) -> bool:
         return self.inference == "single_path" and not self.training

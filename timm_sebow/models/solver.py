@@ -16,10 +16,10 @@ MEMORY = ("centre", "means", "cutoffs")
 
 
 class Answer(NamedTuple):
-    """Single-path inference on B images."""
+    """What a routed model says of B images."""
 
     output: Tensor  # [B, K]: log-probabilities
-    taken: Tensor  # [B]: the solver that answered
+    taken: Tensor  # [B]: the solver that answered. For a forest [B, trees], the leaf in each tree
     unknown: Tensor | None  # [B], if the solvers remember their training images
 
 

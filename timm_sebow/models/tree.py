@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,15 +11,15 @@ from torch import Tensor
 
 from ..errors import InputError, check_choice
 from ..mothers import Blueprint
-from ..topology import Node, Topology
+from ..topology import Node, Topology, node_name
 from .choices import check_margins, followed, leaving, with_even_exit, with_sure_exit, with_whole_exit
 from .costs import Cost, run_counted, total
 from .graph import single_path_graph
 from .hierarchy import Hierarchy
-from .network import MEMORY_FORMAT, Network, node_key
+from .network import MEMORY_FORMAT, Network, mix, node_key
+from .routed import INFERENCES, Passage, RoutedModel, Stage
 from .solver import KEEP_KNOWN, NO_MARGIN, Answer, remembers
 
-INFERENCES = ("multi_path", "single_path")
 # Maps on their way down; their rows in the batch, unless they are all of it; their log-reach, if it may be under 1.
 Parcel = tuple[Tensor, Tensor | None, Tensor | None]
 
@@ -29,7 +30,7 @@ def _check_traffic(rows: object) -> None:
         raise InputError("class_traffic must hold, for each solver, a list of image counts by class.")
 
 
-class Tree(Network):
+class Tree(Network, RoutedModel):
     """
     Args:
         exit_margins: For each exit, the lead of its solver's best class over the next at which an image leaves. Without
@@ -253,10 +254,52 @@ class Tree(Network):
                 unknown[where] = solvers[solver].is_unknown(self.global_pool(maps), keep_known)
         return Answer(self._gather(x, arrivals), taken, unknown)
 
-    @torch.jit.ignore
-    def route(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Single-path inference: images [B, C, H, W] -> log-probabilities [B, K], and the solver each one met [B]."""
-        return self.answer(x)[:2]
+    def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
+        trace = self.trace(x)
+        output = mix(trace.solver_reach, trace.solver_output).to(x.dtype)
+        return Answer(output, trace.taken, self.unknown_in(trace, keep_known))
+
+    def first_stage(self, keep_known: float = KEEP_KNOWN) -> Stage:
+        return self._stage_from((0, 0), keep_known)
+
+    def _stage_from(self, node: Node, keep_known: float) -> Stage:
+        nodes = [node]
+        below = self.topology.children(node)
+        while len(below) == 1 and nodes[-1] not in self.topology.solvers:
+            nodes += below
+            below = self.topology.children(nodes[-1])
+        onward = [self._stage_from(child, keep_known) for child in below]
+        return Stage(f"node {' > '.join(map(node_name, nodes))}", partial(self._pass, nodes, keep_known), onward)
+
+    def _pass(self, nodes: Sequence[Node], keep_known: float, maps: Tensor) -> Passage:
+        """Through nodes that follow one another with no choice."""
+        for section, index in nodes:
+            maps = self.learners[section][index](maps)
+        last = nodes[-1]
+        answer = self._answer_at(last, maps, keep_known)
+        if not self.topology.children(last):
+            return Passage(answer)
+        # An exit is the choice after the children, so no child takes its images.
+        return Passage(answer, self.choose(self.topology.nodes.index(last), maps).argmax(1), (maps,))
+
+    def _answer_at(self, node: Node, maps: Tensor, keep_known: float) -> Answer:
+        """No image leaves at a node without a solver, so its answer is zeros for the onward stages to replace."""
+        can_tell = remembers(self.solvers.values())
+        if node not in self.topology.solvers:
+            output = maps.new_zeros(maps.shape[0], self.num_classes)
+            taken = torch.zeros_like(output[:, 0], dtype=torch.long)
+            return Answer(output, taken, taken < 0 if can_tell else None)
+        solver = self.solvers[node_key(node)]
+        pooled = self.global_pool(maps)
+        output = solver(pooled).log_softmax(1)
+        taken = torch.full_like(output[:, 0], self.topology.solvers.index(node), dtype=torch.long)
+        return Answer(output, taken, solver.is_unknown(pooled, keep_known) if can_tell else None)
+
+    def route_names(self) -> list[str]:
+        return [self.topology.route_name(solver) for solver in self.topology.solvers]
+
+    def embed(self, x: Tensor) -> Tensor:
+        return torch.cat(list(self.trace(x).pooled), 1)
 
     def forward(self, x: Tensor) -> Tensor:
         """Images [B, C, H, W] -> log-probabilities [B, K]. Training always runs every path."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..models.hierarchy import Hierarchy
-from ..topology import Node, Topology
+from ..topology import Node, Topology, node_name
 from .pages import render
-from .traffic import Traffic, node_name, solver_name
+from .traffic import Traffic, solver_name
 
 WIDE, NARROW, GAP, MARGIN = 168, 92, 56, 12
 HEADER, ROW = 28, 18

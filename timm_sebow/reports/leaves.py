@@ -11,7 +11,7 @@ from ..models import Tree
 from ..models.costs import measure
 from .answers import Answers
 from .gallery import Example, example
-from .traffic import Traffic, route_name, solver_name
+from .traffic import Traffic, solver_name
 
 EXAMPLES = 10
 
@@ -21,7 +21,7 @@ def leaf_figures(tree: Tree, input_size: Sequence[int], traffic: Traffic | None,
     return [
         {
             "name": solver_name(tree.topology, solver),
-            "route": route_name(tree.topology, solver),
+            "route": tree.topology.route_name(solver),
             "cost": cost,
             "share": traffic.share(traffic.solvers[solver]) if traffic else None,
             "classes": [names[k] for k, _ in traffic.usual(traffic.solvers[solver], solver[0])] if traffic else [],

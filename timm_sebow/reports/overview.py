@@ -8,7 +8,7 @@ from ..forest import DeepForest
 from ..models import LookTree, Supernet, Tree
 from ..topology import Topology
 from .diagram import draw_classes, draw_forest, draw_supernet, draw_tree
-from .traffic import Traffic, route_name
+from .traffic import Traffic
 
 
 def describe(model: nn.Module) -> str:
@@ -48,10 +48,3 @@ def look_names(tree: LookTree) -> list[str]:
     usual = {1: ["the only look"], 2: ["the quick look", "the closer look"]}
     usual[3] = [*usual[2], "the closest look"]
     return usual.get(count) or [f"look {number}" for number in range(1, count + 1)]
-
-
-def route_names(tree: Tree | LookTree) -> list[str]:
-    """The way to each solver."""
-    if isinstance(tree, LookTree):
-        return [" > ".join(map(str, tree.looks[: end + 1])) for end in range(len(tree.looks))]
-    return [route_name(tree.topology, solver) for solver in tree.topology.solvers]

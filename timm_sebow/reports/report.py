@@ -12,6 +12,7 @@ from ..files import atomic
 from ..forest import DeepForest
 from ..models import Tree
 from ..models.labels import class_names
+from ..topology import node_name
 from .answers import Surveyed
 from .checks import data_checks
 from .diagram import draw_supernet
@@ -32,7 +33,7 @@ from .results import (
     was_searched,
 )
 from .tradeoff import tradeoff_plots
-from .traffic import Traffic, node_name
+from .traffic import Traffic
 
 # Past this many classes, a browser is slow to lay the tables out.
 MOST_ROWS = 2_000

@@ -5,21 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..topology import Node, Topology
-
-
-def node_name(node: Node) -> str:
-    """Section and index, as routes and pictures show them."""
-    return f"{node[0]}.{node[1]}"
+from ..topology import Node, Topology, node_name
 
 
 def solver_name(topology: Topology, solver: Node) -> str:
     return f"{'exit' if topology.children(solver) else 'leaf'} {node_name(solver)}"
-
-
-def route_name(topology: Topology, solver: Node) -> str:
-    route = " > ".join(map(node_name, topology.path(solver)))
-    return f"{route} > exit" if topology.children(solver) else route
 
 
 class Traffic:

@@ -16,8 +16,7 @@ from ..models import Tree
 from ..models.choices import MAX_MARGIN
 from ..models.spec import TreeSpec
 from ..progress import say
-from ..reports.traffic import node_name
-from ..topology import Topology
+from ..topology import Topology, node_name
 from ..training.evaluation import Columns
 from ..training.loop import Trainer
 from ..training.recipes import Recipe

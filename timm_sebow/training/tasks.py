@@ -10,7 +10,7 @@ from ..forest import DeepForest
 from ..forest.layer import full_precision
 from ..models import LookTree, Supernet, Trace, Tree
 from ..models.network import mix
-from ..models.solver import KEEP_KNOWN, remembers
+from ..models.solver import KEEP_KNOWN
 from .losses import routed_loss
 from .recipes import Recipe, temperature
 
@@ -78,12 +78,8 @@ class TreeTask(Task):
         return self.model.trace(images)
 
     def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
-        outcome: Any = super().outcome(images)
-        solvers = self.model.solvers.values()
-        if not remembers(solvers):
-            return outcome
-        flags = [solver.is_unknown(x, keep_known) for solver, x in zip(solvers, outcome.trace.pooled, strict=True)]
-        return outcome._replace(unknown=torch.stack(flags, 1).gather(1, outcome.taken[:, None])[:, 0])
+        outcome = super().outcome(images)
+        return outcome._replace(unknown=self.model.unknown_in(outcome.trace, keep_known))
 
 
 class SupernetTask(TreeTask):
