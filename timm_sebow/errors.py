@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Settings, data or a saved model that cannot be used."""
 
 
+class NoLabelsError(InputError):
+    """Data that has images, and no labels for them."""
+
+
 class DivergedError(ArithmeticError):
     """The loss stopped being finite."""
 

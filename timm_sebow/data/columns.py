@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from timm.utils import natural_key
 
-from ..errors import InputError, hub_summary, summary
+from ..errors import InputError, NoLabelsError, hub_summary, summary
 from .label_columns import ONE_CLASS_ONLY, checked_labels
-from .reading import Reading
+from .reading import ANY_CLASS, Reading
 from .records import as_cell
 from .roles import may_hold_splits, named, no_such_column, stated_splits, subject_columns, subject_of
 from .splits import SPLIT_NAMES, Data, Split, number_subjects, split_named
@@ -68,16 +68,15 @@ def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Readin
     if reading.subject_column and not subjects:
         raise no_such_column("subject", reading.subject_column, features)
     subject_column = subjects[0] if subjects else None
-    candidates = {key: kind for key, kind in features.items() if key not in subjects and not may_hold_splits(key)}
-    label_column = choose_column(
-        "label", reading.label_column, features if reading.label_column else candidates, datasets.ClassLabel
-    )
+    label_column = None
+    if not reading.ignore_labels:
+        label_column = choose_label_column(reading.label_column, features, taken=[image_column, *subjects])
 
     sources = ["the data set's parts"] if [SPLIT_NAMES[key.lower()] for key in parts] != ["train"] else []
     pieces: dict[str, list[_Rows]] = {split: [] for split in SPLIT_NAMES.values()}
     for key, part in parts.items():
         own_split = SPLIT_NAMES[key.lower()]
-        labels = _labels(part, label_column, own_split)
+        labels = [ANY_CLASS] * len(part) if label_column is None else _labels(part, label_column, own_split)
         has_label = np.array([label is not None for label in labels], dtype=bool)
         if not has_label.any():
             notes.append(f"Ignored the {own_split} split, which has no labels.")
@@ -107,8 +106,8 @@ def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Readin
 
     pieces = {split: rows for split, rows in pieces.items() if rows}
     if not pieces:
-        raise InputError(f"The column {label_column!r} of {name} is empty.")
-    splits_by_name, class_names = _numbered(pieces, features[label_column], label_column)
+        raise NoLabelsError(f"No row of {name} has both an image and a label.")
+    splits_by_name, class_names = _numbered(pieces, features.get(label_column), label_column)
     return Data(
         name,
         splits_by_name,
@@ -163,7 +162,9 @@ def _class_label(feature: object) -> datasets.ClassLabel | None:
     return item if isinstance(item, datasets.ClassLabel) else None
 
 
-def _numbered(pieces: dict[str, list[_Rows]], feature: object, column: str) -> tuple[dict[str, Split], list[str]]:
+def _numbered(
+    pieces: dict[str, list[_Rows]], feature: object, column: str | None
+) -> tuple[dict[str, Split], list[str]]:
     """The splits, and the classes' names. A `ClassLabel` keeps its order, and other classes get the natural one."""
     labels = {split: [label for piece in rows for label in piece.labels] for split, rows in pieces.items()}
     found = set().union(*labels.values())
@@ -200,6 +201,16 @@ def choose_column(role: str, given: str | None, features: Mapping[str, object], 
             f"{', '.join(map(repr, features))}."
         )
     return candidates[0]
+
+
+def choose_label_column(given: str | None, features: Mapping[str, object], taken: Collection[str]) -> str:
+    """The given column, or else the obvious one of those that are not `taken` for another role."""
+    if given is not None:
+        return choose_column("label", given, features)
+    candidates = {name: kind for name, kind in features.items() if name not in taken and not may_hold_splits(name)}
+    if not candidates:
+        raise NoLabelsError(f"The data has no column of labels, only {', '.join(map(repr, features))}.")
+    return choose_column("label", None, candidates, datasets.ClassLabel)
 
 
 def _images(part: datasets.Dataset, column: str) -> datasets.Dataset:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,25 +13,25 @@ from PIL import Image
 
 from ..errors import InputError
 from ..progress import progress_bar
-from .pictures import PixelRange, decode, deep_values, is_deep, open_file, why_unreadable
-from .splits import Split
+from .pictures import ImageFile, PixelRange, decode, deep_values, is_deep, open_file, why_unreadable
+from .splits import AnySplit
 
 _CHUNK = 64
-File = dict[str, Any]
+Kept = TypeVar("Kept")
 
 
-def _sampled(split: Split, count: int, read: Callable[[Image.Image], Any]) -> Iterator[Any]:
+def _sampled(split: AnySplit, count: int, read: Callable[[Image.Image], Kept]) -> Iterator[Kept]:
     for file in filter(None, split.sample(count)):
         with suppress(Exception), open_file(file) as image:  # `Reader` names it.
             yield read(image)
 
 
-def typical_size(split: Split) -> int:
+def typical_size(split: AnySplit) -> int:
     """The median shorter side of a sample of the images."""
     return statistics.median_low(list(_sampled(split, 200, lambda image: min(image.size))) or [1])
 
 
-def find_pixel_range(split: Split) -> PixelRange | None:
+def find_pixel_range(split: AnySplit) -> PixelRange | None:
     """For images of more than 8 bits: the smallest usual range that holds a sample's values, or else their own."""
     if not any(_sampled(split, 200, is_deep)):
         return None
@@ -42,7 +42,8 @@ def find_pixel_range(split: Split) -> PixelRange | None:
         return [finite.min(), finite.max()] if finite.size else []
 
     values = [float(value) for pair in _sampled(split, 2000, extremes) for value in pair] or [0.0]
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     usual = [top for top in (1, 255, 1023, 4095, 16383, 65535) if low >= 0 and high <= top]
     return (0.0, float(usual[0])) if usual else (low, max(high, low + 1))
 
@@ -56,11 +57,11 @@ class Reader:
     failures: list[tuple[str, int, str]] = field(default_factory=list)
 
     def read(
-        self, name: str, split: Split, keep: Callable[[Image.Image], Any], rows: Sequence[int] | None = None
-    ) -> Iterator[tuple[int, Any]]:
+        self, name: str, split: AnySplit, keep: Callable[[Image.Image], Kept], rows: Sequence[int] | None = None
+    ) -> Iterator[tuple[int, Kept]]:
         """Yield each readable row, and `keep` of its picture. The next chunk is decoded while this one is used."""
 
-        def one(row: int, file: File | None) -> tuple[int, Any] | None:
+        def one(row: int, file: ImageFile | None) -> tuple[int, Kept] | None:
             try:
                 if file is None:
                     raise ValueError("it is empty")
@@ -72,7 +73,7 @@ class Reader:
 
         rows = range(len(split)) if rows is None else rows
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            earlier: Iterator[Any] = iter(())
+            earlier: Iterator[tuple[int, Kept] | None] = iter(())
             for start in range(0, len(rows), _CHUNK):
                 part = list(rows[start : start + _CHUNK])
                 later = pool.map(one, part, split.images[part]["image"])
@@ -81,8 +82,8 @@ class Reader:
             yield from filter(None, earlier)
 
     def read_all(
-        self, name: str, split: Split, keep: Callable[[Image.Image], Any], progress: bool, rows: range | None = None
-    ) -> Iterator[tuple[int, Any]]:
+        self, name: str, split: AnySplit, keep: Callable[[Image.Image], Kept], progress: bool, rows: range | None = None
+    ) -> Iterator[tuple[int, Kept]]:
         with progress_bar(f"Reading {name}", len(split if rows is None else rows), progress) as bar:
             for row_and_kept in self.read(name, split, keep, rows):
                 bar.update()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from timm.utils import natural_key
 
-from ..errors import InputError
+from ..errors import InputError, NoLabelsError
 from .splits import SPLIT_NAMES, Data, Split, fold, nfc, split_named
 
 Groups = dict[str, list[Path]]
@@ -26,7 +26,7 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
     notes: list[str] = []
     base, top = _unwrapped(root, images, notes)
     if not top:
-        raise InputError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
+        raise NoLabelsError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
     folders = {} if top_folders == "classes" else _split_folders(base, top)
     if folders:
         notes += [f"Ignored {base / name}, which is not a split." for name in top if name not in folders.values()]
@@ -47,7 +47,7 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
             pairs = [(str(path.absolute()), number[names[name]]) for name, paths in classes.items() for path in paths]
             splits[split] = Split.of([path for path, _ in pairs], [label for _, label in pairs])
     if not splits:
-        raise InputError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
+        raise NoLabelsError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
     source = "the folders' names"
     has_splits = bool(folders) or list(splits) != ["train"]
     if not has_splits and {"train", "test"} <= {split_named(name) for name in known}:
@@ -97,7 +97,8 @@ def _unwrapped(folder: Path, images: list[Path], notes: list[str], splits: bool 
 
 def _split_folders(root: Path, top: Groups) -> dict[str, str]:
     """Split -> folder name, training first. Empty if the top folders are classes, which may be called `train` too."""
-    named = {name: split for name in top if (split := split_named(name))}
+    all_splits = {name: split_named(name) for name in top}
+    named = {name: split for name, split in all_splits.items() if split}
     plain = [name for name in named if name.lower() in SPLIT_NAMES]
     subfolders = max((len(_unwrapped(root / name, top[name], [], False)[1]) for name in named), default=0)
     others = [name for name in top if name not in named and not _UNLABELLED.search(name)]
@@ -106,7 +107,7 @@ def _split_folders(root: Path, top: Groups) -> dict[str, str]:
     if others and len(named) == 1:
         raise _split_or_class(root, top, next(iter(named)), others[0])
     if not subfolders:
-        raise InputError(
+        raise NoLabelsError(
             f"The folders in {root} are named as splits ({', '.join(named)}) but have no class folders inside, and "
             f"no table labels their images: within each, {_HOW_TO_LABEL}."
         )

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, NoLabelsError
 from .file_index import FileIndex
 from .file_names import FROM_NAMES, read_names
 from .folders import read_folder
-from .label_columns import ONE_CLASS_ONLY, are_numbers
+from .label_columns import are_numbers
 from .listing import NOT_IMAGES, Listing
-from .manifests import Manifest, ManifestReader, Statement
+from .manifests import Manifest, ManifestReader, Statement, merged_statements
 from .reading import Reading
 from .splits import Data, Example, fold, split_above, split_named
 from .strays import IMAGE_FOLDER, without_masks, without_unlabelled
@@ -33,12 +33,14 @@ def read_labelled(root: Path, listing: Listing, reading: Reading, table: Path | 
     """
     notes: list[str] = []
     images = without_masks(root, listing.images, notes)
+    own = None
+    problem = None
     try:
-        own, problem = _own_data(root, images, reading), None
+        own = _own_data(root, images, reading)
     except InputError as error:
-        own, problem = None, error
+        problem = error  # It matters only if no table gives the labels.
 
-    tables = [table] if table else [path for path in listing.tables if path.suffix.lower() != ".parquet"]
+    tables = [table] if table else listing.label_tables()
     # Folders such as `images` make a class only for want of anything better.
     has_rival = own and tables and (own.labels_from == FROM_NAMES or _has_class_folders(root, images))
     own_examples = _examples(root, own) if own and has_rival else {}
@@ -47,7 +49,7 @@ def read_labelled(root: Path, listing: Listing, reading: Reading, table: Path | 
     reader = ManifestReader(index, reading, own_labels or None, was_named=table is not None)
     manifests = reader.read(tables if images else [])
     if table and not manifests:
-        raise InputError(
+        raise NoLabelsError(
             f"{table} does not label the images in its folder. For a table of numbers, use `sebow forest`."
         )
 
@@ -59,7 +61,8 @@ def read_labelled(root: Path, listing: Listing, reading: Reading, table: Path | 
     elif own:
         data = _joined(root, images, own, own_examples or _examples(root, own), manifests, was_chosen=False)
     else:
-        raise InputError(" ".join([str(problem), *reader.notes, *_subject_hint(manifests)])) from problem
+        kind = NoLabelsError if isinstance(problem, NoLabelsError) else InputError
+        raise kind(" ".join([str(problem), *reader.notes, *_subject_hint(manifests)])) from problem
     if reader.passed_over:
         listing.skipped[NOT_IMAGES] += reader.passed_over
     return replace(data, notes=[*data.notes, *notes, *reader.notes, *listing.notes()])
@@ -110,30 +113,6 @@ def _examples(root: Path, data: Data) -> dict[Path, Example]:
     return examples
 
 
-def _merged(manifests: list[Manifest]) -> dict[Path, Statement]:
-    """One statement for each image, from all the rows that name it."""
-    merged: dict[Path, Statement] = {}
-    for later in (statement for manifest in manifests for statement in manifest.statements):
-        earlier = merged.setdefault(later.image, later)
-        if earlier is later:
-            continue
-        for what in ("label", "split", "subject"):
-            first, second = getattr(earlier, what), getattr(later, what)
-            if first and second and first != second:
-                reason = f", and {ONE_CLASS_ONLY}" if what == "label" else ""
-                other_way = "" if earlier.sheet.path == later.sheet.path else ", or move one table out of the data"
-                raise InputError(
-                    f"{later.image} has the {what} {first!r} in {earlier.place} and {second!r} in {later.place}"
-                    f"{reason}: correct or delete one row{other_way}."
-                )
-        merged[later.image] = replace(
-            earlier if earlier.label else later,
-            split=earlier.split or later.split,
-            subject=earlier.subject or later.subject,
-        )
-    return merged
-
-
 def _joined(
     root: Path,
     images: list[Path],
@@ -147,7 +126,7 @@ def _joined(
     Args:
         was_chosen: The user named the table or its column of labels, so it counts whatever the folders say.
     """
-    stated = _merged(manifests)
+    stated = merged_statements(manifests)
     labelling = [manifest for manifest in manifests if manifest.labels]
     in_folders = _has_class_folders(root, images)
     spelling = None
@@ -237,7 +216,7 @@ def _by_tables(root: Path, images: list[Path], stated: dict[Path, Statement]) ->
     classes = {fold(row.label) for row in stated.values() if row.label}
     examples = []
     for image, row in stated.items():
-        split = _split(row, split_above(image, root, classes))
+        split = row.split_in(split_above(image, root, classes))
         examples.append(Example(str(image.absolute()), row.label, split, row.subject))
     return examples + [Example(str(image), None) for image in images if image not in stated]
 
@@ -248,10 +227,10 @@ def _by_own_labels(
     examples = []
     for image, example in own.items():
         row = stated.get(image)
-        examples.append(replace(example, split=_split(row, example.split), subject=row.subject) if row else example)
+        examples.append(replace(example, split=row.split_in(example.split), subject=row.subject) if row else example)
     for image, row in stated.items():
         if image not in own and row.label:
-            split = _split(row, split_above(image, root))
+            split = row.split_in(split_above(image, root))
             examples.append(Example(str(image.absolute()), spelling.get(row.label, row.label), split, row.subject))
     return examples
 
@@ -268,16 +247,6 @@ def _without_unlisted(
     if unlisted:
         notes.append(f"Set aside {len(unlisted):,} image(s) that no table puts in a split, such as {unlisted[0]}.")
     return [example for example in examples if not example.label or example.file in listed]
-
-
-def _split(row: Statement, by_folder: str | None) -> str | None:
-    """A table may hold out images of the training folder, but not train on those of a held-out folder."""
-    if row.split == "train" and by_folder not in (None, "train"):
-        raise InputError(
-            f"{row.image} is in a {by_folder} folder, and {row.place} makes it a training image: correct the row, or "
-            "move the image."
-        )
-    return row.split or by_folder
 
 
 def _sources(parts: Iterable[tuple[str, str]]) -> list[str]:

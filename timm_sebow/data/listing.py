@@ -45,6 +45,10 @@ class Listing:
     tables: list[Path] = field(default_factory=list)
     skipped: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
 
+    def label_tables(self) -> list[Path]:
+        """Those that may name the images. A Parquet file holds images of its own."""
+        return [path for path in self.tables if path.suffix.lower() != ".parquet"]
+
     def notes(self) -> list[str]:
         return [f"Skipped {len(paths):,} {kind}, such as {paths[0]}." for kind, paths in self.skipped.items()]
 

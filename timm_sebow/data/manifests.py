@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -42,6 +42,15 @@ class Statement:
     @property
     def place(self) -> str:
         return f"row {self.row:,} of {self.sheet}"
+
+    def split_in(self, by_folder: str | None) -> str | None:
+        """The image's split, given its folder's. A row may hold out a training image, but not the reverse."""
+        if self.split == "train" and by_folder not in (None, "train"):
+            raise InputError(
+                f"{self.image} is in a {by_folder} folder, and {self.place} makes it a training image: correct the "
+                "row, or move the image."
+            )
+        return self.split or by_folder
 
 
 @dataclass(frozen=True)
@@ -103,10 +112,10 @@ class ManifestReader:
         some_have_labels = any(usual_label_columns(table.cells) for table in tables)
         for table in tables:
             manifest = self._manifest(table, some_have_labels)
-            if manifest is None:
-                self.notes.append(f"Ignored {table.sheet}, which gives no labels, splits or subjects for its images.")
-            else:
+            if manifest is not None:
                 manifests.append(manifest)
+            elif not self.reading.ignore_labels:
+                self.notes.append(f"Ignored {table.sheet}, which gives no labels, splits or subjects for its images.")
         return manifests
 
     def _check_given_columns(self, tables: list[_Table]) -> None:
@@ -184,7 +193,8 @@ class ManifestReader:
         if self.reading.image_column:
             return named(self.reading.image_column, cells)
         sample = cells.iloc[:: max(1, len(cells) // SAMPLED_LINES)]
-        worded, numbered = [], []
+        worded = []
+        numbered = []
         for name in cells:
             if name == self.reading.label_column or usual_label_columns([name]):
                 continue
@@ -215,7 +225,8 @@ class ManifestReader:
         return best
 
     def _manifest(self, table: _Table, some_have_labels: bool) -> Manifest | None:
-        reading, cells = self.reading, table.cells
+        reading = self.reading
+        cells = table.cells
         given_label = named(reading.label_column, cells) if reading.label_column else None
         label_columns = [given_label] if given_label else usual_label_columns(cells)
         subjects = subject_columns(cells, reading.subject_column, taken=[table.files, *label_columns])
@@ -225,7 +236,7 @@ class ManifestReader:
         row_splits = splits.values.mask(splits.values == "", own_split or "")
         images = self._images(table, row_splits)
 
-        if reading.labels_from or (reading.label_column and not given_label):
+        if reading.ignore_labels or reading.labels_from or (reading.label_column and not given_label):
             labels = None
         elif given_label:
             labels = column_labels(cells, given_label, table.place, sure=True)
@@ -233,7 +244,8 @@ class ManifestReader:
             labels = self._found_labels(table, others.drop(columns=splits.columns), images, some_have_labels)
         if labels is not None and (labels.values == "").all():
             labels = None
-        if labels is None and not (splits.columns or own_split or subjects):
+        chooses_images = reading.ignore_labels and self.was_named
+        if labels is None and not (splits.columns or own_split or subjects or chooses_images):
             return None
 
         blank = pd.Series("", index=cells.index)
@@ -241,8 +253,8 @@ class ManifestReader:
         row_subjects = cells[subjects[0]] if subjects else blank
         # A row that is lost matters if it has a label, or if its image might train under another name.
         needed = row_labels != ""
-        if labels is None and self.own_labels is not None:
-            needed = row_splits.isin(("validation", "test"))
+        if labels is None and (self.own_labels is not None or reading.ignore_labels):
+            needed = row_splits.isin(("validation", "test")) | chooses_images
         self._check_found(table, images, needed)
         rows = zip(cells.index, images, row_labels, row_splits, row_subjects, strict=True)
         statements = [
@@ -331,6 +343,31 @@ class ManifestReader:
         if manifest is None:
             raise InputError(f"Each row of {flags} must be an id, and 1 for a training image or 0 for a test image.")
         return Manifest(manifest.name, manifest.statements, splits_from="the ticks")
+
+
+def merged_statements(manifests: list[Manifest]) -> dict[Path, Statement]:
+    """One statement for each image, from all the rows that name it."""
+    merged: dict[Path, Statement] = {}
+    for later in (statement for manifest in manifests for statement in manifest.statements):
+        earlier = merged.setdefault(later.image, later)
+        if earlier is later:
+            continue
+        for what in ("label", "split", "subject"):
+            first = getattr(earlier, what)
+            second = getattr(later, what)
+            if first and second and first != second:
+                reason = f", and {ONE_CLASS_ONLY}" if what == "label" else ""
+                other_way = "" if earlier.sheet.path == later.sheet.path else ", or move one table out of the data"
+                raise InputError(
+                    f"{later.image} has the {what} {first!r} in {earlier.place} and {second!r} in {later.place}"
+                    f"{reason}: correct or delete one row{other_way}."
+                )
+        merged[later.image] = replace(
+            earlier if earlier.label else later,
+            split=earlier.split or later.split,
+            subject=earlier.subject or later.subject,
+        )
+    return merged
 
 
 def _numbers_name_images(sheet: Sheet, cells: pd.DataFrame, name: str) -> bool:

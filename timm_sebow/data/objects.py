@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,12 @@ import torch
 from PIL import Image, ImageOps
 from torchvision.transforms.functional import to_pil_image
 
-from ..errors import InputError
-from .columns import choose_column
+from ..errors import InputError, NoLabelsError
+from .columns import choose_column, choose_label_column
 from .deep_colour import file_content, is_deep_colour
 from .label_columns import ONE_CLASS_ONLY, checked_labels
-from .pictures import as_shown, is_deep
-from .reading import Reading
+from .pictures import ImageFile, as_shown, is_deep
+from .reading import ANY_CLASS, Reading
 from .records import as_cell
 from .roles import may_hold_splits, no_such_column, stated_splits, subject_columns, subject_of
 from .splits import SPLIT_NAMES, Data, Example
@@ -38,7 +37,7 @@ def read_objects(source: object, reading: Reading) -> Data:
     for name, part in parts.items():
         split = SPLIT_NAMES[name.lower()]
         if not isinstance(part, pd.DataFrame):
-            examples += _pair_examples(part, split)
+            examples += _pair_examples(part, split, reading.ignore_labels)
             continue
         frame = _Frame(part, reading, split)
         examples += frame.examples()
@@ -65,8 +64,9 @@ class _Frame:
         if reading.subject_column and not subjects:
             raise no_such_column("subject", reading.subject_column, columns)
         self.subject_column = subjects[0] if subjects else None
-        candidates = {name: None for name in columns if reading.label_column or name not in subjects}
-        self.label_column = choose_column("label", reading.label_column, candidates)
+        self.label_column = None
+        if not reading.ignore_labels:
+            self.label_column = choose_label_column(reading.label_column, columns, [self.image_column, *subjects])
 
         flags = [name for name in columns if split == "train" and may_hold_splits(name) and name != self.label_column]
         cells = pd.DataFrame({name: self._cells(name) for name in flags}, self.frame.index)
@@ -79,17 +79,22 @@ class _Frame:
         values = self.frame[column].astype(object)
         return values.where(values.notna(), None).map(as_cell)
 
-    def examples(self) -> Iterator[Example]:
+    def _labels(self) -> list[str]:
+        if self.label_column is None:
+            return [ANY_CLASS] * len(self.frame)
         values = self.frame[self.label_column].astype(object)
         names = [_label(value, row) or "" for row, value in enumerate(values.where(values.notna(), None))]
-        labels = checked_labels(pd.Series(names, dtype=object, name=self.label_column), self._place)
+        return list(checked_labels(pd.Series(names, dtype=object, name=self.label_column), self._place))
+
+    def examples(self) -> Iterator[Example]:
+        labels = self._labels()
         subjects = self._cells(self.subject_column) if self.subject_column else [""] * len(labels)
         rows = zip(self.frame[self.image_column], labels, self.splits.values, subjects, strict=True)
         for row, (image, label, split, subject) in enumerate(rows):
             yield Example(_file(image, row), label or None, split or self.split, subject_of(subject))
 
 
-def _pair_examples(source: Any, split: str) -> Iterator[Example]:
+def _pair_examples(source: object, split: str, ignore_labels: bool) -> Iterator[Example]:
     if hasattr(source, "samples") and getattr(source, "transform", 0) is None:  # torchvision's ImageFolder
         pairs = source.samples
     elif hasattr(source, "__len__") and hasattr(source, "__getitem__"):
@@ -100,12 +105,17 @@ def _pair_examples(source: Any, split: str) -> Iterator[Example]:
         raise InputError(f"The data must be a path, a data set, a DataFrame or pairs, not a {type(source).__name__}.")
     names = getattr(source, "classes", None)
     for row, pair in enumerate(pairs):
-        if not isinstance(pair, list | tuple) or len(pair) != 2:
-            raise InputError(f"Item {row} of the data is not an (image, label) pair.")
-        yield Example(_file(pair[0], row), _label(pair[1], row, names), split)
+        is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+        if ignore_labels:
+            yield Example(_file(pair[0] if is_pair else pair, row), ANY_CLASS, split)
+        elif is_pair:
+            yield Example(_file(pair[0], row), _label(pair[1], row, names), split)
+        else:
+            kind = NoLabelsError if row == 0 else InputError
+            raise kind(f"Item {row} of the data is not an (image, label) pair.")
 
 
-def _label(value: Any, row: int, names: list[str] | None = None) -> str | None:
+def _label(value: object, row: int, names: list[str] | None = None) -> str | None:
     """The name of an item's class, or None if it has none. A number stands for one of the `names`, if there are any."""
     label = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(label, list | tuple | set):
@@ -121,7 +131,7 @@ def _label(value: Any, row: int, names: list[str] | None = None) -> str | None:
     return str(names[label] if names and isinstance(label, int) else label)
 
 
-def _file(image: object, row: int) -> dict[str, Any]:
+def _file(image: object, row: int) -> ImageFile:
     """An entry of an undecoded image column. Pixels are stored uncompressed, so their bytes never vary."""
     if isinstance(image, str | os.PathLike):
         return {"bytes": None, "path": str(Path(image).expanduser().absolute())}

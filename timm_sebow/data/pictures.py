@@ -34,6 +34,8 @@ _RANGE_NOTE = "Deep images run from {} to {}."
 _PILLOWS_LIMIT = threading.Lock()
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
+# An entry of an undecoded image column of `datasets`: a file's `bytes`, or else its `path`.
+ImageFile = dict[str, Any]
 Encoded = bytes | bytearray | memoryview
 ImageInput = str | PathLike[str] | Encoded | IO[bytes] | Image.Image | np.ndarray | Tensor
 _KINDS = (
@@ -51,7 +53,7 @@ STEPS = (
 )
 
 
-def read_bytes(file: dict[str, Any]) -> bytes:
+def read_bytes(file: ImageFile) -> bytes:
     """`file` is an entry of an undecoded image column: it has `bytes`, or else a `path`, perhaps into an archive."""
     if file.get("bytes"):
         return file["bytes"]
@@ -82,7 +84,7 @@ def _open_heif(content: bytes) -> Image.Image:
     return HeifImageFile(io.BytesIO(content))
 
 
-def open_file(file: dict[str, Any]) -> Image.Image:
+def open_file(file: ImageFile) -> Image.Image:
     """Under our own limit on pixels, as Pillow's refuses the photos of some phones."""
     content = read_bytes(file)
     try:
@@ -99,7 +101,7 @@ def open_file(file: dict[str, Any]) -> Image.Image:
     return image
 
 
-def decode(file: dict[str, Any], side: int | None = None, pixel_range: PixelRange | None = None) -> Image.Image:
+def decode(file: ImageFile, side: int | None = None, pixel_range: PixelRange | None = None) -> Image.Image:
     """Given the `side` that it will be shrunk to, a large JPEG is decoded at a reduced scale, which is much faster."""
     with open_file(file) as opened:
         full = opened.size
@@ -192,7 +194,7 @@ class Preprocessing:
     def side(self) -> int:
         return math.ceil(max(self.config["input_size"][1:]) / self.config["crop_pct"])
 
-    def read(self, file: dict[str, Any]) -> Image.Image:
+    def read(self, file: ImageFile) -> Image.Image:
         return decode(file, self.side, self.config.get("pixel_range"))
 
     def pixels(self, picture: Image.Image) -> Tensor:
@@ -208,10 +210,12 @@ class Preprocessing:
         short = math.floor(width / config["crop_pct"])
         resized = [int(short * side / min(full)) for side in full]
         corner = [round((side - width) / 2) for side in resized]
-        box = [(corner[axis] + end) * picture.size[axis] / resized[axis] for end in (0, width) for axis in (0, 1)]
-        return self.squeezed(picture, width, tuple(box))
+        left, top, right, bottom = (
+            (corner[axis] + end) * picture.size[axis] / resized[axis] for end in (0, width) for axis in (0, 1)
+        )
+        return self.squeezed(picture, width, (left, top, right, bottom))
 
-    def squeezed(self, picture: Image.Image, side: int, box: Any = None) -> Tensor:
+    def squeezed(self, picture: Image.Image, side: int, box: tuple[float, float, float, float] | None = None) -> Tensor:
         """The picture, or this part of it, as a square: uint8 [C, side, side]."""
         resampling = str_to_pil_interp(self.config["interpolation"])
         return pil_to_tensor(self._tinted(picture).resize((side, side), resampling, box))

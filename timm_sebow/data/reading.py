@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
+ANY_CLASS = "image"
+
 
 @dataclass(frozen=True)
 class Reading:
-    """The fields are the arguments of `load_data`, which describes them."""
+    """The fields are the arguments of `load_data`, which describes them.
+
+    With `ignore_labels`, every image is read as one of `ANY_CLASS`, whatever label it has or lacks.
+    """
 
     image_column: str | None = None
     label_column: str | None = None
@@ -16,3 +21,4 @@ class Reading:
     labels_from: str | None = None
     encoding: str = "utf-8"
     skip_missing: bool = False
+    ignore_labels: bool = False

@@ -53,7 +53,8 @@ def _parsed(text: str, place: str) -> object:
 
 def _flattened(record: dict[str, object]) -> dict[str, object]:
     """A task of Label Studio's as its data and what its annotators chose. Any other record stays as it is."""
-    data, annotations = record.get("data"), record.get("annotations")
+    data = record.get("data")
+    annotations = record.get("annotations")
     if not isinstance(data, dict) or not isinstance(annotations, list):
         return record
     chosen: dict[str, list[str]] = {}

@@ -12,11 +12,12 @@ from ..errors import InputError
 from .archives import unpacked
 from .columns import load_parquet, load_table, read_table
 from .labelling import read_labelled
-from .listing import is_table, list_files
+from .listing import Listing, is_table, list_files
 from .objects import read_objects
 from .reading import Reading
 from .splits import Data, Split
 from .tables import check_encoding
+from .unlabelled import read_as_one_class
 
 # The paper's four data sets: a Hub id and its label column.
 PRESETS = {
@@ -61,17 +62,48 @@ def load_data(
         labels_from: `folders` or `names`, to take the labels from there whatever tables say.
         encoding: That of text tables, and of the names in a ZIP.
         skip_missing: Leave out the rows whose image is not there.
+
+    Raises:
+        NoLabelsError: The source has images and no labels, so only `load_unlabelled` can read it.
     """
-    check_encoding(encoding)
     reading = Reading(
         image_column, label_column, subject_column, config, top_folders, nested, labels_from, encoding, skip_missing
     )
+    data = _read_checked(source, reading)
+    return data if subject_column else _without_classes_as_subjects(data)
+
+
+def load_unlabelled(
+    source: object,
+    image_column: str | None = None,
+    config: str | None = None,
+    *,
+    subject_column: str | None = None,
+    encoding: str = "utf-8",
+    skip_missing: bool = False,
+) -> Data[None]:
+    """Read all images of a source, whatever labels they have or lack. It has no classes, and its splits no labels.
+
+    The splits and subjects that the source states are kept. The arguments are those of `load_data`, and data in memory
+    may also be a collection of bare images.
+    """
+    reading = Reading(
+        image_column=image_column,
+        subject_column=subject_column,
+        config=config,
+        encoding=encoding,
+        skip_missing=skip_missing,
+        ignore_labels=True,
+    )
+    return _read_checked(source, reading).without_labels()
+
+
+def _read_checked(source: object, reading: Reading) -> Data:
+    check_encoding(reading.encoding)
     data = _read(source, reading)
-    if subject_column is None:
-        return _without_classes_as_subjects(data)
-    if data.subject_column is None:
+    if reading.subject_column and data.subject_column is None:
         raise InputError(
-            f"--subject-column needs a table with the column {subject_column!r}, and {data.name} has none."
+            f"--subject-column needs a table with the column {reading.subject_column!r}, and {data.name} has none."
         )
     return data
 
@@ -114,7 +146,7 @@ def _read_path(path: Path, reading: Reading) -> Data:
     if suffix == ".parquet":
         return read_table(path.stem, load_parquet(str(path), path.parent, [path]), reading)
     if is_table(path):
-        return read_labelled(path.parent, list_files(path.parent), reading, table=path)
+        return _read_files(path.parent, list_files(path.parent), reading, table=path)
     raise InputError(f"{path} is a file: give a folder or ZIP of images, a table of their labels, or Parquet files.")
 
 
@@ -123,13 +155,18 @@ def _read_directory(root: Path, reading: Reading) -> Data:
     parquet = [path for path in listing.tables if path.suffix.lower() == ".parquet"]
     # Either kind of folder may hold strays of the other: a picture for a README, a table of metadata.
     if not parquet or len({image.parent for image in listing.images}) > 1:
-        return read_labelled(root, listing, reading)
+        return _read_files(root, listing, reading)
     # A copy of a Hub repository states its configs and splits in its card.
     if (root / "README.md").is_file() and not glob.has_magic(str(root.resolve())):
         table = load_table(str(root), str(root.resolve()), reading.config)
     else:
         table = load_parquet(str(root), root, parquet)
     return read_table(root.name, table, reading)
+
+
+def _read_files(root: Path, listing: Listing, reading: Reading, table: Path | None = None) -> Data:
+    read = read_as_one_class if reading.ignore_labels else read_labelled
+    return read(root, listing, reading, table)
 
 
 def _without_classes_as_subjects(data: Data) -> Data:

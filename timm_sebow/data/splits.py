@@ -1,4 +1,4 @@
-"""Labelled images by split, whatever their source."""
+"""Images and their labels by split, whatever their source."""
 
 import hashlib
 import io
@@ -9,16 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Generic, cast
 
 import datasets
 import numpy as np
 from PIL import Image
 from timm.utils import natural_key
+from typing_extensions import TypeVar
 
-from ..errors import InputError
+from ..errors import InputError, NoLabelsError
 from .folds import held_out_share
-from .pictures import read_bytes
+from .pictures import ImageFile, read_bytes
 
 VALIDATION_SHARE = 0.1
 SPLIT_NAMES = {
@@ -31,6 +32,9 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
+
+# A plain `Split` or `Data` has labels, and a `Split[None]` or `Data[None]` has none.
+Labels = TypeVar("Labels", bound=np.ndarray | None, default=np.ndarray, covariant=True)
 
 
 def split_named(name: str) -> str | None:
@@ -72,29 +76,29 @@ def number_subjects(names: Mapping[str, Sequence[str | None]]) -> dict[str, np.n
 class Example:
     """One image as its source states it: a path or `{"bytes": ...}`, and None for whatever is not stated."""
 
-    file: str | dict[str, Any]
+    file: str | ImageFile
     label: str | None
     split: str | None = None
     subject: str | None = None
 
 
 @dataclass(frozen=True)
-class Split:
-    """Undecoded images (a data set with the one column `image`) and their class numbers.
+class Split(Generic[Labels]):
+    """Undecoded images (a data set with the one column `image`) and their class numbers, if they have any.
 
     `subjects` has a number for each image, which is the same for images of one subject, in all splits of the data.
     Without it, each image is a subject of its own.
     """
 
     images: datasets.Dataset
-    labels: np.ndarray
+    labels: Labels
     subjects: np.ndarray | None = None
 
     @classmethod
-    def of(cls, images: Sequence[str | dict[str, Any]], labels: Sequence[int] | np.ndarray) -> "Split":
+    def of(cls, images: Sequence[str | ImageFile], labels: Sequence[int] | np.ndarray) -> "Split":
         """From paths, or from encoded files as `{"bytes": ...}`."""
         features = datasets.Features(image=datasets.Image(decode=False))
-        return cls(datasets.Dataset.from_dict({"image": images}, features), np.asarray(labels, dtype=np.int64))
+        return Split(datasets.Dataset.from_dict({"image": images}, features), np.asarray(labels, dtype=np.int64))
 
     @classmethod
     def of_pixels(cls, images: Iterable[np.ndarray], labels: np.ndarray) -> "Split":
@@ -107,14 +111,14 @@ class Split:
         return cls.of(files, labels)
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.images)
 
-    def describe(self, name: str, row: int, file: dict[str, Any] | None = None) -> str:
+    def describe(self, name: str, row: int, file: ImageFile | None = None) -> str:
         """An image's path, or else its place in the split called `name`."""
         file = file or self.images[row]["image"]
         return f"row {row} of the {name} split" if not file or file["bytes"] else file["path"]
 
-    def digest(self, row: int, file: dict[str, Any] | None = None) -> bytes:
+    def digest(self, row: int, file: ImageFile | None = None) -> bytes:
         """Of a file's content. That of a file which cannot be read is empty."""
         try:
             return hashlib.sha256(read_bytes(file or self.images[row]["image"])).digest()[:16]
@@ -125,26 +129,34 @@ class Split:
     def digests(self) -> list[bytes]:
         return [self.digest(row, file) for row, file in enumerate(self.sample(max(1, len(self))))]
 
-    def hold_out(self, share: float, seed: int) -> tuple["Split", "Split"]:
+    def hold_out(self: "Split", share: float, seed: int) -> tuple["Split", "Split"]:
         """A stratified split in two, by whole subjects."""
         held = held_out_share(self.labels, self.subjects, share, seed)
         if not held.any():
             raise InputError("No class has training images of two subjects, so none can be set aside for validation.")
         return self.select(~held), self.select(held)
 
-    def sample(self, count: int) -> Iterator[dict[str, Any] | None]:
+    def sample(self, count: int) -> Iterator[ImageFile | None]:
         """At most `count` evenly spaced files, as `{"bytes": ..., "path": ...}`."""
         rows = range(0, len(self), max(1, -(-len(self) // count)))
         for start in range(0, len(rows), 256):
             yield from self.images[list(rows[start : start + 256])]["image"]
 
-    def select(self, mask: np.ndarray) -> "Split":
+    def select(self, mask: np.ndarray) -> "Split[Labels]":
+        labels = cast(Labels, None if self.labels is None else self.labels[mask])
         subjects = None if self.subjects is None else self.subjects[mask]
-        return Split(self.images.select(np.flatnonzero(mask), keep_in_memory=True), self.labels[mask], subjects)
+        return Split(self.images.select(np.flatnonzero(mask), keep_in_memory=True), labels, subjects)
+
+    def with_labels(self, labels: np.ndarray) -> "Split":
+        """The same images and subjects with these class numbers, such as a teacher's answers."""
+        return Split(self.images, labels, self.subjects)
+
+
+AnySplit = Split[np.ndarray | None]
 
 
 @dataclass(frozen=True)
-class Data:
+class Data(Generic[Labels]):
     """
     Args:
         splits: Some of `train`, `validation` and `test`.
@@ -158,7 +170,7 @@ class Data:
     """
 
     name: str
-    splits: dict[str, Split]
+    splits: dict[str, Split[Labels]]
     class_names: list[str]
     flip: bool = True
     credit: str | None = None
@@ -183,9 +195,11 @@ class Data:
         Args:
             order: The classes' order. Default, and for classes that it lacks: the natural one.
         """
+        if not examples:
+            raise InputError("The data has no images.")
         labelled = [example for example in examples if example.label]
         if not labelled:
-            raise InputError("No image of the data has a label." if examples else "The data has no images.")
+            raise NoLabelsError("No image of the data has a label.")
         notes = list(notes)
         if len(labelled) < len(examples):
             place, first = next((place, example) for place, example in enumerate(examples) if not example.label)
@@ -205,9 +219,13 @@ class Data:
             if rows:
                 images = Split.of([example.file for example in rows], [number[nfc(example.label)] for example in rows])
                 splits[split] = replace(images, subjects=subjects[split])
-        return cls(name, splits, names, notes=notes, labels_from=labels_from, splits_from=splits_from)
+        return Data(name, splits, names, notes=notes, labels_from=labels_from, splits_from=splits_from)
 
-    def check_trainable(self) -> None:
+    def without_labels(self) -> "Data[None]":
+        splits = {name: Split(split.images, None, split.subjects) for name, split in self.splits.items()}
+        return replace(cast("Data[None]", self), splits=splits, class_names=[], groups=None, labels_from="nowhere")
+
+    def check_trainable(self: "Data") -> None:
         if "train" not in self.splits:
             raise InputError(f"{self.name} has no training split, only {' and '.join(self.splits)}.")
         trained = set(self.splits["train"].labels.tolist())
@@ -218,7 +236,7 @@ class Data:
             if unseen:
                 raise InputError(f"The class {self.class_names[unseen[0]]!r} has {name} images but no training images.")
 
-    def for_training(self, seed: int, share: float | None = None) -> "Data":
+    def for_training(self: "Data", seed: int, share: float | None = None) -> "Data":
         """With a validation split: the data's own, or else a share of the training images."""
         self.check_trainable()
         if "validation" in self.splits:
@@ -227,7 +245,7 @@ class Data:
         rest = {name: split for name, split in self.splits.items() if name != "train"}
         return replace(self, splits={"train": train, "validation": validation, **rest})
 
-    def with_fewer(self, share: float, seed: int) -> "Data":
+    def with_fewer(self: "Data", share: float, seed: int) -> "Data":
         """With only a stratified share of the training images. Every class keeps one."""
         return replace(self, splits=self.splits | {"train": self.splits["train"].hold_out(1 - share, seed)[0]})
 
@@ -239,7 +257,9 @@ class Data:
         """
         digest = hashlib.sha256("\0".join(self.class_names).encode())
         for name, split in self.splits.items():
-            digest.update(name.encode() + split.labels.astype("<i8").tobytes())
+            digest.update(name.encode())
+            if split.labels is not None:
+                digest.update(split.labels.astype("<i8").tobytes())
             for file in filter(None, split.sample(20_000)):
                 with suppress(OSError, TypeError):  # The pass that decodes names it.
                     if file["bytes"] or "://" in file["path"]:

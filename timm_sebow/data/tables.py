@@ -230,7 +230,7 @@ def _spaced_rows(lines: list[str]) -> NumberedRows:
         path_first = _PATH_FIRST.fullmatch(line)
         starts_with_number = line.split()[0].isdigit()
         if path_first and (path_first[2] or not starts_with_number):
-            first, rest = path_first[1], path_first[2] or ""
+            first, rest = path_first.groups(default="")
         elif is_even:
             yield number, line.split()
             continue
