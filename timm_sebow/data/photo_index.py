@@ -1,12 +1,13 @@
 """`photos.safetensors`: where a run's training images are, and a short code for each, to find the like of a new one."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
@@ -14,16 +15,21 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from ..config.shared import DataConfig
 from ..errors import InputError
 from ..files import atomic
 from .chunks import stacked
 from .pictures import PixelRange, decode
 
+if TYPE_CHECKING:  # Most explanations do without `datasets`, which is slow to import.
+    from .splits import AnySplit, Data
+
 FILE_NAME = "photos.safetensors"
-FORMAT_VERSION = 1
+# Version 1 listed the paths and digests in the header, which safetensors limits to 100 MB.
+FORMAT_VERSION = 2
 CODE_LENGTH = 256
-SHOWN, THUMBNAIL = 4, 160
-_SOURCE = ("image_column", "label_column", "data_config")
+SHOWN = 4
+THUMBNAIL = 160
 
 
 class Similar(NamedTuple):
@@ -32,74 +38,152 @@ class Similar(NamedTuple):
     picture: Image.Image
 
 
+class Source(NamedTuple):
+    """What the run was told of its data."""
+
+    data: str
+    image_column: str | None
+    label_column: str | None
+    config: str | None
+
+
+class Place(NamedTuple):
+    """An image's path, or if it is no file its digest, by which it is found in the data's source."""
+
+    name: str
+    is_file: bool
+
+
 @dataclass(frozen=True)
 class PhotoIndex:
-    """`about` has each image's path, or if it is no file its digest, by which it is found in the data's source."""
+    """For N images, whose features have D numbers.
+
+    Args:
+        tensors: `centre` [D] and `projection` [D, 256] make the `codes` [N, 256] of features. `labels` [N] are the
+            images' classes. Their places are `is_file` [N], and UTF-8 text in `names`, cut at the `name_ends` [N].
+        source: None if the data was in memory.
+    """
 
     tensors: dict[str, Tensor]
-    about: dict[str, Any]
+    source: Source | None
 
     @classmethod
-    def of(cls, config: Any, data: Any, centre: Tensor, rows: Tensor, features: Iterable[Tensor]) -> "PhotoIndex":
-        """`features` yields, in chunks, what the model's solvers read of these training rows."""
+    def of(
+        cls, config: DataConfig, data: "Data", centre: Tensor, rows: Tensor, features: Iterable[Tensor]
+    ) -> "PhotoIndex":
+        """
+        Args:
+            config: The settings that the `data` was read by.
+            centre: [D]: is subtracted from all features.
+            rows: [N]: the images of the training split to index.
+            features: Yields, in chunks [B, D], what the model's solvers read of those images.
+        """
         projection = torch.randn(len(centre), CODE_LENGTH, generator=torch.Generator().manual_seed(0)).half()
         chunks = ({"codes": F.normalize((x - centre) @ projection.float()).half()} for x in features)
-        codes = stacked(chunks, len(rows))["codes"]
-        train, paths = data.splits["train"], []
-        for part in rows.split(1024):
-            paths += [None if file["bytes"] else file["path"] for file in train.images[part.tolist()]["image"]]
-        source = config.data
-        if isinstance(source, str) and Path(source).expanduser().exists():
-            source = str(Path(source).expanduser().resolve())
-        about = {
-            "format_version": FORMAT_VERSION,
-            "source": [source or "digits", *(getattr(config, name) for name in _SOURCE)]
-            if source is None or isinstance(source, str)
-            else None,
-            "paths": paths,
-            "digests": [
-                None if path else train.digest(row).hex() for row, path in zip(rows.tolist(), paths, strict=True)
-            ],
+        train = data.splits["train"]
+        tensors = {
+            "centre": centre,
+            "projection": projection,
+            "codes": stacked(chunks, len(rows))["codes"],
+            "labels": torch.tensor(train.labels)[rows],
         }
-        return cls(
-            {"centre": centre, "projection": projection, "codes": codes, "labels": torch.tensor(train.labels)[rows]},
-            about,
-        )
+        return cls(tensors | _packed(_places(train, rows)), _source(config))
+
+    @classmethod
+    def load(cls, folder: Path) -> "PhotoIndex | None":
+        """None if the folder has no index that this release can read."""
+        try:
+            with safe_open(folder / FILE_NAME, "pt") as file:
+                about = json.loads(file.metadata()["about"])
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except (OSError, SafetensorError):
+            return None
+        if about["format_version"] > FORMAT_VERSION:
+            return None
+        if about["format_version"] == 1:
+            listed = zip(about["paths"], about["digests"], strict=True)
+            tensors |= _packed([Place(path or digest, bool(path)) for path, digest in listed])
+        return cls(tensors, Source(*about["source"]) if about["source"] else None)
 
     def save(self, folder: Path) -> None:
+        about = {"format_version": FORMAT_VERSION, "source": self.source}
         with atomic(folder / FILE_NAME) as partial:
-            partial.write_bytes(save(self.tensors, {"about": json.dumps(self.about)}))
+            partial.write_bytes(save(self.tensors, {"about": json.dumps(about)}))
+
+    def nearest(self, features: Tensor, count: int) -> list[int]:
+        """The positions of the images that are most like these features [D], the nearest first."""
+        code = (features.float().cpu() - self.tensors["centre"]) @ self.tensors["projection"].float()
+        similarities = torch.cat([codes.float() @ code for codes in self.tensors["codes"].split(65_536)])
+        return similarities.argsort(descending=True)[:count].tolist()
+
+    def place(self, position: int) -> Place:
+        ends = self.tensors["name_ends"]
+        start = int(ends[position - 1]) if position else 0
+        name = self.tensors["names"][start : int(ends[position])].numpy().tobytes().decode(errors="replace")
+        return Place(name, bool(self.tensors["is_file"][position]))
+
+
+def _places(train: "AnySplit", rows: Tensor) -> list[Place]:
+    places = []
+    for part in rows.split(1024):
+        for row, file in zip(part.tolist(), train.images[part.tolist()]["image"], strict=True):
+            places.append(Place(train.digest(row, file).hex(), False) if file["bytes"] else Place(file["path"], True))
+    return places
+
+
+def _packed(places: Sequence[Place]) -> dict[str, Tensor]:
+    names = [place.name.encode() for place in places]
+    return {
+        "names": torch.tensor(np.frombuffer(b"".join(names), np.uint8)),
+        "name_ends": torch.tensor([len(name) for name in names]).cumsum(0),
+        "is_file": torch.tensor([place.is_file for place in places]),
+    }
+
+
+def _source(config: DataConfig) -> Source | None:
+    data = "digits" if config.data is None else config.data
+    if not isinstance(data, str):
+        return None
+    path = Path(data).expanduser()
+    name = str(path.resolve()) if path.exists() else data
+    return Source(name, config.image_column, config.label_column, config.data_config)
 
 
 def similar_photos(folder: Path, features: Tensor, names: list[str], pixel_range: PixelRange | None) -> list[Similar]:
-    """The training images nearest to these features [D], as far as the run's folder and its data are at hand."""
-    try:
-        with safe_open(folder / FILE_NAME, "pt") as file:
-            about, tensors = json.loads(file.metadata()["about"]), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, SafetensorError):
+    """The training images nearest to some features, as far as the run's folder and its data are at hand.
+
+    Args:
+        folder: The run's.
+        features: [D]: what the model's solvers read of an image.
+        names: Those of the model's classes.
+        pixel_range: The model's, for images of more than 8 bits.
+    """
+    index = PhotoIndex.load(folder)
+    if index is None or len(features) != len(index.tensors["centre"]):
         return []
-    if about["format_version"] > FORMAT_VERSION or len(features) != len(tensors["centre"]):
-        return []
-    code = (features.float().cpu() - tensors["centre"]) @ tensors["projection"].float()
-    nearest = (tensors["codes"].float() @ code).argsort(descending=True)[:SHOWN].tolist()
-    stored = _stored(about["source"]) if not all(about["paths"][place] for place in nearest) else {}
+    places = {position: index.place(position) for position in index.nearest(features, SHOWN)}
+    stored = {} if all(place.is_file for place in places.values()) else _stored(index.source)
     found = []
-    for place in nearest:
-        with suppress(OSError, KeyError, ValueError):
-            path = about["paths"][place]
-            split, row = (None, place) if path else stored[about["digests"][place]]
-            picture = decode({"path": path} if split is None else split.images[row]["image"], THUMBNAIL, pixel_range)
-            label = names[tensors["labels"][place]]
-            found.append(Similar(path or f"row {row}", label, ImageOps.fit(picture, (THUMBNAIL, THUMBNAIL))))
+    for position, place in places.items():
+        with suppress(OSError, KeyError, ValueError):  # It has been moved or changed.
+            if place.is_file:
+                title = place.name
+                file = {"path": place.name}
+            else:
+                split, row = stored[place.name]
+                title = f"row {row}"
+                file = split.images[row]["image"]
+            picture = ImageOps.fit(decode(file, THUMBNAIL, pixel_range), (THUMBNAIL, THUMBNAIL))
+            found.append(Similar(title, names[index.tensors["labels"][position]], picture))
     return found
 
 
-def _stored(source: list[Any] | None) -> dict[str, tuple[Any, int]]:
+def _stored(source: Source | None) -> dict[str, tuple["AnySplit", int]]:
     """The training images of a local table, by their digests. Nothing is downloaded for an explanation."""
-    from .sources import load_data
+    from .sources import load_unlabelled
 
-    if source and (source[0] == "digits" or Path(source[0]).exists()):
+    if source and (source.data == "digits" or Path(source.data).exists()):
         with suppress(InputError, KeyError):
-            train = load_data(*source).splits["train"]
+            train = load_unlabelled(source.data, source.image_column, source.config).splits["train"]
             return {digest.hex(): (train, row) for row, digest in enumerate(train.digests)}
     return {}
