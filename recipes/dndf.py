@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import timm
 import torch
@@ -14,6 +14,7 @@ import tyro
 from accelerate import Accelerator
 from matplotlib.figure import Figure
 from timm.data import resolve_model_data_config
+from torch import Tensor, nn
 
 from timm_sebow.benchmark.timing import Ratio, seconds, take_turns
 from timm_sebow.config.shared import MachineConfig
@@ -31,10 +32,29 @@ from timm_sebow.training.step import Stepper
 
 IMG_SIZE = 32
 BINS = 20
-LINEAR, FOREST, LEVELS = "linear head", "forest", "forests on three levels"
+LINEAR = "linear head"
+FOREST = "forest"
+LEVELS = "forests on three levels"
 
 
-def create(head: str, backbone: str, classes: int) -> Any:
+class Diagnosis(TypedDict):
+    """On the validation images: errors in per cent, and the shares of the splits' outputs in `BINS` bins."""
+
+    trees: list[list[float]]
+    forests: list[float]
+    ensemble: float
+    histogram: list[float]
+
+
+class Result(TypedDict):
+    """Accuracies in per cent, under soft and hard routing."""
+
+    soft: float
+    hard: float
+    epochs: list[Diagnosis]
+
+
+def create(head: str, backbone: str, classes: int) -> nn.Module:
     if head == LINEAR:
         return timm.create_model(backbone, num_classes=classes)
     count = len(timm.create_model(backbone, device="meta").feature_info)
@@ -63,35 +83,40 @@ def step_ratio(head: str, backbone: str, classes: int, recipe: Recipe, accelerat
 
 
 @torch.no_grad()
-def diagnose(model: DeepForest, trainer: Trainer) -> dict[str, Any]:
-    """On the validation images: a histogram of the splits' outputs, and the errors of trees, forests and all."""
-    images, device = trainer.sets["validation"], trainer.accelerator.device
-    normalize = Normalizer(trainer.config, device)
-    histogram, outputs = torch.zeros(BINS), []
+def diagnose(model: DeepForest, trainer: Trainer) -> Diagnosis:
+    images = trainer.sets["validation"]
+    normalize = Normalizer(trainer.config, trainer.accelerator.device)
+    histogram = torch.zeros(BINS)
+    outputs = []
     for pixels, _ in images.batches(Request(rows) for rows in torch.arange(len(images)).split(256)):
         pairs = list(zip(model.forests, model.eval().forest_inputs(normalize(pixels)), strict=True))
         histogram += sum(forest.split_values(x).sigmoid().cpu().histc(BINS, 0, 1) for forest, x in pairs)
         outputs.append(torch.stack([forest.each_tree(x) for forest, x in pairs]).cpu())
     trees = torch.cat(outputs, 3)  # [forests, trees, classes, images]
-    parts = {"trees": trees, "forests": trees.mean(1), "ensemble": trees.mean((0, 1))}
-    errors = {
-        name: (100 * (part.argmax(-2) != images.labels).float().mean(-1)).tolist() for name, part in parts.items()
+
+    def error(probabilities: Tensor) -> Tensor:
+        return 100 * (probabilities.argmax(-2) != images.labels).float().mean(-1)
+
+    return {
+        "trees": error(trees).tolist(),
+        "forests": error(trees.mean(1)).tolist(),
+        "ensemble": error(trees.mean((0, 1))).item(),
+        "histogram": (histogram / histogram.sum()).tolist(),
     }
-    return errors | {"histogram": (histogram / histogram.sum()).tolist()}
 
 
-def train(model: Any, trainer: Trainer, recipe: Recipe, diagnosed: bool) -> dict[str, Any]:
+def train(model: nn.Module, trainer: Trainer, recipe: Recipe, diagnosed: bool) -> Result:
     """One epoch at a time, each resuming from the last, so that the model can be looked at in between."""
     epochs = []
     for epoch in range(recipe.epochs):
         trainer.fit("model", model, recipe, range(epoch + 1))
-        if diagnosed:
+        if diagnosed and isinstance(model, DeepForest):
             epochs.append(diagnose(model, trainer))
     result = trainer.evaluate(model, "test" if "test" in trainer.sets else "validation", recipe)
     return {"soft": 100 * result.accuracy_multi_path, "hard": 100 * result.accuracy_single_path, "epochs": epochs}
 
 
-def draw(epochs: list[dict[str, Any]], path: Path) -> None:
+def draw(epochs: list[Diagnosis], path: Path) -> None:
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2)
     numbers = range(1, len(epochs) + 1)
@@ -139,9 +164,9 @@ def main(
 
 
 def compare(
-    data: Any, backbone: str, epochs: int, seeds: tuple[int, ...], output: Path, accelerator: Accelerator
+    data: str, backbone: str, epochs: int, seeds: tuple[int, ...], output: Path, accelerator: Accelerator
 ) -> None:
-    images = load_data(data, None, None).for_training(0, None)
+    images = load_data(data).for_training(0, None)
     classes = len(images.class_names)
     recipe = replace(recipes.choose("fast", len(images.splits["train"]), IMG_SIZE, epochs=epochs), small_images=0.0)
     ratios = [step_ratio(head, backbone, classes, recipe, accelerator) for head in (FOREST, LEVELS)]
@@ -152,7 +177,7 @@ def compare(
     config = resolve_model_data_config(timm.create_model(backbone, device="meta"))
     config |= {"input_size": [3, IMG_SIZE, IMG_SIZE], "crop_pct": 1.0}
     sets = open_sets(images, config, None, progress=True)
-    runs: dict[str, list[dict[str, Any]]] = {LINEAR: [], FOREST: [], LEVELS: []}
+    runs: dict[str, list[Result]] = {LINEAR: [], FOREST: [], LEVELS: []}
     print("\n| head | soft routing, % | hard routing, % | each seed, soft |\n|---|---|---|---|")
     for head, results in runs.items():
         for seed in seeds[:1] if head == LEVELS else seeds:
@@ -160,9 +185,10 @@ def compare(
             with tempfile.TemporaryDirectory() as folder:
                 trainer = Trainer(accelerator, sets, config, images.flip, seed, Path(folder), 600.0)
                 results.append(train(create(head, backbone, classes), trainer, recipe, head == LEVELS))
-        soft, hard = ([result[routing] for result in results] for routing in ("soft", "hard"))
-        each = ", ".join(f"{accuracy:.2f}" for accuracy in soft)
-        print(f"| {head} | {statistics.mean(soft):.2f} | {statistics.mean(hard):.2f} | {each} |", flush=True)
+        soft = [result["soft"] for result in results]
+        hard = [result["hard"] for result in results]
+        by_seed = ", ".join(f"{accuracy:.2f}" for accuracy in soft)
+        print(f"| {head} | {statistics.mean(soft):.2f} | {statistics.mean(hard):.2f} | {by_seed} |", flush=True)
     write_json(output / "results.json", {"ratios": [ratio.to_json() for ratio in ratios], "runs": runs})
     draw(runs[LEVELS][0]["epochs"], output / "diagnostics.png")
 

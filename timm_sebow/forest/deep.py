@@ -45,7 +45,7 @@ class ForestTrace(NamedTuple):
         return F.cross_entropy(output, targets, label_smoothing=label_smoothing)
 
 
-def check_backbone(name: Any) -> str:
+def check_backbone(name: object) -> str:
     """The architecture in `name`, without its tag."""
     architecture = check_registered("backbone", name)
     if is_ours(architecture):

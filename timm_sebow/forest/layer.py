@@ -10,7 +10,6 @@ different shapes are routed together, and a complete tree is one whose rounds di
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 from timm.layers import register_notrace_module
@@ -193,7 +192,7 @@ class Forest(nn.Module):
             raise InputError("The forest's weights are damaged: they are not finite, or do not describe trees.")
 
 
-def full_precision(x: Tensor) -> AbstractContextManager[Any]:
+def full_precision(x: Tensor) -> AbstractContextManager[object]:
     """Autocast would round the matrix products to a type in which small probabilities are coarse, or zero."""
     kind = x.device.type
     active = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)

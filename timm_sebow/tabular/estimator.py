@@ -5,12 +5,13 @@ import numbers
 import os
 import reprlib
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Generator, Tensor
@@ -94,7 +95,7 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
@@ -102,35 +103,39 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_forest")
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """X is [rows, features] of numbers, and y [rows] of labels of any kind."""
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """
+        Args:
+            X: [rows, features]: numbers, with NaN where one is missing. A DataFrame's column names are kept.
+            y: [rows]: labels of any kind.
+        """
         self.__dict__.pop("_forest", None)  # A fit that fails must not leave old trees under new column names.
-        X, y = validate_data(self, X, y, ensure_all_finite="allow-nan")
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
+        table, targets = validate_data(self, X, y, ensure_all_finite="allow-nan")
+        check_classification_targets(targets)
+        self.classes_, labels = np.unique(targets, return_inverse=True)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         generator = Generator().manual_seed(seed)
 
-        features = self._features(X.shape[1], generator)
-        schedule = self._schedule(len(X), features.shape[1])
+        features = self._features(table.shape[1], generator)
+        schedule = self._schedule(len(table), features.shape[1])
         values = len(features) * (sum(schedule.rounds) + 1) * (features.shape[1] + len(self.classes_))
         if values > MAX_VALUES:
             raise InputError(
                 f"With {len(self.classes_):,} classes and {features.shape[1]:,} features a tree, this forest would "
                 f"hold {values:,} values, and the limit is {MAX_VALUES:,}: use fewer trees or fewer leaves."
             )
-        self._scaling = Scaling.fit(X, self.image_shape is not None, np.random.default_rng(seed))
+        self._scaling = Scaling.fit(table, self.image_shape is not None, np.random.default_rng(seed))
         with progress_bar("trees", len(features), bool(self.verbose)) as bar:
-            self._forest = fit_forest(X, labels, self._scaling, features, schedule, generator, bar.update)
+            self._forest = fit_forest(table, labels, self._scaling, features, schedule, generator, bar.update)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """[rows, classes], in the order of `classes_`: the mean of the trees' distributions."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, ensure_all_finite="allow-nan")
-        return predict_forest(self._forest, X, self._scaling)
+        table = validate_data(self, X, reset=False, ensure_all_finite="allow-nan")
+        return predict_forest(self._forest, table, self._scaling)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
@@ -149,7 +154,9 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
         saved = read_forest(Path(path))
         self = cls()
         self.set_params(**{name: saved.params[name] for name in self.get_params() if name in saved.params})
-        self._forest, self._scaling, self.classes_ = saved.forest, saved.scaling, saved.classes
+        self._forest = saved.forest
+        self._scaling = saved.scaling
+        self.classes_ = saved.classes
         self.n_features_in_ = len(saved.scaling.center)
         if saved.feature_names is not None:
             self.feature_names_in_ = saved.feature_names
@@ -207,19 +214,19 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
         )
 
 
-def _whole(name: str, value: Any, low: int, high: int) -> int:
+def _whole(name: str, value: object, low: int, high: int) -> int:
     """A parameter search hands out NumPy's integers."""
     return check_int(name, int(value) if isinstance(value, np.integer) else value, low, high)
 
 
-def _count(name: str, value: Any, total: int) -> int | None:
+def _count(name: str, value: object, total: int) -> int | None:
     """A number of features out of `total`, given in any of the ways that scikit-learn's forests take."""
     if value is None:
         return None
     if isinstance(value, numbers.Integral):
         return _whole(name, value, 1, total)
     if isinstance(value, float | np.floating) and 0 < value <= 1:
-        return max(1, int(value * total))
+        return max(1, int(float(value) * total))
     if isinstance(value, str) and value in ("sqrt", "log2"):
         return max(1, int(getattr(math, value)(total)))
     raise InputError(f"{name} must be a count, a share up to 1.0, 'sqrt', 'log2' or None, not {reprlib.repr(value)}.")

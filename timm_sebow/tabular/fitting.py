@@ -104,7 +104,8 @@ def _batches(count: int, size: int, generator: Generator) -> Iterator[np.ndarray
 def predict_forest(forest: Forest, table: np.ndarray, scaling: Scaling) -> np.ndarray:
     """Class probabilities [rows, K], under soft routing."""
     trees, classes, leaves = forest.counts.shape
-    sweep, distributions = Sweep(forest), forest.distributions()
+    sweep = Sweep(forest)
+    distributions = forest.distributions()
     per_row = table.shape[1] + trees * max(leaves, classes, forest.features.shape[1])
     size = max(64, 2 * GROUP_VALUES // per_row)
     output = np.empty((len(table), classes), np.float32)

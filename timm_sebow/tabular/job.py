@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,18 @@ from .storage import FILE_NAME, FORMAT_VERSION
 _ESTIMATOR_FLAGS = ("n_estimators", "max_depth", "max_leaf_nodes", "max_features", "image_shape", "epochs")
 
 
+class Figures(TypedDict):
+    """The `loss` is over the rows whose class the model knows, and a class with no rows has no accuracy."""
+
+    split: str
+    rows: int
+    accuracy: float
+    loss: float
+    per_class_accuracy: list[float | None]
+
+
 def run_forest(config: ForestConfig) -> dict[str, Any]:
-    """Returns what `metrics.json` holds."""
+    """Fit, measure and save a forest. Returns what `metrics.json` holds."""
     output = (config.output or Path("runs", f"{config.data.name.split('.')[0]}-forest")).expanduser()
     if not output.is_dir() or any(output.iterdir()) or output.samefile("."):
         check_new(output)
@@ -44,7 +54,10 @@ def run_forest(config: ForestConfig) -> dict[str, Any]:
     model = BackpropForestClassifier(**flags, random_state=config.seed, verbose=True)
     start = time.perf_counter()
     # In the order of their names, so that moving a column in the spreadsheet does not change the random draws.
-    model.fit(x if config.image_shape else x[sorted(x.columns)], y)._rearrange(list(x.columns))
+    model.fit(x if config.image_shape else x[sorted(x.columns)], y)
+    model._rearrange(list(x.columns))
+    seconds = time.perf_counter() - start
+    final = _figures(model, *test) if test else None
     metrics = {
         "format_version": FORMAT_VERSION,
         "job": "forest",
@@ -52,15 +65,15 @@ def run_forest(config: ForestConfig) -> dict[str, Any]:
         "versions": {"timm-sebow": __version__, "torch": torch.__version__},
         "rows": {"train": len(x)} | ({"test": len(test[0])} if test else {}),
         "class_names": model.classes_.tolist(),
-        "seconds": time.perf_counter() - start,
-        "final": _figures(model, *test) if test else None,
+        "seconds": seconds,
+        "final": final,
     }
     with atomic(output) as partial:
         model.set_params(verbose=False).save(partial / FILE_NAME)
         write_json(partial / "metrics.json", metrics)
 
-    say(f"Fitted {config.n_estimators:,} trees in {metrics['seconds']:.1f} s.")
-    say(_describe(metrics["final"]))
+    say(f"Fitted {config.n_estimators:,} trees in {seconds:.1f} s.")
+    say(_describe(final))
     say(f"Apply it with: sebow predict {output} TABLE")
     return metrics
 
@@ -100,8 +113,7 @@ def _test_rows(
     return rows, labels
 
 
-def _figures(model: BackpropForestClassifier, x: pd.DataFrame, labels: np.ndarray) -> dict[str, Any]:
-    """The loss is over the rows whose class the model knows."""
+def _figures(model: BackpropForestClassifier, x: pd.DataFrame, labels: np.ndarray) -> Figures:
     probabilities = model.predict_proba(x)
     truth = pd.Index(model.classes_).get_indexer(labels)
     best = probabilities.argmax(1)
@@ -115,11 +127,12 @@ def _figures(model: BackpropForestClassifier, x: pd.DataFrame, labels: np.ndarra
     }
 
 
-def _describe(final: dict[str, Any] | None) -> str:
+def _describe(final: Figures | None) -> str:
     if final is None:
         return "Its accuracy was not measured: give --test for that."
-    return "On {rows:,} test rows: accuracy {accuracy:.2%}, error {:.2%}, log loss {loss:.4f}.".format(
-        1 - final["accuracy"], **final
+    return (
+        f"On {final['rows']:,} test rows: accuracy {final['accuracy']:.2%}, error {1 - final['accuracy']:.2%}, "
+        f"log loss {final['loss']:.4f}."
     )
 
 

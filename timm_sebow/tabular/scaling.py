@@ -29,7 +29,8 @@ class Scaling:
             high = np.nanquantile(sample, 0.99, axis=0, method="lower")
             margin = np.where(high > low, high - low, np.inf)
             sample = sample.clip(low - margin, high + margin)
-            center, scale = np.nan_to_num(np.nanmean(sample, 0)), np.nan_to_num(np.nanstd(sample, 0))
+            center = np.nan_to_num(np.nanmean(sample, 0))
+            scale = np.nan_to_num(np.nanstd(sample, 0))
         scale[scale <= 1e-12 * np.abs(center)] = 0  # What rounding leaves of a constant column.
         if count < len(table):  # A rare value may have escaped the sample.
             span = np.fmax.reduce(table).astype(np.float64) - np.fmin.reduce(table)

@@ -25,7 +25,7 @@ class Saved(NamedTuple):
     scaling: Scaling
     classes: np.ndarray
     feature_names: np.ndarray | None
-    params: dict[str, Any]
+    params: dict[str, object]
 
 
 def write_forest(path: Path, saved: Saved) -> None:
@@ -68,8 +68,8 @@ def _assemble(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Saved
     scaling = Scaling(tensors.pop("center").numpy(), tensors.pop("scale").numpy())
     classes = np.array(header["classes"], dtype=object if isinstance(header["classes"][0], str) else None)
     names = None if header["feature_names"] is None else np.array(header["feature_names"], dtype=object)
-    columns = (len(scaling.center),)
-    if classes.ndim != 1 or any(each.shape != columns for each in (*vars(scaling).values(), names) if each is not None):
+    by_column = [scaling.center, scaling.scale] if names is None else [scaling.center, scaling.scale, names]
+    if classes.ndim != 1 or any(values.shape != (len(scaling.center),) for values in by_column):
         raise ValueError("its classes or its columns do not agree")
     if not np.isfinite(scaling.center).all() or not (scaling.scale > 0).all():
         raise ValueError("its scaling is not a centre and a positive spread")
