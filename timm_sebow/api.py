@@ -78,6 +78,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Measure a model on labelled images. Returns a dict like a run's `metrics["final"]`.
 
+    Where the model's run folder is at hand, copies of training images are left out, and counted in `copies_left_out`.
+
     Args:
         model: Any model, or an exported `.onnx` file, whose figures lack parameters and MACs.
         data: Labelled images, as for `fit`. They may hold only some of the model's classes.

@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -6,13 +9,21 @@ import timm
 import torch
 import torch.nn.functional as F
 from onnxruntime import quantization
+from PIL import Image
 from torch import nn
 from torchvision.datasets import ImageFolder
 
 import timm_sebow
+from timm_sebow.config.models import ExportConfig
+from timm_sebow.config.shared import DataConfig, MachineConfig
 from timm_sebow.data.pictures import Preprocessing, data_config
+from timm_sebow.data.sources import load_data
 from timm_sebow.deployment import graphs, quantising
 from timm_sebow.deployment.graphs import feeds, session, to_onnx
+from timm_sebow.deployment.samples import Sampler
+from timm_sebow.hub.loading import load_model
+from timm_sebow.runs.inputs import with_validation
+from timm_sebow.training.runtime import runtime
 
 
 def run(path, images):
@@ -40,7 +51,9 @@ def inputs(model, paths):
 @pytest.fixture(scope="module")
 def trained(colours, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    result = timm_sebow.train(colours, width=32, epochs=5, batch_size=16, topology=[[0, 0]], output=folder)
+    result = timm_sebow.train(
+        colours, width=32, epochs=5, batch_size=16, topology=[[0, 0]], validation_share=0.3, output=folder
+    )
     timm_sebow.export(timm_sebow.deploy(result.model), folder / "tree.onnx")
     return result
 
@@ -83,25 +96,80 @@ def test_onnxruntimes_own_quantisers_keep_the_answers(trained, colours, tmp_path
         )
 
 
-def test_int8_keeps_the_answers_and_claims_no_accuracy_on_training_images(
-    sebow, trained, colours, tmp_path, monkeypatch
-):
+def test_int8_keeps_the_answers(sebow, trained, colours, tmp_path, monkeypatch):
     monkeypatch.setattr(quantising, "milliseconds", lambda models, images: [1.0] * len(models))
     printed = sebow("export", trained.folder, "--int8", "--data", colours, "--output", tmp_path / "int8.onnx")
-    assert "images of the training split" in printed and "agrees with fp32" in printed
-    assert "accuracy" not in printed and "validation" not in printed
+    held_out = trained.metrics["final"]["images"]
+    assert f"On {held_out} images that the run did not see" in printed and "agrees with fp32" in printed
     assert (tmp_path / "int8.onnx").stat().st_size < 0.5 * (trained.folder / "tree.onnx").stat().st_size
     images = inputs(trained.model, sorted(colours.glob("*/*")))
     assert run(tmp_path / "int8.onnx", images)["output"].argmax(1).tolist() == trained.model(images).argmax(1).tolist()
+    accuracy = timm_sebow.evaluate(trained.folder / "tree.onnx", colours)["accuracy_single_path"]
     table = sebow("evaluate", tmp_path / "int8.onnx", "--data", colours)
-    assert f"{timm_sebow.evaluate(trained.model, colours)['accuracy_single_path']:.2%}" in table
+    assert f"{accuracy:.2%}" in table
+
+
+def judged_for_int8(model, data):
+    with runtime(MachineConfig(device="cpu")) as accelerator:
+        config = ExportConfig(model=model, data=data, int8=True)
+        samples = Sampler(config, model, data_config(model), accelerator).for_int8()
+    return samples.judged, torch.cat([images for images, _ in samples.judged])
+
+
+def test_int8_is_never_judged_on_an_image_that_was_trained_on(trained, colours, make_classes, tmp_path):
+    model = load_model(trained.folder)
+    originals = inputs(model, sorted(colours.glob("*/*")))
+    judged, images = judged_for_int8(model, colours)
+    held_out = with_validation(load_data(str(colours)), DataConfig(validation_share=0.3)).splits["validation"]
+    held_paths = [file["path"] for file in held_out.images["image"]]
+    assert judged.held_out and len(images) == len(held_paths)
+    assert torch.cdist(images.flatten(1), inputs(model, held_paths).flatten(1)).amin(1).max() < 0.5
+
+    # A validation split of new images and of copies is judged without the copies.
+    data = shutil.copytree(colours, tmp_path / "data" / "train").parent
+    make_classes(data / "val", {"red": 11, "green": 11, "blue": 11}, seed=5)
+    trained_on = next(path for path in colours.glob("red/*") if str(path) not in held_paths)
+    shutil.copy(trained_on, data / "val" / "red" / "copy.png")
+    assert len(judged_for_int8(model, data)[0]) == 33
+
+    # Without its run's folder, nothing tells what a model saw.
+    judged, images = judged_for_int8(load_model(shutil.copytree(trained.folder / "tree", tmp_path / "alone")), colours)
+    assert not judged.held_out and torch.cdist(images.flatten(1), originals.flatten(1)).min() > 1
+
+
+def test_a_look_trees_validation_images_do_not_pass_for_held_out_ones(make_classes, tmp_path, caplog):
+    for seed, split in enumerate(("train", "val")):
+        make_classes(tmp_path / split, {"red": 15, "green": 15}, seed=seed)
+    tree = timm.create_model("sebow_look_tree", looks=["test_resnet@16"], num_classes=2).eval()
+    judged, _ = judged_for_int8(tree, tmp_path)
+    assert not judged.held_out and "validation" not in judged.title
+    timm_sebow.evaluate(tree, tmp_path)
+    assert "trains on validation images too" in caplog.text
+
+
+def test_evaluate_leaves_out_copies_and_re_saves_of_training_images(
+    sebow, trained, colours, make_classes, tmp_path, caplog
+):
+    train = with_validation(load_data(str(colours)), DataConfig(validation_share=0.3)).splits["train"]
+    first, second = (Path(file["path"]) for file in train.images[:2]["image"])
+    data = make_classes(tmp_path / "data", {"red": 2, "green": 2, "blue": 2}, seed=5)
+    new = timm_sebow.evaluate(trained.folder, data)
+    for folder in (data, tmp_path / "old"):
+        (folder / first.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(first, folder / first.parent.name / "copy.png")
+        Image.open(second).save(folder / first.parent.name / "re-saved.bmp")
+
+    assert timm_sebow.evaluate(trained.folder, data) == new | {"copies_left_out": 2}
+    assert "2 image(s) were left out" in sebow("evaluate", trained.folder, "--data", data)
+    only_old = timm_sebow.evaluate(trained.folder, [(str(path), path.parent.name) for path in tmp_path.glob("old/*/*")])
+    assert (only_old["split"], only_old["images"]) == ("train", 2) and "say nothing of new ones" in caplog.text
 
 
 def test_int8_is_judged_on_validation_images_and_only_reported_on_the_test_split(
     sebow, make_classes, tmp_path, monkeypatch
 ):
     data = tmp_path / "data"
-    for seed, (split, count) in enumerate({"train": 6, "val": 4, "test": 5}.items()):
+    for seed, (split, count) in enumerate({"train": 6, "val": 15, "test": 5}.items()):
         make_classes(data / split, {"red": count, "green": count}, seed=seed)
     model = nn.Sequential(nn.Conv2d(3, 2, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     model.pretrained_cfg = {"input_size": (3, 16, 16)}
@@ -111,7 +179,7 @@ def test_int8_is_judged_on_validation_images_and_only_reported_on_the_test_split
     monkeypatch.setattr("timm_sebow.hub.loading.load_model", lambda source: model)
 
     printed = sebow("export", "small", "--int8", "--data", data, "--output", tmp_path / "kept.onnx")
-    assert judged == [8] and "8 validation images" in printed
+    assert judged == [30] and "30 validation images" in printed
     assert "On 10 test images:" in printed and "accuracy |" in printed
     assert "QuantizeLinear" not in kinds(onnx.load(tmp_path / "kept.onnx"))
     with pytest.raises(ValueError, match="only test images"):

@@ -19,7 +19,7 @@ from ..hub.loading import load_model
 from ..hub.onnx_files import session
 from ..models import LookTree
 from ..progress import say
-from ..runs.evaluate import renumbered
+from ..runs.matching import renumbered
 from .images import CPU, sample, shuffled_rows
 from .timing import Ratio, milliseconds, seconds, take_turns
 

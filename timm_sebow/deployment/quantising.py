@@ -27,7 +27,7 @@ TIMED = 48
 # The share of the images for which int8 must give fp32's class.
 MIN_AGREEMENT = 0.98
 # The most that it may cost: of held-out accuracy, and of the right class's mean probability. That is less noisy, and
-# shows damage even on images that the model is too sure of to change its class for, such as its training images.
+# shows damage even on images that the model is too sure of to change its class for.
 MAX_LOSS = 0.005
 # A piece is worth it if it makes the model this much faster, or the file this much smaller and the model hardly slower.
 FASTER, SMALLER, SLOWER = 0.97, 0.95, 1.1
@@ -102,8 +102,6 @@ def comparison(fp32: ModelProto, int8: ModelProto, sample: Sample) -> str:
     if sample.held_out:
         labels = _labels(sample)
         columns["accuracy"] = [f"{_share(answer == labels):.2%}" for answer in answers.values()]
-    else:
-        heading += ", which the model may have seen (new ones may agree less and take longer)"
     alignment = ["left"] + ["right"] * (len(columns) - 1)
     return f"{heading}:\n\n{tabulate(columns, 'keys', 'pipe', disable_numparse=True, colalign=alignment)}\n"
 

@@ -1,5 +1,6 @@
 """The images that an export is checked, calibrated and judged on."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,16 +14,20 @@ from torch import Tensor, nn
 from ..config.models import ExportConfig
 from ..data.augmentation import Request
 from ..data.batches import CPU, ImageSet, open_sets
-from ..data.splits import Data, Split
+from ..data.splits import Split
 from ..errors import InputError
-from ..runs.evaluate import is_nested, renumbered
-from ..runs.inputs import read_data, with_validation
+from ..runs.inputs import read_data
+from ..runs.matching import is_nested, renumbered, training_copies, validation_is_in_doubt
 from ..training.runtime import Normalizer
 
 BATCH = 16
 CALIBRATED = 256
-# Where fewer validation images than the first of these are at hand, training images make up the number.
-FEWEST_JUDGED, MOST_JUDGED = 400, 1000
+FEWEST_JUDGED = 30
+MOST_JUDGED = 1000
+# The most images of the training split among which those are sought that a run held out.
+MOST_SEARCHED = 10_000
+# The share of each side that is kept of a training image, to make of it one that the model has not seen.
+CROPPED = 0.7
 
 
 @dataclass(frozen=True)
@@ -30,24 +35,28 @@ class Sample:
     """Images as a model's input, in a fixed random order.
 
     Args:
-        parts: Each set of images, with the rows that are taken from it.
+        rows: Those of `images` that are taken.
         title: What they are, such as "test images".
-        held_out: Whether the data set them apart from training, so that accuracy on them means something.
+        held_out: Whether they were set apart from training, so that accuracy on them means something.
+        cropped: Whether each shows only a random part of its image.
     """
 
-    parts: Sequence[tuple[ImageSet, Tensor]]
+    images: ImageSet
+    rows: Tensor
     normalize: Normalizer
     title: str
     held_out: bool = False
+    cropped: bool = False
 
     def __len__(self) -> int:
-        return sum(len(rows) for _, rows in self.parts)
+        return len(self.rows)
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Batches of inputs [B, C, H, W] and labels [B]."""
-        for images, rows in self.parts:
-            for pixels, labels in images.batches([Request(batch) for batch in rows.split(BATCH) if len(batch)]):
-                yield self.normalize(pixels).contiguous(), labels
+        """Batches of inputs [B, C, H, W] and labels [B]. They are the same each time."""
+        generator = torch.Generator().manual_seed(0)
+        for pixels, labels in self.images.batches([Request(batch) for batch in self.rows.split(BATCH)]):
+            inputs = self.normalize(pixels)
+            yield (_cropped(inputs, generator) if self.cropped else inputs).contiguous(), labels
 
     def first(self, count: int) -> Tensor:
         """At most this many inputs, but two at least, as one would fix a graph's batch size."""
@@ -89,44 +98,76 @@ class Sampler:
 
     def any_images(self, count: int) -> Tensor:
         """To compare a graph with torch on."""
-        split = next(iter(self.data.splits.values()))
-        return Sample([self._draw(split, count)], self.normalize, "images").first(count)
+        return self._sample(self._some(next(iter(self.data.splits)), count), "images").first(count)
 
     def for_int8(self) -> Samples:
-        """Only the data's own validation split is known to be held out.
-
-        One that is cut from the training split here is a run's own if that had the same settings, and its images are
-        then the closest to new ones. But a look tree is trained on them all, and nothing tells what another model saw.
-        """
-        data = self._with_validation()
-        validation = self._draw(data.splits["validation"], MOST_JUDGED)
-        held_out = "validation" in self.data.splits
-        wanted = 0 if held_out else max(0, FEWEST_JUDGED - len(validation[1]))
-        training, rows = self._draw(data.splits["train"], CALIBRATED + wanted)
-        spare = min(wanted, max(len(rows) - CALIBRATED, len(rows) // 2))
-
-        calibration = Sample([(training, rows[spare:])], self.normalize, "training images")
-        title = "validation images" if held_out else "images of the training split"
-        judged = Sample([validation, (training, rows[:spare])], self.normalize, title, held_out)
-        if "test" not in data.splits:
-            return Samples(calibration, judged, judged)
-        test = Sample([self._draw(data.splits["test"], MOST_JUDGED)], self.normalize, "test images", held_out=True)
-        return Samples(calibration, judged, test)
-
-    def _with_validation(self) -> Data:
+        """int8 is judged on images that the model was not trained on, and never on the test split."""
         if "train" not in self.data.splits:
             raise InputError(
                 f"--int8 is calibrated on training images, and {self.data.name} has only "
                 f"{' and '.join(self.data.splits)} images."
             )
-        return with_validation(self.data, self.config)
+        calibration, judged = self._calibrated_and_judged()
+        test = self._held_out("test")
+        reported = self._sample(test, "test images", held_out=True) if test else judged
+        return Samples(self._sample(calibration, "training images", CALIBRATED), judged, reported)
 
-    def _draw(self, split: Split, count: int) -> tuple[ImageSet, Tensor]:
-        """At most `count` images with the model's class numbers, and their rows in a random order."""
-        chosen: np.ndarray = (torch.randperm(len(split), generator=self.generator) < count).numpy()
-        split = renumbered(split.select(chosen), self.data.class_names, self.model)
+    def _calibrated_and_judged(self) -> tuple[Split, Sample]:
+        validation = None if validation_is_in_doubt(self.model) else self._held_out("validation")
+        if validation and len(validation) >= FEWEST_JUDGED:
+            return self._some("train", CALIBRATED), self._sample(validation, "validation images", held_out=True)
+
+        train = self._some("train", MOST_SEARCHED)
+        copies = training_copies(self.model, train)
+        if copies is not None and (~copies).sum() >= FEWEST_JUDGED:
+            new = ~copies
+            if copies.sum() < FEWEST_JUDGED:  # The data are not the run's, so some of them must calibrate.
+                new &= ~self._mask(len(train), min(CALIBRATED, len(train) // 2))
+            return train.select(~new), self._sample(train.select(new), "images that the run did not see", held_out=True)
+
+        # `fit` holds nothing out. A model is sure of its training images, which would hide int8's harm and never reach
+        # a later look, so it is shown parts of them.
+        calibrated = self._mask(len(train), min(CALIBRATED, max(1, len(train) // 2)))
+        rest = train if calibrated.all() else train.select(~calibrated)
+        return train.select(calibrated), replace(self._sample(rest, "new crops of training images"), cropped=True)
+
+    def _held_out(self, name: str) -> Split | None:
+        """One of the data's held-out splits, without the copies of training images, if that leaves any."""
+        if name not in self.data.splits:
+            return None
+        split = self._some(name, MOST_JUDGED)
+        copies = training_copies(self.model, split)
+        if copies is None:
+            return split
+        return None if copies.all() else split.select(~copies)
+
+    def _mask(self, length: int, count: int) -> np.ndarray:
+        """True at `count` random places."""
+        return (torch.randperm(length, generator=self.generator) < count).numpy()
+
+    def _some(self, name: str, count: int) -> Split:
+        """At most `count` images of a split, with the model's class numbers."""
+        split = self.data.splits[name]
+        return renumbered(split.select(self._mask(len(split), count)), self.data.class_names, self.model)
+
+    def _sample(self, split: Split, title: str, most: int = MOST_JUDGED, held_out: bool = False) -> Sample:
+        split = split.select(self._mask(len(split), most))
         sets = open_sets(replace(self.data, splits={"sample": split}), self.inputs, self.config.workers, progress=True)
-        return sets["sample"], torch.randperm(len(split), generator=self.generator)
+        rows = torch.randperm(len(split), generator=self.generator)
+        return Sample(sets["sample"], rows, self.normalize, title, held_out)
+
+
+def _cropped(images: Tensor, generator: torch.Generator) -> Tensor:
+    """A random part of each image [B, C, H, W], at the full size."""
+    height, width = images.shape[2:]
+    kept_height = math.ceil(CROPPED * height)
+    kept_width = math.ceil(CROPPED * width)
+    parts = []
+    for image in images:
+        top = int(torch.randint(height - kept_height + 1, (), generator=generator))
+        left = int(torch.randint(width - kept_width + 1, (), generator=generator))
+        parts.append(image[:, top : top + kept_height, left : left + kept_width])
+    return F.interpolate(torch.stack(parts), (height, width), mode="bicubic")
 
 
 def noise(count: int, input_size: Sequence[int]) -> Tensor:

@@ -114,7 +114,8 @@ def copies_left_out(final: Final) -> list[str]:
     count = final.get("copies_left_out")
     if not count:
         return []
-    return [f"{count:,} {final['split']} image(s) were left out of these figures, as copies of training images."]
+    images = "image(s)" if final["split"] == "all" else f"{final['split']} image(s)"
+    return [f"{count:,} {images} were left out of these figures, as copies of training images."]
 
 
 def shortfall(metrics: Metrics) -> list[str]:

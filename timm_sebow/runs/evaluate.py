@@ -1,23 +1,19 @@
 """`evaluate`: a trained model's figures on labelled images."""
 
 import math
-import reprlib
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from accelerate import Accelerator
 from tabulate import tabulate
 from torch import Tensor, nn
 
 from ..config.models import EvaluateConfig, MeasureConfig
-from ..config.shared import DataConfig
 from ..data.batches import open_sets
 from ..data.chunks import Columns
 from ..data.pictures import data_config
-from ..data.splits import Data, Split, fold
+from ..data.splits import Data, Split
 from ..errors import InputError
 from ..files import check_new, write_json
 from ..hub.loading import NOT_FINITE, dialled
@@ -33,6 +29,7 @@ from ..training.runtime import Normalizer, runtime
 from ..training.tasks import Outcome
 from .folder import RUN_FORMAT_VERSION
 from .inputs import read_data, with_validation
+from .matching import is_nested, renumbered, run_format, training_copies, validation_is_in_doubt
 
 
 def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = None) -> dict[str, Any]:
@@ -55,23 +52,42 @@ def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = Non
     return final
 
 
+class Opened(NamedTuple):
+    """The images that are measured.
+
+    Args:
+        name, split: Which split of the `data` they are, with the model's class numbers.
+        copies: How many images were left out of it, as copies of training images.
+    """
+
+    data: Data
+    name: str
+    split: Split
+    over: Pass
+    copies: int
+
+    def left_out(self) -> dict[str, int]:
+        return {"copies_left_out": self.copies} if self.copies else {}
+
+
 def measure_model(
-    model: Any, config: MeasureConfig, accelerator: Accelerator, hedged: bool = False
+    model: nn.Module, config: MeasureConfig, accelerator: Accelerator, hedged: bool = False
 ) -> tuple[Data, Surveyed, dict[str, Any]]:
     """The data, what became of the split that was measured, and its figures."""
-    data, name, split, over = _open_split(model, config, accelerator)
+    opened = _open_split(model, config, accelerator)
     with accelerator.autocast():
-        surveyed = Surveyed("given" if name == "all" else name, split, survey(model, over, config.keep_known))
-        more = {"second_branch": evaluate_hedged(model, over)} if hedged else {}
-    final = final_figures(model, data_config(model)["input_size"], name, surveyed.survey.figures())
+        answers = survey(model, opened.over, config.keep_known)
+        more = {"second_branch": evaluate_hedged(model, opened.over)} if hedged else {}
+    final = final_figures(model, data_config(model)["input_size"], opened.name, answers.figures())
     if math.isnan(final["loss"]):
         raise InputError(NOT_FINITE)
-    return data, surveyed, final | more
+    surveyed = Surveyed("given" if opened.name == "all" else opened.name, opened.split, answers)
+    return opened.data, surveyed, final | more | opened.left_out()
 
 
 def _measure_graph(graph: OnnxModel, config: MeasureConfig, accelerator: Accelerator) -> dict[str, Any]:
     """A model's figures, but for its parameters and MACs. A file has one kind of inference, which stands for both."""
-    _, name, _, over = _open_split(graph, config, accelerator)
+    opened = _open_split(graph, config, accelerator)
     solvers = len(graph.route_names)
 
     def read(images: Tensor, labels: Tensor) -> Columns:
@@ -79,11 +95,11 @@ def _measure_graph(graph: OnnxModel, config: MeasureConfig, accelerator: Acceler
         outcome = Outcome(output, output, route if solvers else None, solvers, unknown)
         return outcome_columns(outcome, labels.cpu(), graph.hierarchy)
 
-    evaluation = Survey(over.collect(read), graph.num_classes, solvers).figures()
+    evaluation = Survey(opened.over.collect(read), graph.num_classes, solvers).figures()
     if math.isnan(evaluation.loss):
         raise InputError(NOT_FINITE)
     figures = {key: value for key, value in asdict(evaluation).items() if key != "node_reach" and value is not None}
-    return {"split": name, **figures}
+    return {"split": opened.name, **figures}
 
 
 def graph_results(final: dict[str, Any]) -> str:
@@ -110,53 +126,34 @@ def _cautions(model: nn.Module, final: dict[str, Any]) -> Iterator[str]:
     return cautions({"final": final})
 
 
-def _open_split(model: nn.Module, config: MeasureConfig, accelerator: Accelerator) -> tuple[Data, str, Split, Pass]:
-    """The data, the name of the split to measure, that split with the model's class numbers, and a pass over it."""
+def _open_split(model: nn.Module, config: MeasureConfig, accelerator: Accelerator) -> Opened:
     data = read_data(config, accelerator, nested=is_nested(model, config))
-    inputs = data_config(model)
-    name, split = _choose_split(data, config)
+    name, split = _choose_split(data, config, run_format(model))
     split = renumbered(split, data.class_names, model)
+
+    copies = None if name == "train" else training_copies(model, split)
+    left_out = 0
+    if copies is not None and copies.all():
+        warn("The model was trained on all of these images, so the figures say nothing of new ones.")
+        name = "train"
+    elif copies is not None and copies.any():
+        left_out = int(copies.sum())
+        split = split.select(~copies)
+    elif name == "validation" and validation_is_in_doubt(model):
+        warn("`fit` trains on validation images too: if it was given these, the figures say nothing of new ones.")
+
+    inputs = data_config(model)
     images = open_sets(replace(data, splits={name: split}), inputs, config.workers, progress=True)[name]
     over = Pass(images, Normalizer(inputs, accelerator.device), accelerator, config.batch_size, "Measuring")
-    return data, name, split, over
+    return Opened(data, name, split, over, left_out)
 
 
-def is_nested(model: nn.Module, config: DataConfig) -> bool:
-    """Whether the data's top folders are the model's groups, and not its classes."""
-    hierarchy = getattr(model, "hierarchy", None)
-    if hierarchy is None or not isinstance(config.data, str):
-        return False
-    groups = {fold(name) for name in hierarchy.names if name} - set(map(fold, stated_names(model) or ()))
-    root = Path(config.data).expanduser()
-    if not groups or not root.is_dir():
-        return False
-    folders = {fold(path.name) for pattern in ("*", "*/*") for path in root.glob(pattern) if path.is_dir()}
-    return bool(folders & groups)
-
-
-def _choose_split(data: Data, config: MeasureConfig) -> tuple[str, Split]:
+def _choose_split(data: Data, config: MeasureConfig, made_in_format: int | None) -> tuple[str, Split]:
     if config.split is None:
         name = next(name for name in ("test", "validation", "train") if name in data.splits)
         return "all" if name == "train" else name, data.splits[name]
-    if config.split != "test" and "train" in data.splits:
-        data = with_validation(data, config)
+    if config.split != "test" and "train" in data.splits and "validation" not in data.splits:
+        data = with_validation(data, config, made_in_format)
     if config.split not in data.splits:
         raise InputError(f"{data.name} has no {config.split} split.")
     return config.split, data.splits[config.split]
-
-
-def renumbered(split: Split, names: list[str], model: Any) -> Split:
-    """Classes are matched by name, so the data may hold only some of the model's."""
-    known = stated_names(model)
-    if known is None:
-        if len(names) != model.num_classes:
-            raise InputError(f"The model has {model.num_classes} unnamed classes, and the data has {len(names)}.")
-        return split
-    if known == names:
-        return split
-    number = {fold(name): index for index, name in enumerate(known)} | {name: index for index, name in enumerate(known)}
-    mapping = np.array([number.get(name, number.get(fold(name), -1)) for name in names])
-    unknown = [names[label] for label in np.unique(split.labels) if mapping[label] < 0]
-    if unknown:
-        raise InputError(f"The data has classes that the model does not know: {reprlib.repr(unknown)}.")
-    return replace(split, labels=mapping[split.labels])

@@ -1,0 +1,77 @@
+"""Labelled data, matched to a trained model: to its classes, and to the images that it was trained on."""
+
+import reprlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from ..config.shared import DataConfig
+from ..data.appearance import read_appearances
+from ..data.copies import Seen
+from ..data.pictures import data_config
+from ..data.splits import Split, fold
+from ..errors import InputError
+from ..files import read_json
+from ..hub.loading import run_folder_of
+from ..models import LookTree
+from ..models.labels import stated_names
+
+
+def is_nested(model: nn.Module, config: DataConfig) -> bool:
+    """Whether the data's top folders are the model's groups, and not its classes."""
+    hierarchy = getattr(model, "hierarchy", None)
+    if hierarchy is None or not isinstance(config.data, str):
+        return False
+    groups = {fold(name) for name in hierarchy.names if name} - set(map(fold, stated_names(model) or ()))
+    root = Path(config.data).expanduser()
+    if not groups or not root.is_dir():
+        return False
+    folders = {fold(path.name) for pattern in ("*", "*/*") for path in root.glob(pattern) if path.is_dir()}
+    return bool(folders & groups)
+
+
+def renumbered(split: Split, names: list[str], model: nn.Module) -> Split:
+    """Classes are matched by name, so the data may hold only some of the model's."""
+    known = stated_names(model)
+    if known is None:
+        if len(names) != model.num_classes:
+            raise InputError(f"The model has {model.num_classes} unnamed classes, and the data has {len(names)}.")
+        return split
+    if known == names:
+        return split
+    number = {fold(name): index for index, name in enumerate(known)} | {name: index for index, name in enumerate(known)}
+    mapping = np.array([number.get(name, number.get(fold(name), -1)) for name in names])
+    unknown = [names[label] for label in np.unique(split.labels) if mapping[label] < 0]
+    if unknown:
+        raise InputError(f"The data has classes that the model does not know: {reprlib.repr(unknown)}.")
+    return replace(split, labels=mapping[split.labels])
+
+
+def training_copies(model: nn.Module, split: Split) -> np.ndarray | None:
+    """A mask of the images that are copies or re-saves of training images. Only the model's run folder can tell.
+
+    Args:
+        split: With the model's class numbers.
+    """
+    seen = _seen_by(model)
+    if seen is None:
+        return None
+    return seen.copies_in(split, read_appearances(split, data_config(model)["pixel_range"]))
+
+
+def validation_is_in_doubt(model: nn.Module) -> bool:
+    """`fit` trains on validation images too, and without its run's folder nothing tells which those were."""
+    return isinstance(model, LookTree) and _seen_by(model) is None
+
+
+def _seen_by(model: nn.Module) -> Seen | None:
+    folder = run_folder_of(model)
+    return Seen.load(folder) if folder else None
+
+
+def run_format(model: nn.Module) -> int | None:
+    """The format of the model's run folder, if that is at hand. It tells how the run held images out."""
+    folder = run_folder_of(model)
+    return read_json(folder / "metrics.json").get("format_version", 1) if folder else None
