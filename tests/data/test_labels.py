@@ -72,9 +72,13 @@ RECORDS = [{"file_name": file, "label": label} for file, label in zip(SITES, LAB
         ("ticks.csv", csv(file=SITES, **{name: ["x" if label == name else "" for label in LABELS] for name in LABELS})),
         ("metadata.jsonl", "\n".join(map(json.dumps, RECORDS))),
         ("records.json", json.dumps(RECORDS)),
+        ("classes.json", json.dumps({label: SITES[row::3] for row, label in enumerate(LABELS[:3])})),
+        ("old_mac.jsonl", "\r".join(map(json.dumps, RECORDS))),
+        ("all.lst", csv(" ", header=False, file=SITES, label=LABELS)),
+        ("metadata.parquet", pd.DataFrame(RECORDS).to_parquet()),
         ("mapping.json", json.dumps(dict(zip(SITES, LABELS, strict=True)))),
     ],
-    ids=lambda value: value[:16],
+    ids=lambda value: value[:16] if isinstance(value, str) else "",
 )
 def test_a_table_in_any_form_labels_the_images_and_is_named(read, name, content):
     data, found = read(SITES, {name: content})
@@ -141,6 +145,45 @@ def test_a_table_in_doubt_stops_the_run_and_its_advice_works(read, content, mess
     with pytest.raises(InputError, match=message):
         read(SITES, {"labels.csv": content})
     assert read(SITES, **advice)[1] == expected(SITES, labels)
+
+
+@pytest.mark.parametrize(
+    ("content", "fault"),
+    [
+        ("", "is empty"),
+        ("file,label\n", "has no rows"),
+        (csv(file=SITES, label=[""] * 12), "has no labels in the column 'label'"),
+        (CLEAN.replace("IMG", "DSC"), "labels files such as 'site0/DSC_0.jpg'"),
+    ],
+    ids=["empty file", "header alone", "empty column", "renamed files"],
+)
+def test_folders_do_not_stand_in_for_a_table_that_has_lost_its_labels(read, content, fault):
+    with pytest.raises(InputError, match=f"labels.csv {fault}.*--labels-from folders if .*site0"):
+        read(SITES, {"labels.csv": content})
+    assert read(SITES, labels_from="folders")[0].class_names == ["site0", "site1"]
+
+
+def test_a_table_of_other_or_hidden_labels_is_no_reason_to_stop(read):
+    images = [*(f"train/{name}" for name in FOLDERS), "test/1.jpg"]
+    tables = {
+        "test.csv": "file,label\n1.jpg,\n",
+        "more.csv": CLEAN.replace("IMG", "DSC"),
+        "boxes.json": json.dumps({"images": [{"file_name": name} for name in images], "annotations": []}),
+    }
+    data, found = read(images, tables)
+    assert found == expected(images[:12]) and "boxes.json, which is not a table" in " ".join(data.notes)
+
+
+def test_a_lone_folder_of_images_is_no_class_and_the_advice_on_a_subject_column_works(read):
+    with pytest.raises(InputError, match=r"no classes.*'subject'.*--label-column"):
+        read(FLAT, {"about.csv": csv(file=FLAT, subject=LABELS)})
+    assert read(FLAT, label_column="subject")[1] == expected(FLAT)
+
+
+def test_the_advice_on_two_columns_of_images_works(read):
+    with pytest.raises(InputError, match=r"--image-column with one of \['before', 'after'\]"):
+        read(FLAT, {"pairs.csv": csv(before=FLAT[::-1], after=FLAT, label=LABELS)})
+    assert read(FLAT, image_column="after")[1] == expected(FLAT)
 
 
 def test_a_missing_file_is_not_taken_for_its_namesake_in_another_folder(read):
@@ -262,8 +305,9 @@ def test_a_table_cannot_train_on_a_test_folder(read):
         },
         {"meta/train.txt": "\n".join(FOLDERS[:9]).replace(".jpg", ""), "meta/test.txt": "\n".join(FOLDERS[9:])},
         {"test.txt": csv(" ", header=False, file=FOLDERS[9:], label=range(3))},
+        {"splits.json": json.dumps({"train": FOLDERS[:9], "test": FOLDERS[9:]})},
     ],
-    ids=["CUB-200", "Food-101", "test alone"],
+    ids=["CUB-200", "Food-101", "test alone", "JSON"],
 )
 def test_lists_hold_out_images_of_class_folders(read, lists):
     images = [f"images/{name}" for name in FOLDERS]
@@ -405,3 +449,11 @@ def test_a_zip_that_is_too_large_damaged_or_unusable_leaves_nothing(tmp_path, ca
         with pytest.raises(InputError, match=message):
             load_data(str(archive))
         assert not list(cache.glob("*"))
+
+
+def test_a_run_that_fails_removes_the_zip_that_it_unpacked_and_no_other(tmp_path, cache, refused):
+    archive = write_zip(tmp_path / "junk.zip", {f"{label}/{row}.jpg": str(row) for row, label in enumerate(LABELS)})
+    command = ["train", "--data", archive, "--width", 4, "--output", tmp_path / "run"]
+    assert "0.jpg" in refused(*command) and not list(cache.glob("*"))
+    load_data(str(archive))
+    assert "0.jpg" in refused(*command) and len(list(cache.glob("*"))) == 1

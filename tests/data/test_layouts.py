@@ -107,12 +107,14 @@ def test_paths_into_a_hub_data_sets_archive_are_read(tmp_path, colours):
 
 def write_parquet(path, labels):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("L", (4, 4)).save(content := io.BytesIO(), "PNG")
+    content = io.BytesIO()
+    Image.new("L", (4, 4)).save(content, "PNG")
     pq.write_table(pa.table({"image": [content.getvalue()] * len(labels), "label": labels}), path)
 
 
 def test_parquet_under_brackets_and_with_several_configs(tmp_path):
-    write_parquet(path := tmp_path / "pets [2024]" / "train.parquet", ["a", "b"])
+    path = tmp_path / "pets [2024]" / "train.parquet"
+    write_parquet(path, ["a", "b"])
     assert load_data(str(path)).class_names == load_data(str(path.parent)).class_names == ["a", "b"]
 
     for name in ("cats", "dogs"):

@@ -168,7 +168,7 @@ def test_photos_get_the_same_random_crops_from_memory_as_from_the_disk(tmp_path,
     kept = open_sets(data, CONFIG, 0, False, crops=True)["train"]
     monkeypatch.setattr(batches, "MEMORY_LIMIT", 0)
     streamed = open_sets(data, CONFIG, 1, False, crops=True)["train"]
-    ((ours, _),), ((theirs, _),) = (each.batches([request]) for each in (kept, streamed))
+    ((ours, _),), ((theirs, _),) = (images.batches([request]) for images in (kept, streamed))
     assert torch.equal(ours, theirs) and len(ours.flatten(1).unique(dim=0)) == 6
     assert timm_sebow.train(tmp_path, **TINY | {"epochs": 1}, workers=0).metrics["recipe"]["crops"]
 

@@ -52,7 +52,7 @@ def test_it_fits_reports_saves_and_predicts(fit, sebow, refused, tmp_path):
 
     rows()[["länge", "z", "b"]].assign(note="text").to_csv(tmp_path / "new.csv")
     predictions = predict_table(run, tmp_path / "new.csv", TableFormat())
-    assert [(each["row"], each["label"]) for each in predictions] == list(enumerate(rows()["label"], 1))
+    assert [(answer["row"], answer["label"]) for answer in predictions] == list(enumerate(rows()["label"], 1))
     assert "007" in sebow("predict", run, tmp_path / "new.csv")
 
     before = (run / "forest.safetensors").read_bytes()
@@ -76,6 +76,8 @@ def test_it_fits_reports_saves_and_predicts(fit, sebow, refused, tmp_path):
         ("titled.csv", "label,,,\nExported:,today,,\n" + CLEAN + "\n1,2,3,Total\nSource: the lab\n", {}),
         ("joined.csv", CLEAN.replace("007\n", "007\nz,b,länge,label\n", 1), {}),
         ("rows.jsonl", rows().to_json(orient="records", lines=True), {}),
+        ("rows.parquet", rows().to_parquet(), {}),
+        ("typeset.csv", CLEAN.replace(",-", ",\N{MINUS SIGN}"), {}),
         ("book.xlsx", workbook(), {}),
         ("unicode.txt", CLEAN.replace(",", "\t").encode("utf-16"), {"separator": "tab", "encoding": "utf-16"}),
         ("capitals.csv", CLEAN.replace("label", "Label"), {}),
@@ -144,6 +146,6 @@ def test_a_short_row_is_refused_and_likely_slips_are_told(sebow, refused, tmp_pa
     (tmp_path / "pets.csv").write_text(f"size,empty,kind\n{rows}435,,Total\n")
     flags = ["--target", "kind", "--n-estimators", 2, "--epochs", 1, "--output", tmp_path / "run"]
     printed = sebow("forest", "--data", tmp_path / "pets.csv", *flags)
-    assert all(each in printed for each in ("wholly empty, such as 'empty'", "435 Total", "2 labels differ only"))
+    assert all(words in printed for words in ("wholly empty, such as 'empty'", "435 Total", "2 labels differ only"))
     (tmp_path / "new.csv").write_text("size,empty,kind\n1,,\n\n2,\n")
     assert "Data row 2" in refused("predict", tmp_path / "run", tmp_path / "new.csv")

@@ -23,7 +23,7 @@ class ForestConfig(TableFormat):
     """Fit a back-propagation forest to a table, measure it, and save it."""
 
     data: Path
-    """A table with named columns: CSV, compressed or not, an Excel workbook, or JSON Lines."""
+    """A table with named columns: CSV, compressed or not, an Excel workbook, Parquet or JSON Lines."""
     target: str
     """The column of labels. Every other column must hold numbers."""
     test: Path | None = None

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from hashlib import sha256
 from pathlib import Path
 
@@ -18,10 +19,28 @@ from ..files import atomic
 MAX_RATIO = 50
 ALWAYS_ALLOWED = 100 * 10**6
 
+_new_folders: ContextVar[list[Path]] = ContextVar("new_folders")
+
 
 @contextmanager
-def unpacked(archive: Path, encoding: str) -> Iterator[Path]:
-    """Yield the folder of the archive's files. If it was unpacked just now and the block fails, it is removed.
+def unpacking() -> Iterator[None]:
+    """If the block fails, remove the archives that were first unpacked within it. A block may lie within another."""
+    outer = _new_folders.get([])
+    folders: list[Path] = []
+    token = _new_folders.set(folders)
+    try:
+        yield
+    except Exception:
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    finally:
+        _new_folders.reset(token)
+    outer += folders
+
+
+def unpack(archive: Path, encoding: str) -> Path:
+    """The folder of the archive's files. Call it within `unpacking`.
 
     Args:
         encoding: That of the names which the archive does not mark as UTF-8.
@@ -33,10 +52,10 @@ def unpacked(archive: Path, encoding: str) -> Iterator[Path]:
             entries = [(entry.filename, entry.CRC, entry.file_size) for entry in zipped.infolist()]
             digest = sha256(repr(entries).encode()).hexdigest()[:16]
             folder = Path(datasets.config.HF_DATASETS_CACHE, "timm-sebow", digest)
-            is_new = not folder.exists()
-            if is_new:
+            if not folder.exists():
                 _check_size(archive, sum(size for *_, size in entries), folder.parent)
                 _extract(zipped, folder)
+                _new_folders.get().append(folder)
     except UnicodeError as error:
         raise InputError(
             f"The names in {archive} are not {names_encoding} text: give their --encoding, such as cp437, cp850 or "
@@ -44,12 +63,7 @@ def unpacked(archive: Path, encoding: str) -> Iterator[Path]:
         ) from error
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, EOFError, OSError) as error:
         raise InputError(f"Cannot unpack {archive}: {summary(error)}.") from error
-    try:
-        yield folder
-    except BaseException:
-        if is_new:
-            shutil.rmtree(folder, ignore_errors=True)
-        raise
+    return folder
 
 
 def _check_size(archive: Path, size: int, cache: Path) -> None:

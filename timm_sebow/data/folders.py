@@ -26,7 +26,7 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
     notes: list[str] = []
     base, top = _unwrapped(root, images, notes)
     if not top:
-        raise NoLabelsError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
+        raise no_classes(root)
     folders = {} if top_folders == "classes" else _split_folders(base, top)
     if folders:
         notes += [f"Ignored {base / name}, which is not a split." for name in top if name not in folders.values()]
@@ -47,7 +47,7 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
             pairs = [(str(path.absolute()), number[names[name]]) for name, paths in classes.items() for path in paths]
             splits[split] = Split.of([path for path, _ in pairs], [label for _, label in pairs])
     if not splits:
-        raise NoLabelsError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
+        raise no_classes(root)
     source = "the folders' names"
     has_splits = bool(folders) or list(splits) != ["train"]
     if not has_splits and {"train", "test"} <= {split_named(name) for name in known}:
@@ -61,6 +61,10 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
     short = [path[-1] for path in paths]
     titles = [own if short.count(own) == 1 else name for own, name in zip(short, known, strict=True)]
     return replace(data, class_names=titles, groups=[path[:-1] for path in paths])
+
+
+def no_classes(root: Path) -> NoLabelsError:
+    return NoLabelsError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
 
 
 def _by_subfolder(folder: Path, images: list[Path], notes: list[str]) -> Groups:

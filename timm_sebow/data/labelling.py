@@ -3,6 +3,7 @@
 Sources that agree are joined. Sources that disagree stop the run, unless the user has said which one counts.
 """
 
+import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,7 +12,7 @@ from pathlib import Path
 from ..errors import InputError, NoLabelsError
 from .file_index import FileIndex
 from .file_names import FROM_NAMES, read_names
-from .folders import read_folder
+from .folders import no_classes, read_folder
 from .label_columns import are_numbers
 from .listing import NOT_IMAGES, Listing
 from .manifests import Manifest, ManifestReader, Statement, merged_statements
@@ -53,16 +54,25 @@ def read_labelled(root: Path, listing: Listing, reading: Reading, table: Path | 
             f"{table} does not label the images in its folder. For a table of numbers, use `sebow forest`."
         )
 
+    tables_label = any(manifest.labels for manifest in manifests)
+    if own and reader.broken and not (tables_label or reading.labels_from):
+        kind = "names" if own.labels_from == FROM_NAMES else "folders"
+        raise InputError(
+            f"{reader.broken[0]}: correct it, or give --labels-from {kind} if {reprlib.repr(own.class_names)} are the "
+            "classes."
+        )
+
     if own and not manifests:
         data = own
-    elif any(manifest.labels for manifest in manifests):
+    elif tables_label:
         was_chosen = table is not None or reading.label_column is not None
         data = _joined(root, images, own if has_rival else None, own_examples, manifests, was_chosen)
     elif own:
         data = _joined(root, images, own, own_examples or _examples(root, own), manifests, was_chosen=False)
     else:
-        kind = NoLabelsError if isinstance(problem, NoLabelsError) else InputError
-        raise kind(" ".join([str(problem), *reader.notes, *_subject_hint(manifests)])) from problem
+        error_type = NoLabelsError if isinstance(problem, NoLabelsError) else InputError
+        faults = [f"{fault}." for fault in reader.broken]
+        raise error_type(" ".join([str(problem), *(faults or reader.notes), *_subject_hint(manifests)])) from problem
     if reader.passed_over:
         listing.skipped[NOT_IMAGES] += reader.passed_over
     return replace(data, notes=[*data.notes, *notes, *reader.notes, *listing.notes()])
@@ -90,6 +100,8 @@ def _own_data(root: Path, images: list[Path], reading: Reading) -> Data:
     if data is None and asked_for_names:
         raise InputError(f"The names of the images in {root} do not hold two classes, as cat_1.jpg and dog_1.jpg do.")
     data = data or read_folder(root, images, reading.top_folders, reading.nested)
+    if len(data.class_names) == 1 and IMAGE_FOLDER.fullmatch(plain(data.class_names[0])) and not asked_for_folders:
+        raise no_classes(root)
     return replace(data, notes=data.notes + notes)
 
 

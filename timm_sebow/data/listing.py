@@ -14,7 +14,8 @@ EXTENSIONS = frozenset(
 )
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".txt", ".parquet", *WORKBOOK_SUFFIXES, *JSON_SUFFIXES)
+_TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".txt", ".lst", ".list")
+_TABLE_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", *WORKBOOK_SUFFIXES, *JSON_SUFFIXES)
 NOT_IMAGES = "file(s) without an image's extension"
 # What systems and tools leave among people's files. It goes without saying.
 _LITTER = re.compile(
@@ -37,6 +38,19 @@ def is_table(path: Path) -> bool:
     return path.name.lower().endswith(_TABLE_SUFFIXES)
 
 
+def _holds_images(table: Path) -> bool:
+    """Whether it is a Parquet file with a column that holds bytes, as an image column of `datasets` does."""
+    if table.suffix.lower() != ".parquet":
+        return False
+    import pyarrow.parquet
+
+    try:
+        schema = pyarrow.parquet.read_schema(table)
+    except (OSError, ValueError):
+        return True  # If it is a damaged shard of the data, loading that must fail.
+    return any("binary" in str(kind) for kind in schema.types)
+
+
 @dataclass
 class Listing:
     """`tables` may hold labels, and `skipped` gives the paths that were left out, by the reason."""
@@ -46,8 +60,14 @@ class Listing:
     skipped: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
 
     def label_tables(self) -> list[Path]:
-        """Those that may name the images. A Parquet file holds images of its own."""
-        return [path for path in self.tables if path.suffix.lower() != ".parquet"]
+        """Those that may name the images."""
+        return [path for path in self.tables if not _holds_images(path)]
+
+    def image_tables(self) -> list[Path]:
+        """The Parquet files that are data by themselves."""
+        if not self.images:
+            return [path for path in self.tables if path.suffix.lower() == ".parquet"]
+        return [path for path in self.tables if _holds_images(path)]
 
     def notes(self) -> list[str]:
         return [f"Skipped {len(paths):,} {kind}, such as {paths[0]}." for kind, paths in self.skipped.items()]

@@ -21,11 +21,14 @@ from .label_columns import (
 from .listing import WORKBOOK_SUFFIXES
 from .reading import Reading
 from .roles import named, no_such_column, stated_splits, subject_columns, subject_of
-from .splits import split_above, split_named
+from .splits import fold, split_above, split_named
 from .tables import SAMPLED_LINES, Sheet, plain, read_sheets
 
 _IMAGE_NAMES = ("image", "img", "file", "filename", "fname", "path", "filepath", "imagepath", "imageid", "name", "id")
 _NUMBERED_IMAGES = re.compile(r"(image|img|file|photo|picture)?(id|name|no|nr|number)?|1")
+_FILE_OF_LABELS = re.compile("label|annotation|metadata|train", re.I)
+# Files with these suffixes are often no tables at all.
+_FREE_FORMS = (".txt", ".json")
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class ManifestReader:
         was_named: The user gave the table as the data, so it is used whoever wrote it.
         notes: Is added to.
         passed_over: Is added to: text files that turned out to be no tables.
+        broken: Is added to: what is wrong with each table that is meant to label the training images, and labels none.
     """
 
     index: FileIndex
@@ -97,6 +101,7 @@ class ManifestReader:
     was_named: bool
     notes: list[str] = field(default_factory=list)
     passed_over: list[Path] = field(default_factory=list)
+    broken: list[str] = field(default_factory=list)
 
     def read(self, paths: list[Path]) -> list[Manifest]:
         """The tables that say something of the images. An error in one that names them is raised."""
@@ -145,11 +150,17 @@ class ManifestReader:
             self.notes.append(f"Ignored {path}, which holds a model's answers. To learn from it, give it as --data.")
             return []
         tables = [table for table in map(self._table, sheets) if table]
-        if not tables and path.suffix.lower() in (".txt", ".json"):
-            self.passed_over.append(path)
-        elif not tables:
+        if tables:
+            return tables
+        if not sheets and _FILE_OF_LABELS.search(path.name) and path.suffix.lower() not in _FREE_FORMS:
+            self.broken.append(f"{path} is empty")
+        if path.suffix.lower() not in _FREE_FORMS:
             self.notes.append(f"Ignored {path}, which names none of the images.")
-        return tables
+        elif self.index.mentioned_in(path):
+            self.notes.append(f"Ignored {path}, which is not a table with a row for each image.")
+        else:
+            self.passed_over.append(path)
+        return []
 
     def _table(self, sheet: Sheet) -> _Table | None:
         header = self._header(sheet)
@@ -158,6 +169,7 @@ class ManifestReader:
         cells = cells.loc[:, ~cells.columns.duplicated()]
         files = self._file_column(sheet, cells) if len(cells) else None
         if files is None:
+            self._note_lost_labels(sheet, cells)
             return None
         if len(repeated):
             raise InputError(f"{sheet} has more than one column called {repeated[0]!r}: rename or delete one.")
@@ -170,9 +182,24 @@ class ManifestReader:
         self.notes += notes
         return _Table(sheet, header, cells, files)
 
+    def _note_lost_labels(self, sheet: Sheet, cells: pd.DataFrame) -> None:
+        """For a table that names none of the images, as after a failed export or a renaming of the files."""
+        label_columns = usual_label_columns(cells)
+        if not label_columns or self._own_split(sheet) not in (None, "train"):
+            return
+        if cells.empty:
+            self.broken.append(f"{sheet} has no rows")
+            return
+        own_classes = {fold(label) for label in (self.own_labels or {}).values()}
+        if own_classes & {fold(label) for label in cells[label_columns[0]].unique()}:
+            return  # It is of other images of the same classes.
+        first_file = next(filter(has_image_extension, cells.iloc[0]), None)
+        if first_file:
+            self.broken.append(f"{sheet} labels files such as {first_file!r}, and none of them is among the images")
+
     def _header(self, sheet: Sheet) -> int | None:
         """The row that names the columns. It is above the first image, and a bare list has none."""
-        if sheet.rows.index[0] == 0:  # The keys of JSON records.
+        if sheet.rows.index[0] == 0:  # The keys of JSON records, or the names of Parquet's columns.
             return 0
         wide = sheet.wide_rows()
         with_images = (
@@ -243,6 +270,8 @@ class ManifestReader:
         else:
             labels = self._found_labels(table, others.drop(columns=splits.columns), images, some_have_labels)
         if labels is not None and (labels.values == "").all():
+            if own_split in (None, "train"):
+                self.broken.append(f"{table.sheet} has no labels in {labels}")
             labels = None
         chooses_images = reading.ignore_labels and self.was_named
         if labels is None and not (splits.columns or own_split or subjects or chooses_images):

@@ -91,7 +91,7 @@ def stated_splits(cells: pd.DataFrame, has_labels: bool, place: Callable[[int], 
     """
     values = pd.Series("", index=cells.index, dtype=object)
     not_training = pd.Series(False, index=cells.index)
-    columns = []
+    columns: list[str] = []
     for name in cells:
         flagged = _flagged_split(name, cells[name], has_labels)
         if flagged:

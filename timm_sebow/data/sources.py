@@ -9,7 +9,7 @@ import datasets
 import numpy as np
 
 from ..errors import InputError
-from .archives import unpacked
+from .archives import unpack, unpacking
 from .columns import load_parquet, load_table, read_table
 from .labelling import read_labelled
 from .listing import Listing, is_table, list_files
@@ -141,8 +141,8 @@ def _read_path(path: Path, reading: Reading) -> Data:
     if path.is_dir():
         return _read_directory(path, reading)
     if suffix == ".zip":
-        with unpacked(path, reading.encoding) as folder:
-            return _read_directory(folder, reading)
+        with unpacking():
+            return _read_directory(unpack(path, reading.encoding), reading)
     if suffix == ".parquet":
         return read_table(path.stem, load_parquet(str(path), path.parent, [path]), reading)
     if is_table(path):
@@ -152,9 +152,11 @@ def _read_path(path: Path, reading: Reading) -> Data:
 
 def _read_directory(root: Path, reading: Reading) -> Data:
     listing = list_files(root)
-    parquet = [path for path in listing.tables if path.suffix.lower() == ".parquet"]
-    # Either kind of folder may hold strays of the other: a picture for a README, a table of metadata.
+    parquet = listing.image_tables()
+    # Either kind of folder may hold strays of the other, such as a picture for a README.
     if not parquet or len({image.parent for image in listing.images}) > 1:
+        if parquet:
+            listing.skipped["Parquet file(s) beside the folders of images"] += parquet
         return _read_files(root, listing, reading)
     # A copy of a Hub repository states its configs and splits in its card.
     if (root / "README.md").is_file() and not glob.has_magic(str(root.resolve())):
@@ -189,7 +191,7 @@ def _digits() -> Data:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    train, test = Split.of_pixels(np.uint8(digits.images * 255 / 16), digits.target).hold_out(0.2, seed=0)
+    train, test = Split.of_pixels((digits.images * 255 / 16).astype(np.uint8), digits.target).hold_out(0.2, seed=0)
     return Data(
         "digits",
         {"train": train, "test": test},

@@ -1,4 +1,4 @@
-"""Tables as people save them: delimited text, lists of paths, workbooks and JSON.
+"""Tables as people save them: delimited text, lists of paths, workbooks, Parquet and JSON.
 
 Every cell is read as text, so that labels such as NA and 007 stay as they are.
 """
@@ -19,7 +19,7 @@ from pandas.io.common import get_handle
 
 from ..errors import InputError, summary
 from .listing import EXTENSIONS, JSON_SUFFIXES, WORKBOOK_SUFFIXES
-from .records import json_rows
+from .records import as_cell, json_rows
 
 # A header is looked for in this many rows, and a separator in this many lines.
 TOP_ROWS = 30
@@ -141,7 +141,7 @@ def read_sheets(path: Path, encoding: str = "utf-8", separator: str | None = Non
     """The tables in a file: one, or those sheets of a workbook that are not empty.
 
     Args:
-        path: A workbook or JSON, by its suffix, or else text, which may be compressed.
+        path: A workbook, Parquet or JSON, by its suffix, or else text, which may be compressed.
         encoding: That of the text.
         separator: The character between the text's cells, or the word tab. Default: the one that fits.
     """
@@ -156,6 +156,8 @@ def read_sheets(path: Path, encoding: str = "utf-8", separator: str | None = Non
     suffix = path.suffix.lower()
     if suffix in WORKBOOK_SUFFIXES:
         sheets = _workbook(path)
+    elif suffix == ".parquet":
+        sheets = [_parquet(path)]
     elif suffix in JSON_SUFFIXES:
         sheets = [Sheet.of(path, json_rows(path, _text(path, encoding)))]
     else:
@@ -173,6 +175,16 @@ def _workbook(path: Path) -> list[Sheet]:
         rows = ([tidy(str(cell)) for cell in row] for row in cells.itertuples(index=False, name=None))
         sheets.append(Sheet.of(path, enumerate(rows, start=1), tab if len(tabs) > 1 else None))
     return sheets
+
+
+def _parquet(path: Path) -> Sheet:
+    """Its columns' names are row 0, like the keys of JSON records."""
+    try:
+        table = pd.read_parquet(path, dtype_backend="pyarrow")
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {summary(error)}.") from error
+    records = ([tidy(as_cell(value)) for value in record.values()] for record in table.to_dict("records"))
+    return Sheet.of(path, enumerate([[str(name) for name in table.columns], *records]))
 
 
 def _text(path: Path, encoding: str) -> str:

@@ -16,6 +16,7 @@ from ..config.base import command_line
 from ..config.fit import FitConfig
 from ..config.runs import RunConfig
 from ..config.training import SearchConfig, TrainConfig
+from ..data.archives import unpacking
 from ..data.audit import doubts, overview
 from ..data.copies import describe_copies
 from ..data.splits import Data
@@ -43,6 +44,7 @@ _METHODS: dict[type, Any] = {
 }
 
 
+@unpacking()
 def run(config: RunConfig, accelerator: Accelerator | None = None, default_parent: Path | None = None) -> Result:
     """With no `output`, the run's folder is in `default_parent`, or else temporary."""
     if config.push_to_hub is not None:

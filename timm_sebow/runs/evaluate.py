@@ -10,6 +10,7 @@ from tabulate import tabulate
 from torch import Tensor, nn
 
 from ..config.models import EvaluateConfig, MeasureConfig
+from ..data.archives import unpacking
 from ..data.batches import open_sets
 from ..data.chunks import Columns
 from ..data.pictures import data_config
@@ -32,6 +33,7 @@ from .inputs import read_data, with_validation
 from .matching import is_nested, renumbered, run_format, training_copies, validation_is_in_doubt
 
 
+@unpacking()
 def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = None) -> dict[str, Any]:
     check_new(config.output)
     with runtime(config, accelerator) as accelerator:

@@ -16,8 +16,8 @@ from ..errors import InputError
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 # A number with a mark, and one whose mark may as well stand before its thousands.
-_MARKED = r"[-+]?\d*MARK\d+(?:[eE][-+]?\d+)?"
-_PERHAPS_THOUSANDS = r"[-+]?[1-9]\d{0,2}MARK\d{3}"
+_MARKED = r"[-+−]?\d*MARK\d+(?:[eE][-+]?\d+)?"
+_PERHAPS_THOUSANDS = r"[-+−]?[1-9]\d{0,2}MARK\d{3}"
 
 
 @dataclass(frozen=True)
@@ -135,15 +135,15 @@ class Table:
         text = self.column(name)
         # With decimal commas, a point may be a thousands separator, so it must not pass for a decimal mark.
         plain = text if decimal == "." else text.str.replace(".", "?.").str.replace(",", ".")
-        values = pd.to_numeric(plain, errors="coerce").astype(float)
+        values = pd.to_numeric(plain.str.replace("\N{MINUS SIGN}", "-"), errors="coerce").astype(float)
         words = text[~np.isfinite(values)].str.lower()
         wrong = ~words.isin([*_MISSING, *_TRUTH])
         if wrong.any():
             row = wrong.idxmax()
             raise InputError(
                 f"Data row {row:,} of {self.path} has {reprlib.repr(text[row])} in the column {name!r}, which is not a "
-                f"plain, finite number with the decimal mark {decimal!r}: check --decimal, correct the cell, or "
-                "fit with that column in --ignore."
+                f"finite number with the decimal mark {decimal!r} and no unit or thousands separator: check --decimal, "
+                "correct the cell, or fit with that column in --ignore."
             )
         return values.fillna(words.map(_TRUTH).astype(float))
 
