@@ -35,10 +35,7 @@ def test_a_trained_tree_is_calibrated_has_groups_and_knows_strangers(digits):
         sum(each.unknown for each in timm_sebow.predict(digits.folder, noise, keep_known=keep)) for keep in (0.95, 1)
     ]
     assert flagged[0] / 20 > final["unknown"] and flagged[1] == 0
-    assert (
-        "top-5" not in str(digits)
-        and json.loads((digits.folder / "tree" / "config.json").read_text())["model_args"]["format_version"] == 3
-    )
+    assert "top-5" not in str(digits)
 
 
 def test_a_trees_heat_map_is_faithful_and_similar_images_come_from_its_table(digits):

@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from timm.models._hub import save_for_hf
 
 from timm_sebow.hub.saving import save_model
+from timm_sebow.models.network import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NAMES = ["cat", "dog", "owl"]
@@ -46,7 +47,21 @@ def test_a_saved_model_loads_whole(tmp_path, kwargs):
 def test_timms_own_saving_records_the_resolved_architecture(tmp_path):
     save_for_hf(timm.create_model("sebow_tree", width=8, img_size=32), tmp_path, safe_serialization=True)
     model_args = json.loads((tmp_path / "config.json").read_text())["model_args"]
-    assert (model_args["format_version"], model_args["topology"]) == (2, [[0], [0], [0, 0]])
+    assert (model_args["format_version"], model_args["topology"]) == (FORMAT_VERSION, [[0], [0], [0, 0]])
+
+
+def test_a_config_says_what_the_model_is_now_and_not_how_it_began(tmp_path, mothers):
+    tree = timm.create_model("sebow_tree", mother="test_resnet.r160_in1k", inherit=True, img_size=32, num_classes=3)
+    tree.eval().set_inference("single_path")
+    save_for_hf(tree, tmp_path, safe_serialization=True)
+    images = torch.randn(2, 3, 32, 32)
+    assert torch.equal(load(tmp_path)(images), tree(images))
+
+    config = json.loads((tmp_path / "config.json").read_text())
+    assert "inherit" not in config["model_args"]
+    config["model_args"]["inherit"] = True  # As release 0.5 wrote it.
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert torch.equal(load(tmp_path)(images), tree(images))
 
 
 def test_loading_for_new_classes_and_channels_keeps_the_rest(tmp_path):

@@ -12,6 +12,7 @@ from timm_sebow.hub.saving import save_model
 from timm_sebow.models.cascade import route
 from timm_sebow.models.costs import flop_counter, measure
 from timm_sebow.models.hierarchy import Hierarchy, sure_node
+from timm_sebow.mothers.looks import Look
 
 # Classes 0 and 2 are one group, 1 and 3 another.
 PAIRS = Hierarchy((4, 5, 4, 5, 6, 6), ("even", None, None))
@@ -136,3 +137,12 @@ def test_transformers_pipeline_gives_the_answers_of_predict(fitted, shades):
         timm_sebow.predict(fitted.folder, image),
     )
     assert (best["label"], best["score"]) == (ours.label, pytest.approx(ours.confidence, abs=0.01))
+
+
+@torch.no_grad()
+def test_looks_at_several_depths_run_under_torchscript_and_leave_the_tree_as_it_is():
+    looks = [Look.resolve(look).deepened().to_json() for look in ("test_vit@32", "test_resnet@64", "test_vit@64")]
+    tree = timm.create_model("sebow_look_tree", looks=looks, num_classes=4, inference="single_path").eval()
+    images = torch.randn(3, 3, 64, 64)
+    torch.testing.assert_close(torch.jit.script(tree)(images), tree(images))
+    assert tree.viewer_of == [0, 1, 0]

@@ -11,7 +11,6 @@ import torch
 import torch.nn.functional as F
 from timm.layers import get_device_dtype
 from timm.models import get_pretrained_cfg
-from timm.models._input import update_model_args
 from torch import Tensor, nn
 
 from ..errors import InputError, check_choice, check_int
@@ -180,7 +179,6 @@ class DeepForest(RoutedModel):
     def set_inference(self, inference: str) -> None:
         """In eval mode, route softly (`"multi_path"`) or take each split's likelier turn (`"single_path"`)."""
         self.inference = check_choice("inference", inference, INFERENCES)
-        update_model_args(self, inference=inference)
         for forest in self.forests:
             forest.hard = inference == "single_path"
 

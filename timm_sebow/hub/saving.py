@@ -31,14 +31,12 @@ def save_model(
         card: The text of `README.md`.
     """
     model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    model_args: dict[str, Any] = getattr(model, "model_args", dict)()
     with atomic(folder) as partial, model.register_state_dict_post_hook(lambda *call: _unshare(call[1])):
         try:
             save_for_hf(
                 model,
                 partial,
                 model_config={"label_names": class_names},
-                model_args=model_args,
                 safe_serialization=True,
                 data_config={key: value for key, value in data_config.items() if key != "pixel_range"},
             )
@@ -47,10 +45,7 @@ def save_model(
         shutil.copymode(partial / "config.json", partial / "model.safetensors")  # It is made for its owner alone.
         config = json.loads((partial / "config.json").read_text(encoding="utf-8"))
         # transformers passes num_classes itself, and fails if it is here too. timm reads the top-level one.
-        # timm also records arguments that say how the model began, and no longer hold.
-        stale = {"num_classes", "pretrained_backbone", "class_traffic", "exit_margins", "second_branch", "hierarchy"}
-        for key in stale - model_args.keys():
-            config.get("model_args", {}).pop(key, None)
+        config.get("model_args", {}).pop("num_classes", None)
         # A fine-tuned model's own classes are at the top level; these would be those of the model it came from.
         config["pretrained_cfg"].pop("label_names", None)
         notes = range_notes(data_config.get("pixel_range"))

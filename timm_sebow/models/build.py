@@ -1,134 +1,169 @@
-"""From `timm.create_model`'s arguments, which may come from a downloaded file, to a checked model."""
+"""The one way from `timm.create_model`'s arguments, which may come from a downloaded file, to a checked model."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from timm.layers import to_2tuple
 from timm.models import PretrainedCfg, build_model_with_cfg, get_pretrained_cfg, resolve_pretrained_cfg
 from timm.models._features import FeatureGetterNet
-from timm.models._input import update_model_args
 from torch import Tensor, nn
 
 from ..errors import InputError, check_format, check_int
-from ..mothers import MAX_PARAMS, Blueprint, check_registered, inheritance
-from ..topology import Topology
-from .network import FORMAT_VERSION, Network
+from ..mothers import MAX_PARAMS
+from .base import ModelArgs, TimmModel
 from .solver import MEMORY
-from .supernet import Supernet
-from .tree import Tree
 
 MAX_IMG_SIZE = 4096
-DATA_FIELDS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
-LOADER_ARGS = ("cache_dir", "feature_cfg", "feature_cls", "features_only", "out_indices", "pretrained_model_args")
+_DATA_FIELDS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
+# timm's builder takes these for itself.
+_LOADER_ARGS = ("cache_dir", "feature_cls", "features_only", "out_indices", "pretrained_model_args")
+
+Model = TypeVar("Model", bound=TimmModel)
+State = dict[str, Tensor]
+Size = tuple[int, ...]
+CfgFields = dict[str, Any]
+"""Some fields of a `PretrainedCfg`."""
 
 
-def make_tree(
-    resolve: Callable[..., Blueprint],
-    topology: Topology | Sequence[Sequence[int]] | None = None,
-    exits: Sequence[Sequence[int]] | None = None,
-    sections: int | None = None,
+@dataclass(frozen=True, kw_only=True)
+class Family(Generic[Model]):
+    """What the builder must know of one kind of model.
+
+    Args:
+        title: What a message calls such a model.
+        format_version: The newest that this release reads, and the one that it writes.
+        construct: From `img_size` and the other arguments to a model. It downloads nothing.
+        describe: The fields of `pretrained_cfg` that follow from a model and its input size, such as `classifier`.
+        check_saved: Refuses weights that were saved for another architecture, and brings those of an older format up
+            to date. Their arguments are the model's `pretrained_model_args`.
+        head: How the names begin of the weights that a new `num_classes` replaces.
+        features: What `features_only=True` wraps the model in.
+    """
+
+    title: str
+    format_version: int
+    construct: Callable[..., Model]
+    describe: Callable[[Model, Size], CfgFields]
+    check_saved: Callable[[Model, State], State]
+    head: tuple[str, ...]
+    features: type[FeatureGetterNet]
+
+
+def build_model(
+    family: Family[Model],
+    variant: str,
+    pretrained: bool,
+    new_cfg: CfgFields,
+    initialise: Callable[[Model, Size], None] | None = None,
+    /,
+    pretrained_cfg: PretrainedCfg | CfgFields | str | None = None,
+    pretrained_cfg_overlay: CfgFields | None = None,
+    format_version: int | None = None,
+    img_size: int | Sequence[int] | None = None,
+    feature_cfg: dict[str, object] | None = None,
     **kwargs: Any,
-) -> Tree:
-    if topology is None:
-        sections = len(resolve(sections=sections).cuts)
-        topology = [[0]] * (sections - 2) + [[0, 0]] if sections > 1 else []
-    if isinstance(topology, Topology):
-        exits = topology.exits if exits is None else exits
-        topology = topology.parents
-    shape = Topology(topology, () if exits is None else exits)
-    if sections not in (None, len(shape.counts)):
-        raise InputError(f"The topology has {len(shape.counts)} sections, but sections={sections!r}.")
-    return Tree(resolve(sections=len(shape.counts)), shape, **kwargs)
+) -> nn.Module:
+    """Build a registered model. Every argument is checked on the meta device first, so a bad one takes no memory.
+
+    Args:
+        family: The kind of model.
+        variant: Its registered name.
+        pretrained: Whether to load its weights.
+        new_cfg: The preprocessing of a model that does not come from a saved config, such as its mother's.
+        initialise: Gives the real model its first weights, if they are not to be random.
+        pretrained_cfg, pretrained_cfg_overlay, feature_cfg: As in timm.
+        format_version: That of a saved config.
+        img_size: By default, that of the config.
+        kwargs: For `family.construct`, and timm's own, such as `features_only`.
+    """
+    if format_version is not None:
+        check_format(family.title, format_version, family.format_version)
+    overlay = pretrained_cfg_overlay or {}
+    if pretrained_cfg is None or isinstance(pretrained_cfg, str):
+        overlay = new_cfg | overlay
+    cfg = resolve_pretrained_cfg(variant, pretrained_cfg, overlay)
+    size = _check_size(cfg.input_size[1:] if img_size is None else img_size)
+
+    construct = partial(_placed, family.construct, img_size=size)
+    meta_model, cfg = _dry_run(construct, cfg, kwargs)
+    if size != tuple(cfg.input_size[1:]):
+        cfg = replace(cfg, input_size=(cfg.input_size[0], *size), pool_size=None)
+    cfg = replace(cfg, **family.describe(meta_model, size))
+
+    def create(**arguments: object) -> Model:
+        model = construct(**arguments)
+        if initialise:
+            initialise(model, size)
+        return model
+
+    def checked(state: State, model: Model) -> State:
+        return _check_state(family.check_saved(model, state), model, family.head)
+
+    return build_model_with_cfg(
+        create,
+        variant,
+        pretrained,
+        pretrained_cfg=cfg,
+        pretrained_filter_fn=checked,
+        feature_cfg={"feature_cls": family.features, "out_indices": None} | (feature_cfg or {}),
+        **kwargs,
+    )
 
 
-def make_supernet(
-    resolve: Callable[..., Blueprint],
-    learners: Sequence[int] | None = None,
-    sections: int | None = None,
-    **kwargs: Any,
-) -> Supernet:
-    if sections is None and isinstance(learners, list | tuple):
-        sections = len(learners)
-    return Supernet(resolve(sections=sections), learners, **kwargs)
+def preprocessing_of(name: str) -> CfgFields:
+    """How a registered timm model's images are prepared."""
+    cfg = get_pretrained_cfg(name)
+    return {field: getattr(cfg, field) for field in _DATA_FIELDS}
 
 
-def _construct(
-    make: Callable[..., Network],
-    mother: str,
-    img_size: Sequence[int],
-    width: int | Sequence[int] | None = None,
-    cuts: Sequence[str] | None = None,
-    stem: str | None = None,
-    learner: str | None = None,
-    channels: object = None,
-    class_token: bool = False,
-    shrink_to: int | None = None,
-    grid: int | None = None,
-    inherit: bool = False,
+def stem_names(first_conv: str | Sequence[str] | None, prefix: str = "") -> tuple[str, ...]:
+    """A config's `first_conv` in one form, as the layers are named in a model that holds them under `prefix`."""
+    names = [first_conv] if isinstance(first_conv, str) else first_conv or []
+    return tuple(prefix + name for name in names)
+
+
+def _check_size(img_size: object) -> Size:
+    size = tuple(to_2tuple(img_size))
+    check_int("The number of sides in img_size", len(size), 2, 2)
+    return tuple(check_int("img_size", side, 1, MAX_IMG_SIZE) for side in size)
+
+
+def _placed(
+    construct: Callable[..., Model],
+    /,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
-    **kwargs: Any,
-) -> Network:
-    size = max(img_size)
-    resolve = partial(
-        Blueprint.resolve,
-        mother,
-        width,
-        size,
-        cuts=cuts,
-        stem=stem,
-        learner=learner,
-        channels=channels,
-        class_token=class_token,
-        shrink_to=shrink_to,
-        grid=grid,
-    )
+    **arguments: object,
+) -> Model:
     with torch.device(device or torch.get_default_device()):
-        network = make(resolve, **kwargs)
-    fixed = getattr(get_pretrained_cfg(mother), "fixed_input_size", False)
-    if network.blueprint.copy and fixed and min(img_size) < size:
-        raise InputError(f"{mother!r} is built for one input size, which must be square.")
-    if inherit:
-        inheritance.inherit(network, inheritance.pretrained_mother(mother, shrink_to or size, network.in_chans))
-    return network.to(dtype=dtype)
+        return construct(**arguments).to(dtype=dtype)
 
 
-class SectionFeatures(FeatureGetterNet):
-    """What `features_only=True` returns: the learners up to the last level asked for, with no senders or solvers."""
-
-    def __init__(self, model: Any, out_indices: int | Sequence[int]) -> None:
-        super().__init__(model, out_indices)
-        levels = self.feature_info.get("index")
-        self.out_indices = levels
-        for name in ("learners", "receivers"):
-            if hasattr(model, name):
-                del getattr(model, name)[max(levels) + 1 :]
-        model.senders.clear()
-        model.reset_classifier(0)
+def _dry_run(construct: Callable[..., Model], cfg: PretrainedCfg, kwargs: ModelArgs) -> tuple[Model, PretrainedCfg]:
+    """The model on the meta device, and `cfg` without names of classes that the model does not have."""
+    arguments = {name: value for name, value in kwargs.items() if name not in _LOADER_ARGS}
+    model = construct(**{"num_classes": cfg.num_classes} | arguments | {"device": "meta"})
+    values = sum(tensor.numel() for tensor in (*model.parameters(), *model.buffers()))
+    if values > MAX_PARAMS:
+        raise InputError(f"This model would have {values:,} parameters, and the limit is {MAX_PARAMS:,}.")
+    if model.num_classes != cfg.num_classes:
+        cfg = replace(cfg, label_names=None, label_descriptions=None)
+    return model, cfg
 
 
-def _check_weights(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
-    """Refuse weights of another architecture. With a new `num_classes`, timm itself would load a part in silence."""
-    ours = model.model_args()
-    for key in ("topology", "exits", "cuts", "stem", "learner"):
-        saved = model.pretrained_model_args.get(key)
-        if saved is not None and saved != ours.get(key):
-            raise InputError(f"The weights were trained with {key}={saved!r}, and do not fit {ours.get(key)!r}.")
-
-    return check_state(state, model, "solvers.")
-
-
-def check_state(state: dict[str, Tensor], model: Any, head: str | tuple[str, ...]) -> dict[str, Tensor]:
-    """The weights to load, if they are this model's. With a new `num_classes`, those under `head` are left out."""
-    cfg, own = model.pretrained_cfg, model.state_dict()
+def _check_state(state: State, model: TimmModel, head: tuple[str, ...]) -> State:
+    """The weights to load, if they are this model's. With a new `num_classes`, timm would load a part in silence."""
+    cfg = model.pretrained_cfg
+    own = model.state_dict()
     if model.num_classes != cfg["num_classes"]:
-        state, own = ({name: each[name] for name in each if not name.startswith(head)} for each in (state, own))
-    stems = [cfg["first_conv"]] if isinstance(cfg.get("first_conv"), str) else cfg.get("first_conv") or []
-    adapted = [f"{name}.weight" for name in stems if model.in_chans != cfg["input_size"][0]]
+        state = _without(state, head)
+        own = _without(own, head)
+    adapted = []
+    if model.in_chans != cfg["input_size"][0]:
+        adapted = [f"{name}.weight" for name in stem_names(cfg.get("first_conv"))]
     for name in sorted(own.keys() | state.keys()):
         if name.startswith("solvers.") and name.endswith(MEMORY):  # A solver checks these itself.
             continue
@@ -140,72 +175,5 @@ def check_state(state: dict[str, Tensor], model: Any, head: str | tuple[str, ...
     return state
 
 
-def check_size(img_size: Any) -> tuple[int, ...]:
-    size = tuple(to_2tuple(img_size))
-    check_int("The number of sides in img_size", len(size), 2, 2)
-    return tuple(check_int("img_size", side, 1, MAX_IMG_SIZE) for side in size)
-
-
-def dry_run(construct: Callable[..., Any], cfg: PretrainedCfg, kwargs: dict[str, Any]) -> tuple[Any, PretrainedCfg]:
-    """Check every argument, with no memory. Returns the model on the meta device, and `cfg` without stale names."""
-    arguments = {"num_classes": cfg.num_classes} | {k: v for k, v in kwargs.items() if k not in LOADER_ARGS}
-    sketch = construct(**arguments | {"device": "meta"})
-    values = sum(tensor.numel() for tensor in (*sketch.parameters(), *sketch.buffers()))
-    if values > MAX_PARAMS:
-        raise InputError(f"This model would have {values:,} parameters, and the limit is {MAX_PARAMS:,}.")
-    same = sketch.num_classes == cfg.num_classes
-    return sketch, cfg if same else replace(cfg, label_names=None, label_descriptions=None)
-
-
-def build(
-    make: Callable[..., Network],
-    variant: str,
-    pretrained: bool,
-    data_from_mother: bool = False,
-    /,
-    pretrained_cfg: PretrainedCfg | dict[str, Any] | str | None = None,
-    pretrained_cfg_overlay: dict[str, Any] | None = None,
-    format_version: int = FORMAT_VERSION,
-    inherit: bool = False,
-    **kwargs: Any,
-) -> nn.Module:
-    """Build a registered model. With `data_from_mother`, a new one takes its input size and normalisation."""
-    check_format("This model", format_version, FORMAT_VERSION)
-    if inherit and kwargs.setdefault("learner", "copied") != "copied":
-        raise InputError("Only copied learners can inherit the mother's weights.")
-    if inherit and pretrained:
-        raise InputError("pretrained=True loads a trained tree, so it cannot go with inherit=True.")
-    overlay = dict(pretrained_cfg_overlay or {})
-    if data_from_mother and (pretrained_cfg is None or isinstance(pretrained_cfg, str)):
-        check_registered("mother", kwargs["mother"])
-        original = get_pretrained_cfg(kwargs["mother"])
-        overlay = {field: getattr(original, field) for field in DATA_FIELDS} | overlay
-    cfg = resolve_pretrained_cfg(variant, pretrained_cfg, overlay)
-
-    size = check_size(kwargs.pop("img_size", cfg.input_size[1:]))
-    construct = partial(_construct, make, img_size=size)
-    sketch, cfg = dry_run(construct, cfg, kwargs)
-
-    convs = ((name, layer) for name, layer in sketch.named_modules() if isinstance(layer, nn.Conv2d))
-    first_conv, layer = next(convs, (None, None))
-    reads_pixels = layer is not None and layer.weight.shape[1] == sketch.in_chans
-    cfg = replace(
-        cfg,
-        input_size=(cfg.input_size[0], *size),
-        pool_size=tuple(math.ceil(side / sketch.feature_info[-1]["reduction"]) for side in size),
-        first_conv=first_conv if reads_pixels else None,
-        classifier=tuple(f"solvers.{key}" for key in sketch.solver_keys),
-    )
-    feature_cfg = {"feature_cls": SectionFeatures, "out_indices": len(sketch.counts)} | kwargs.pop("feature_cfg", {})
-    model = build_model_with_cfg(
-        partial(construct, inherit=inherit),
-        variant,
-        pretrained,
-        pretrained_cfg=cfg,
-        pretrained_filter_fn=_check_weights,
-        feature_cfg=feature_cfg,
-        **kwargs,
-    )
-    # So that timm's own `save_for_hf` and `push_to_hf_hub` record the whole architecture too.
-    update_model_args(model, **sketch.model_args())
-    return model
+def _without(state: Mapping[str, Tensor], head: tuple[str, ...]) -> State:
+    return {name: tensor for name, tensor in state.items() if not name.startswith(head)}

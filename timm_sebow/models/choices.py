@@ -12,13 +12,16 @@ MAX_MARGIN = 1000.0
 
 
 def check_margins(margins: object, exits: int) -> list[float]:
-    listed = isinstance(margins, list | tuple) and len(margins) == exits
-    if not listed or not all(type(each) in (int, float) and 0 <= each <= MAX_MARGIN for each in margins):  # type: ignore[attr-defined]
+    if (
+        not isinstance(margins, list | tuple)
+        or len(margins) != exits
+        or not all(type(margin) in (int, float) and 0 <= margin <= MAX_MARGIN for margin in margins)
+    ):
         raise InputError(
             f"exit_margins must hold a number from 0 to {MAX_MARGIN:.0f} for each of the {exits} exit(s), "
             f"not {reprlib.repr(margins)}."
         )
-    return [float(each) for each in margins]  # type: ignore[attr-defined]
+    return [float(margin) for margin in margins]
 
 
 def followed(choice: Tensor, second_branch: float) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from timm.layers import get_device_dtype
-from timm.models._input import update_model_args
 from torch import Tensor, nn
 
 from ..errors import InputError, check_choice, check_int
@@ -52,10 +52,7 @@ class LookTree(RoutedModel):
         drop_rate: float = 0.0,
     ) -> None:
         super().__init__()
-        if not isinstance(looks, list | tuple):
-            raise InputError(f"looks must be a list, such as ['resnet18@160'], not {reprlib.repr(looks)}.")
-        check_int("The number of looks", len(looks), 1, MAX_LOOKS)
-        self.looks = [Look.resolve(look) for look in looks]
+        self.looks = resolve_looks(looks)
         self.in_chans = check_int("in_chans", in_chans, 1, 1024)
         self.hold = _check_probability("hold", hold)
         self.drop = nn.Dropout(drop_rate)
@@ -91,16 +88,13 @@ class LookTree(RoutedModel):
     def set_threshold(self, threshold: float) -> None:
         """The dial, from 0 to 1. At 0 every image leaves after the first look, and at 1 every image gets the last."""
         self.threshold = _check_probability("threshold", threshold)
-        update_model_args(self, threshold=self.threshold)
 
     def set_inference(self, inference: str) -> None:
         self.inference = check_choice("inference", inference, INFERENCES)
-        update_model_args(self, inference=inference)
 
     def set_hierarchy(self, hierarchy: Hierarchy) -> None:
         self.hierarchy: Hierarchy = hierarchy
         self.layout = hierarchy.layout
-        update_model_args(self, hierarchy=hierarchy.to_json())
 
     @torch.jit.ignore
     def model_args(self) -> dict[str, Any]:
@@ -112,6 +106,23 @@ class LookTree(RoutedModel):
             "hold": self.hold,
             "hierarchy": self.hierarchy.to_json(),
         }
+
+    def __prepare_scriptable__(self) -> "LookTree":
+        """TorchScript cannot compile the `forward_intermediates` of most mothers, so it gets a trace of such a look."""
+        if not any(viewer.reads_depths for viewer in self.viewers):
+            return self
+        tree = deepcopy(self)
+        viewers = []
+        for look, place in enumerate(tree.viewer_of):
+            viewer = tree.viewers[place]
+            if viewer.reads_depths:
+                side = tree.sizes[look]
+                example = tree.centre.new_zeros(2, tree.in_chans, side, side)
+                viewer = torch.jit.trace(viewer, example, check_trace=False)
+            viewers.append(viewer)
+        tree.viewers = nn.ModuleList(viewers)
+        tree.viewer_of = list(range(len(viewers)))
+        return tree
 
     @torch.jit.ignore
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
@@ -282,6 +293,13 @@ class LookTree(RoutedModel):
             parts += [viewing, solving]
             paths.append(total(parts))
         return paths[-1], paths
+
+
+def resolve_looks(looks: object) -> list[Look]:
+    if not isinstance(looks, list | tuple):
+        raise InputError(f"looks must be a list, such as ['resnet18@160'], not {reprlib.repr(looks)}.")
+    check_int("The number of looks", len(looks), 1, MAX_LOOKS)
+    return [Look.resolve(look) for look in looks]
 
 
 def _check_probability(name: str, value: object) -> float:

@@ -13,14 +13,13 @@ from torch import Tensor, nn
 from ..errors import InputError, check_choice, check_int
 from ..mothers import Blueprint
 from ..topology import Node
+from .base import ModelArgs, TimmModel
 from .choices import followed
 from .routed import at_route
 from .routers import SENDERS, PooledSender, Sender
 from .solver import NO_MARGIN, Solver, check_classes, remembers
 
-# A model is saved in the oldest of these formats that can hold it, so that earlier releases read it too.
-PLAIN_FORMAT, MEMORY_FORMAT, FORMAT_VERSION = 2, 3, 6
-FIRST_FORMATS = {"class_token": 4, "shrink_to": 5, "grid": 6}
+FORMAT_VERSION = 6
 POOLS = ("avg", "max", "avgmax", "")
 
 
@@ -45,7 +44,7 @@ def node_key(node: Node) -> str:
     return f"{node[0]}_{node[1]}"
 
 
-class Network(nn.Module):
+class Network(TimmModel):
     """Subclasses say how maps flow (`_maps`) and how probability flows (`_reach`).
 
     Nodes are numbered section by section. The forward pass keeps to what TorchScript and fx can follow.
@@ -94,7 +93,8 @@ class Network(nn.Module):
         self.sender_nodes = [self.starts[section] + index for section, index in choices]
         self.senders = nn.ModuleDict()
         for node, count in choices.items():
-            channels, width = sections[node[0]].channels, blueprint.width[node[0]]
+            channels = sections[node[0]].channels
+            width = blueprint.width[node[0]]
             pooled = self.sender_kind == "pooled"
             self.senders[node_key(node)] = PooledSender(channels, count) if pooled else Sender(channels, width, count)
 
@@ -102,7 +102,8 @@ class Network(nn.Module):
         self.solver_keys = [node_key(node) for node in solver_nodes]
         self.solver_channels = [sections[section].channels for section, _ in solver_nodes]
         self.feature_parts = [*self.solver_channels, len(solver_nodes)]
-        self.num_features = self.head_hidden_size = sum(self.feature_parts)
+        self.num_features = sum(self.feature_parts)
+        self.head_hidden_size = self.num_features
         self._margins = list(margins or [NO_MARGIN] * len(solver_nodes))  # For the next solvers that are made.
         self.solvers: Any = nn.ModuleDict()
         self.reset_classifier(num_classes, global_pool)
@@ -116,14 +117,11 @@ class Network(nn.Module):
         raise NotImplementedError
 
     @torch.jit.ignore
-    def model_args(self) -> dict[str, Any]:
-        """The architecture in full, as `config.json` stores it."""
-        args = self.blueprint.model_args() | {"sender": self.sender_kind}
-        version = max(FIRST_FORMATS.get(key, PLAIN_FORMAT) for key in args)
-        return {"format_version": version, **args}
+    def model_args(self) -> ModelArgs:
+        return {"format_version": FORMAT_VERSION, **self.blueprint.model_args(), "sender": self.sender_kind}
 
     @torch.jit.ignore
-    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+    def group_matcher(self, coarse: bool = False) -> dict[str, str]:
         return {"stem": r"^learners\.0\.|^senders\.0_", "blocks": r"^(?:learners|senders|receivers)\.(\d+)"}
 
     @torch.jit.ignore
@@ -147,7 +145,8 @@ class Network(nn.Module):
             raise InputError("Solvers need pooled features, so global_pool='' needs num_classes=0.")
         self.num_classes = num_classes
         self.global_pool: Any = SelectAdaptivePool2d(pool_type=pool, flatten=bool(pool)).train(self.training)
-        placement, self._margins = get_device_dtype(self), self.solver_margins()
+        placement = get_device_dtype(self)
+        self._margins = self.solver_margins()
         self.solvers = nn.ModuleDict(
             {
                 key: Solver(channels, num_classes, margin, **placement)
@@ -188,7 +187,7 @@ class Network(nn.Module):
         reach = self._log_reach(x, self._weights(choices, False))
         taken = self._log_reach(x, [followed(choice.detach(), 0.5) for choice in choices])[:, nodes:].argmax(1)
         maps = [maps[node] for node in self.solver_nodes]
-        pooled = [self.global_pool(each) for each in maps]
+        pooled = [self.global_pool(solver_map) for solver_map in maps]
         return Trace(reach[:, :nodes], reach[:, nodes:], self._solve(pooled), taken, pooled, maps)
 
     def unknown_in(self, trace: Trace, keep_known: float) -> Tensor | None:
@@ -204,7 +203,8 @@ class Network(nn.Module):
 
     def _features(self, x: Tensor, maps: list[Tensor]) -> Tensor:
         last = maps[-1]
-        height, width = last.shape[2], last.shape[3]
+        height = last.shape[2]
+        width = last.shape[3]
         parts: list[Tensor] = []
         for node in self.solver_nodes:
             in_last_section = node >= self.starts[-2]

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from .base import TimmModel
 from .costs import Cost
 from .hierarchy import Hierarchy
 from .solver import KEEP_KNOWN, Answer
@@ -41,12 +42,10 @@ class Stage:
     onward: Sequence["Stage"] = ()
 
 
-class RoutedModel(nn.Module, ABC):
+class RoutedModel(TimmModel, ABC):
     """A classifier that sends each image along a route of its own. All but `set_inference` need eval mode."""
 
     if TYPE_CHECKING:  # TorchScript would try to compile the types of a class's annotations.
-        num_classes: int
-        inference: str
         hierarchy: Hierarchy | None
     hierarchy = None
 

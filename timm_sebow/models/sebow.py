@@ -5,31 +5,31 @@ from typing import Any
 from timm.models import generate_default_cfgs, register_model
 from torch import nn
 
-from .build import build, make_supernet, make_tree
+from ..mothers import check_registered
+from .base import ModelArgs
+from .build import CfgFields, preprocessing_of
+from .construction import SUPERNETS, TREES, build_network
 from .shipped import shipped_cfgs, tag_args
 
-
-def _cfg(**kwargs: Any) -> dict[str, Any]:
-    return {"paper_name": "Self-born Wiring for Neural Trees", **kwargs}
-
-
-def _cifar10_cfg() -> dict[str, Any]:
-    return _cfg(
-        num_classes=10, input_size=(3, 32, 32), crop_pct=1.0, mean=(0.4914, 0.4822, 0.4465), std=(0.247, 0.2435, 0.2616)
-    )
-
-
+_CFG: CfgFields = {"paper_name": "Self-born Wiring for Neural Trees"}
+_CIFAR10_CFG = _CFG | {
+    "num_classes": 10,
+    "input_size": (3, 32, 32),
+    "crop_pct": 1.0,
+    "mean": (0.4914, 0.4822, 0.4465),
+    "std": (0.247, 0.2435, 0.2616),
+}
 _SHIPPED = shipped_cfgs()
 _WEIGHTLESS = {
-    "sebow_tree": _cfg(),
-    "sebow_supernet": _cfg(),
-    "sebow_a_vgg13": _cifar10_cfg(),
-    "sebow_b_vgg13": _cifar10_cfg(),
-    "sebow_c_vgg13": _cifar10_cfg(),
-    "sebow_lean_vgg13": _cifar10_cfg(),
-    "sebow_a_vgg13_supernet": _cifar10_cfg(),
-    "sebow_b_vgg13_supernet": _cifar10_cfg(),
-    "sebow_c_vgg13_supernet": _cifar10_cfg(),
+    "sebow_tree": _CFG,
+    "sebow_supernet": _CFG,
+    "sebow_a_vgg13": _CIFAR10_CFG,
+    "sebow_b_vgg13": _CIFAR10_CFG,
+    "sebow_c_vgg13": _CIFAR10_CFG,
+    "sebow_lean_vgg13": _CIFAR10_CFG,
+    "sebow_a_vgg13_supernet": _CIFAR10_CFG,
+    "sebow_b_vgg13_supernet": _CIFAR10_CFG,
+    "sebow_c_vgg13_supernet": _CIFAR10_CFG,
 }
 default_cfgs = generate_default_cfgs(
     _SHIPPED
@@ -42,28 +42,32 @@ def _vgg_tree(
     width: int | list[int],
     topology: list[list[int]],
     pretrained: bool,
-    kwargs: dict[str, Any],
-    **more: Any,
+    kwargs: ModelArgs,
 ) -> nn.Module:
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": width, "topology": topology} | more
+    model_args: ModelArgs = {"mother": "vgg13", "width": width, "topology": topology}
     model_args |= tag_args(variant, pretrained, kwargs)
     if kwargs.keys() & {"topology", "exits"}:  # The name's exits belong to its own topology.
         model_args |= {"exits": None, "exit_margins": None}
-    return build(make_tree, variant, pretrained, **model_args | kwargs)
+    return build_network(TREES, variant, pretrained, {}, **model_args | kwargs)
+
+
+def _vgg_supernet(variant: str, width: int, pretrained: bool, kwargs: ModelArgs) -> nn.Module:
+    model_args: ModelArgs = {"mother": "vgg13", "width": width}
+    return build_network(SUPERNETS, variant, pretrained, {}, **model_args | kwargs)
 
 
 @register_model
-def sebow_tree(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def sebow_tree(pretrained: bool = False, mother: str = "vgg13", **kwargs: Any) -> nn.Module:
     """A tree of any mother."""
-    model_args: dict[str, Any] = {"mother": "vgg13"}
-    return build(make_tree, "sebow_tree", pretrained, True, **model_args | kwargs)
+    check_registered("mother", mother)
+    return build_network(TREES, "sebow_tree", pretrained, preprocessing_of(mother), mother=mother, **kwargs)
 
 
 @register_model
-def sebow_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def sebow_supernet(pretrained: bool = False, mother: str = "vgg13", **kwargs: Any) -> nn.Module:
     """The search space of any mother."""
-    model_args: dict[str, Any] = {"mother": "vgg13"}
-    return build(make_supernet, "sebow_supernet", pretrained, True, **model_args | kwargs)
+    check_registered("mother", mother)
+    return build_network(SUPERNETS, "sebow_supernet", pretrained, preprocessing_of(mother), mother=mother, **kwargs)
 
 
 @register_model
@@ -94,19 +98,16 @@ def sebow_lean_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
 @register_model
 def sebow_a_vgg13_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The search space of SeBoW-A."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 96}
-    return build(make_supernet, "sebow_a_vgg13_supernet", pretrained, **model_args | kwargs)
+    return _vgg_supernet("sebow_a_vgg13_supernet", 96, pretrained, kwargs)
 
 
 @register_model
 def sebow_b_vgg13_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The search space of SeBoW-B."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 144}
-    return build(make_supernet, "sebow_b_vgg13_supernet", pretrained, **model_args | kwargs)
+    return _vgg_supernet("sebow_b_vgg13_supernet", 144, pretrained, kwargs)
 
 
 @register_model
 def sebow_c_vgg13_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The search space of SeBoW-C."""
-    model_args: dict[str, Any] = {"mother": "vgg13", "width": 256}
-    return build(make_supernet, "sebow_c_vgg13_supernet", pretrained, **model_args | kwargs)
+    return _vgg_supernet("sebow_c_vgg13_supernet", 256, pretrained, kwargs)

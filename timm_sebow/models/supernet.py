@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..errors import InputError, check_int
 from ..mothers import Blueprint
 from ..topology import MAX_NODES_PER_SECTION
+from .base import ModelArgs
 from .network import Network
 from .routers import Receivers
 
@@ -52,7 +53,7 @@ class Supernet(Network):
         )
 
     @torch.jit.ignore
-    def model_args(self) -> dict[str, Any]:
+    def model_args(self) -> ModelArgs:
         return {**super().model_args(), "learners": list(self.counts), "receiver": self.receiver_kind}
 
     @torch.jit.ignore

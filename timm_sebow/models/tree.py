@@ -6,17 +6,17 @@ from functools import partial
 from typing import Any
 
 import torch
-from timm.models._input import update_model_args
 from torch import Tensor
 
 from ..errors import InputError, check_choice
 from ..mothers import Blueprint
 from ..topology import Node, Topology, node_name
+from .base import ModelArgs
 from .choices import check_margins, followed, leaving, with_even_exit, with_sure_exit, with_whole_exit
 from .costs import Cost, run_counted, total
 from .graph import single_path_graph
 from .hierarchy import Hierarchy
-from .network import MEMORY_FORMAT, Network, mix, node_key
+from .network import Network, mix, node_key
 from .routed import INFERENCES, Passage, RoutedModel, Stage
 from .solver import KEEP_KNOWN, NO_MARGIN, Answer, remembers
 
@@ -25,9 +25,14 @@ Parcel = tuple[Tensor, Tensor | None, Tensor | None]
 
 
 def _check_traffic(rows: object) -> None:
-    table = isinstance(rows, list) and rows and all(isinstance(row, list) and len(row) == len(rows[0]) for row in rows)
-    if not table or not all(type(count) is int and 0 <= count < 2**31 for row in rows for count in row):  # type: ignore[attr-defined]
-        raise InputError("class_traffic must hold, for each solver, a list of image counts by class.")
+    problem = InputError("class_traffic must hold, for each solver, a list of image counts by class.")
+    if not isinstance(rows, list) or not rows:
+        raise problem
+    for row in rows:
+        if not isinstance(row, list) or len(row) != len(rows[0]):
+            raise problem
+        if not all(type(count) is int and 0 <= count < 2**31 for count in row):
+            raise problem
 
 
 class Tree(Network, RoutedModel):
@@ -51,7 +56,8 @@ class Tree(Network, RoutedModel):
         hierarchy: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        nodes, solvers = topology.nodes, topology.solvers
+        nodes = topology.nodes
+        solvers = topology.solvers
         number = {node: index for index, node in enumerate(nodes)}
         # Where each node can send an image: its children, then its own solver. Solvers are numbered after the nodes.
         targets = [[number[child] for child in topology.children(node)] for node in nodes]
@@ -74,24 +80,25 @@ class Tree(Network, RoutedModel):
             _check_traffic(class_traffic)
             if (len(class_traffic), len(class_traffic[0])) == (len(solvers), self.num_classes):
                 self.class_traffic: list[list[int]] | None = class_traffic
-        if hierarchy is not None and (groups := Hierarchy.from_json(hierarchy)).classes == self.num_classes:
-            self.hierarchy: Hierarchy | None = groups
+        if hierarchy is not None:
+            groups = Hierarchy.from_json(hierarchy)
+            if groups.classes == self.num_classes:
+                self.hierarchy: Hierarchy | None = groups
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         super().reset_classifier(num_classes, global_pool)
-        self.class_traffic = self.hierarchy = None
+        self.class_traffic = None
+        self.hierarchy = None
 
     @torch.jit.ignore
     def exit_margins(self) -> list[float]:
         return [margin for margin in self.solver_margins() if margin >= 0]
 
     @torch.jit.ignore
-    def model_args(self) -> dict[str, Any]:
+    def model_args(self) -> ModelArgs:
         args = super().model_args() | {"topology": self.topology.parents, "exits": self.topology.exits}
         groups = self.hierarchy and self.hierarchy.to_json()
         optional = {"exit_margins": self.exit_margins(), "class_traffic": self.class_traffic, "hierarchy": groups}
-        if groups or remembers(self.solvers.values()):
-            args["format_version"] = max(args["format_version"], MEMORY_FORMAT)
         return args | {name: value for name, value in optional.items() if value}
 
     def set_inference(self, inference: str, second_branch: float | None = None) -> None:
@@ -106,7 +113,6 @@ class Tree(Network, RoutedModel):
             if inference != "single_path":
                 raise InputError("second_branch needs single_path inference, as multi_path follows every branch.")
         self.inference = inference
-        update_model_args(self, inference=inference)
         self.second_branch = 0.5 if second_branch is None else float(second_branch)
 
     def choose(self, node: int, x: Tensor) -> Tensor:
@@ -317,7 +323,8 @@ class Tree(Network, RoutedModel):
     def path_costs(self, image: Tensor) -> tuple[Cost, list[Cost]]:
         topology = self.topology
         maps: dict[Node, Tensor] = {}
-        nodes, solvers = {}, {}
+        nodes = {}
+        solvers = {}
         for node, sure_exit in zip(topology.nodes, self.sure_exits, strict=True):
             source = maps[topology.path(node)[-2]] if node[0] else image
             maps[node], nodes[node] = run_counted(self.learners[node[0]][node[1]], source)
@@ -327,7 +334,8 @@ class Tree(Network, RoutedModel):
             if key in self.solvers:
                 _, solvers[node] = run_counted(self.solvers[key], self.global_pool(maps[node]))
                 if sure_exit:  # It sees the images that go on, too.
-                    nodes[node], solvers[node] = total([nodes[node], solvers[node]]), Cost(0, 0)
+                    nodes[node] = total([nodes[node], solvers[node]])
+                    solvers[node] = Cost(0, 0)
         paths = [total([solver, *(nodes[step] for step in topology.path(node))]) for node, solver in solvers.items()]
         return total([*nodes.values(), *solvers.values()]), paths
 
