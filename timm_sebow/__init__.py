@@ -16,7 +16,7 @@ except KeyboardInterrupt:
 from .topology import Topology
 
 if TYPE_CHECKING:
-    from .api import evaluate, export, fit, predict, search, train
+    from .api import calibrate, evaluate, export, fit, predict, search, train
     from .deployment.folding import deploy
     from .explaining.explanation import explain
     from .hub.publishing import publish
@@ -27,6 +27,7 @@ __all__ = [
     "BackpropForestClassifier",
     "Topology",
     "__version__",
+    "calibrate",
     "deploy",
     "evaluate",
     "explain",
@@ -44,7 +45,7 @@ _LAZY = {
     "deploy": ".deployment.folding",
     "explain": ".explaining.explanation",
     "publish": ".hub.publishing",
-} | dict.fromkeys(["evaluate", "export", "fit", "predict", "search", "train"], ".api")
+} | dict.fromkeys(["calibrate", "evaluate", "export", "fit", "predict", "search", "train"], ".api")
 
 
 def __getattr__(name: str) -> Any:

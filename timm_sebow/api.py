@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 import numpy as np
 from accelerate import Accelerator
-from torch import Tensor
+from torch import Tensor, nn
 
 from .config.base import Config, Inference, Precision
 from .config.fit import FitConfig
 from .config.keywords import DataKeywords, Device, FitKeywords, Model, PathLike, SearchKeywords, TrainKeywords
 from .config.models import EvaluateConfig, ExportConfig, PredictConfig
+from .config.shared import DataConfig
 from .config.training import SearchConfig, TrainConfig
 from .data.pictures import Encoded, ImageInput
 from .deployment.exporting import export_model
@@ -20,6 +21,7 @@ from .explaining.predictions import Prediction, predict_all
 from .methods.run import run
 from .models.solver import KEEP_KNOWN
 from .runs.evaluate import run_evaluation
+from .runs.remembering import calibrate_again
 from .runs.result import Result
 
 if TYPE_CHECKING:
@@ -108,6 +110,18 @@ def evaluate(
         **reading,
     )
     return run_evaluation(config, accelerator)
+
+
+def calibrate(model: nn.Module, data: object = None, **reading: Unpack[DataKeywords]) -> None:
+    """Let a tree say "unknown" again, after its weights have changed. Its classes and probabilities stay as they are.
+
+    Args:
+        model: A loaded tree or look tree, which is changed in place, on its own device.
+        data: Labelled images of all its classes, as for `fit`. The cut-offs are set on their validation split, which
+            the model should not have been trained on. If there is none, a share of the subjects serves.
+        reading: How to read the data, as for `evaluate`.
+    """
+    calibrate_again(model, DataConfig.of(data=data, **reading))
 
 
 def predict(

@@ -66,7 +66,7 @@ def made(arguments, seed, in_chans=3):
     images = 3 * torch.randn(12, in_chans, 1, 1) + torch.randn(12, in_chans, SIDE, SIDE)
     model = timm.create_model(**arguments, num_classes=4, img_size=SIDE, in_chans=in_chans).eval()
     if arguments["model_name"] == "sebow_tree":
-        spread_traffic(model, images)
+        spread_traffic(model, images, [0.3] * len(model.exit_margins()))
     if arguments["model_name"] == "sebow_look_tree":
         for solver in model.solvers:
             solver.sharpen(30)

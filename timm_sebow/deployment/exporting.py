@@ -19,6 +19,7 @@ from ..hub.onnx_files import METADATA_VERSION, session
 from ..models import RoutedModel
 from ..models.hierarchy import SURE, sure_node
 from ..models.labels import class_names
+from ..models.memory import Remembering
 from ..progress import progress_bar, say
 from ..training.runtime import runtime
 from .pieces import cut
@@ -40,6 +41,8 @@ def export_model(config: ExportConfig) -> None:
         raise InputError(f"Only trees and forests with classes have routes, and this is a {type(model).__name__}.")
     model.to(memory_format=torch.contiguous_format).requires_grad_(False)
     set_inference(model, config.inference)
+    if isinstance(model, Remembering):
+        model.settle_memory()
 
     with runtime(MachineConfig(device="cpu", precision="fp32")) as accelerator, torch.no_grad():
         inputs = data_config(model, pictures=config.data is not None)

@@ -16,6 +16,7 @@ from ..errors import check_choice
 from ..hub.loading import as_model, set_inference
 from ..machine import best_precision, memory_format
 from ..models import Network
+from ..models.memory import Remembering
 from ..models.routed import INFERENCES
 from ..models.routers import PooledNorm, PooledSender
 
@@ -78,6 +79,8 @@ def deploy(
     check_choice("inference", inference, INFERENCES)
     frozen = as_model(model, copy=True)
     frozen = getattr(frozen, "folded", frozen).float().eval()
+    if isinstance(frozen, Remembering):
+        frozen.settle_memory()
     if check_choice("precision", precision, ("auto", *DTYPES)) == "auto":
         precision = best_precision(next(frozen.parameters()).device)
     set_inference(frozen, "multi_path")  # So that one image shows every layer.

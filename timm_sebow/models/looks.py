@@ -18,14 +18,15 @@ from ..mothers.looks import Look, Viewer, adapted, conversion
 from .cascade import HOLD, goes_on, refined, route
 from .costs import Cost, run_counted, total
 from .hierarchy import Hierarchy
-from .routed import INFERENCES, Passage, RoutedModel, Stage, at_route
-from .solver import KEEP_KNOWN, Answer, Solver, check_classes, remembers
+from .memory import Remembering, contrast
+from .routed import INFERENCES, Passage, Stage, at_route
+from .solver import KEEP_KNOWN, Answer, Solver, check_classes
 
 FORMAT_VERSION = 2
 MAX_LOOKS = 8
 
 
-class LookTree(RoutedModel):
+class LookTree(Remembering):
     """The input is normalised as for the first look's mother. Solver i reads the features of looks 0 to i.
 
     It remembers the first part of look i's alone, and not centred: among few classes, centred strangers look like any.
@@ -211,21 +212,35 @@ class LookTree(RoutedModel):
     def answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
         output, seen = self._descend(x)
         taken = x.new_empty(len(x), dtype=torch.long)
-        unknown = torch.empty_like(taken, dtype=torch.bool) if remembers(self.solvers) else None
+        unknown = torch.empty_like(taken, dtype=torch.bool) if self.can_tell_unknown() else None
         for look, (rows, view) in enumerate(seen):
             taken[rows] = look
             if unknown is not None:
-                unknown[rows] = self.solvers[look].is_unknown(view, keep_known)
+                unknown[rows] = self.solvers[look].is_unknown(view, contrast(x[rows]), keep_known)
         return Answer(output, taken, unknown)
 
-    def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
+    def _take_every_look(self, x: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
+        """Each look's view of every image, the log-probabilities, and the look that answers."""
         views = [self.view(look, x) for look in range(len(self.looks))]
         features = torch.cat([self.centred(look, view) for look, view in enumerate(views)], 1)
         output, taken = route(self._logits(features), self.layout, self.threshold, self.hold)
-        if not remembers(self.solvers):
-            return Answer(output.to(x.dtype), taken, None)
-        flags = [solver.is_unknown(view, keep_known) for solver, view in zip(self.solvers, views, strict=True)]
-        return Answer(output.to(x.dtype), taken, at_route(flags, taken))
+        return views, output.to(x.dtype), taken
+
+    def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
+        views, output, taken = self._take_every_look(x)
+        if not self.can_tell_unknown():
+            return Answer(output, taken, None)
+        contrasts = contrast(x)
+        pairs = zip(self.solvers, views, strict=True)
+        flags = [solver.is_unknown(view, contrasts, keep_known) for solver, view in pairs]
+        return Answer(output, taken, at_route(flags, taken))
+
+    def solver_list(self) -> list[Solver]:
+        return list(self.solvers)
+
+    def remembered_features(self, x: Tensor) -> tuple[list[Tensor], Tensor]:
+        views, _, taken = self._take_every_look(x)
+        return [view[:, : solver.remembered] for solver, view in zip(self.solvers, views, strict=True)], taken
 
     def first_stage(self, keep_known: float = KEEP_KNOWN) -> Stage:
         onward: list[Stage] = []
@@ -238,7 +253,7 @@ class LookTree(RoutedModel):
     ) -> Passage:
         view, features, output = self._take_look(look, x, features, output)
         taken = torch.full_like(output[:, 0], look, dtype=torch.long)
-        unknown = self.solvers[look].is_unknown(view, keep_known) if remembers(self.solvers) else None
+        unknown = self.solvers[look].is_unknown(view, contrast(x), keep_known) if self.can_tell_unknown() else None
         answer = Answer(output, taken, unknown)
         if look == len(self.looks) - 1:
             return Passage(answer)

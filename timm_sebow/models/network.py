@@ -15,11 +15,10 @@ from ..mothers import Blueprint
 from ..topology import Node
 from .base import ModelArgs, TimmModel
 from .choices import followed
-from .routed import at_route
 from .routers import SENDERS, PooledSender, Sender
-from .solver import NO_MARGIN, Solver, check_classes, remembers
+from .solver import NO_MARGIN, Solver, check_classes
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 POOLS = ("avg", "max", "avgmax", "")
 
 
@@ -189,14 +188,6 @@ class Network(TimmModel):
         maps = [maps[node] for node in self.solver_nodes]
         pooled = [self.global_pool(solver_map) for solver_map in maps]
         return Trace(reach[:, :nodes], reach[:, nodes:], self._solve(pooled), taken, pooled, maps)
-
-    def unknown_in(self, trace: Trace, keep_known: float) -> Tensor | None:
-        """Whether the solver that each image took finds it unknown [B], if the solvers can tell."""
-        solvers = list(self.solvers.values())
-        if not remembers(solvers):
-            return None
-        flags = [solver.is_unknown(pooled, keep_known) for solver, pooled in zip(solvers, trace.pooled, strict=True)]
-        return at_route(flags, trace.taken)
 
     def _is_single_path(self) -> bool:
         return self.inference == "single_path" and not self.training

@@ -12,7 +12,9 @@ from ..errors import check_int
 MAX_CLASSES = 1_000_000
 NO_MARGIN = -1.0
 KEEP_KNOWN = 0.95
-MEMORY = ("centre", "means", "cutoffs")
+MEMORY = ("centre", "means", "cutoffs", "least_contrast", "fingerprint")
+# For a memory that was saved without its own: it catches little more than frames of one colour.
+LEAST_CONTRAST = 0.01
 
 
 class Answer(NamedTuple):
@@ -30,20 +32,27 @@ class Solver(nn.Linear):
         margin: For an exit that decides for itself: the lead of its best class at which an image leaves.
         remembered: The width C of the features that it remembers, if they are not its input. Further ones are ignored.
 
-    It may remember its training images, as the `centre` [C] of their features, each class's direction from there
-    (`means` [K, C]), and evenly spaced quantiles of held-out images' likeness (`cutoffs`). Those come and go with the
-    weights that are loaded.
+    It may remember its training images, in these buffers, which come and go with the weights that are loaded:
+
+        centre [C]: Of their features.
+        means [K, C]: Each class's direction from there.
+        cutoffs: Evenly spaced quantiles of held-out images' likeness.
+        least_contrast []: Under it, a frame is blank.
+        fingerprint: Of the weights that all this holds for. A model's first solver keeps it.
     """
 
     centre: Tensor | None
     means: Tensor | None
     cutoffs: Tensor | None
+    least_contrast: Tensor | None
+    fingerprint: Tensor | None
 
     def __init__(
         self, channels: int, classes: int, margin: float = NO_MARGIN, remembered: int | None = None, **placement: Any
     ) -> None:
         super().__init__(channels, classes, **placement)
-        self.margin, self.remembered = margin, remembered or channels
+        self.margin = margin
+        self.remembered = remembered or channels
         for name in MEMORY:
             self.register_buffer(name, None)
 
@@ -64,26 +73,44 @@ class Solver(nn.Linear):
         if self.margin > 0:
             self.margin *= factor
 
+    def forget(self) -> None:
+        for name in MEMORY:
+            setattr(self, name, None)
+
     def likeness(self, pooled: Tensor) -> Tensor:
         """[B, C] -> [B]: the cosine to the nearest class."""
         assert self.centre is not None and self.means is not None
-        return F.linear(
-            F.normalize(pooled[:, : self.remembered].float() - self.centre.float()), self.means.float()
-        ).amax(1)
+        direction = F.normalize(pooled[:, : self.remembered].float() - self.centre.float())
+        return F.linear(direction, self.means.float()).amax(1)
 
-    def is_unknown(self, pooled: Tensor, keep_known: float) -> Tensor:
-        """[B, C] -> [B]: less like any class than the share `keep_known` of the held-out images was."""
+    def is_unknown(self, pooled: Tensor, contrast: Tensor, keep_known: float) -> Tensor:
+        """Whether each image is blank, or less like any class than most held-out images were [B].
+
+        Args:
+            pooled: The images' features [B, C].
+            contrast: The images' own [B].
+            keep_known: The share of held-out images that pass. At 1, nothing is unknown.
+        """
         assert self.cutoffs is not None
+        if keep_known >= 1:
+            return contrast < 0
         place = round((1 - keep_known) * (self.cutoffs.shape[0] - 1))
-        return self.likeness(pooled) < (self.cutoffs[place].float() if keep_known < 1 else -2.0)
+        blank = contrast < (LEAST_CONTRAST if self.least_contrast is None else self.least_contrast.float())
+        return blank | (self.likeness(pooled) < self.cutoffs[place].float())
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        """Make room for the memory that comes with these weights. torch then checks its shapes."""
         if f"{prefix}weight" in state:
-            quantiles = state.get(f"{prefix}cutoffs", self.bias).numel()
-            sizes = (self.remembered,), (self.out_features, self.remembered), (quantiles,)
-            remembers = any(prefix + name in state for name in MEMORY)
-            for name, size in zip(MEMORY, sizes, strict=True):
-                setattr(self, name, self.weight.new_zeros(size) if remembers else None)
+            self.forget()
+            saved = {name: state[prefix + name].numel() for name in MEMORY if prefix + name in state}
+            if saved:
+                self.centre = self.weight.new_zeros(self.remembered)
+                self.means = self.weight.new_zeros(self.out_features, self.remembered)
+                self.cutoffs = self.weight.new_zeros(saved.get("cutoffs", 1))
+            if "least_contrast" in saved:
+                self.least_contrast = self.weight.new_zeros(())
+            if "fingerprint" in saved:
+                self.fingerprint = self.weight.new_zeros(saved["fingerprint"])
         super()._load_from_state_dict(state, prefix, *args)
 
 
@@ -91,11 +118,6 @@ def lead(logits: Tensor, classes: int) -> Tensor:
     """How far the best class is ahead of the next: [..., K] -> [...]."""
     best = logits.float().topk(min(2, classes), dim=-1).values
     return best[..., 0] - best[..., -1]
-
-
-def remembers(solvers: Any) -> bool:
-    """Whether these solvers can say "unknown"."""
-    return bool(solvers) and all(getattr(solver, "cutoffs", None) is not None for solver in solvers)
 
 
 def check_classes(num_classes: int) -> int:

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,9 +17,10 @@ from .choices import check_margins, followed, leaving, with_even_exit, with_sure
 from .costs import Cost, run_counted, total
 from .graph import single_path_graph
 from .hierarchy import Hierarchy
-from .network import Network, mix, node_key
-from .routed import INFERENCES, Passage, RoutedModel, Stage
-from .solver import KEEP_KNOWN, NO_MARGIN, Answer, remembers
+from .memory import Remembering, contrast
+from .network import Network, Trace, mix, node_key
+from .routed import INFERENCES, Passage, Stage, at_route
+from .solver import KEEP_KNOWN, NO_MARGIN, Answer, Solver
 
 # Maps on their way down; their rows in the batch, unless they are all of it; their log-reach, if it may be under 1.
 Parcel = tuple[Tensor, Tensor | None, Tensor | None]
@@ -35,7 +37,7 @@ def _check_traffic(rows: object) -> None:
             raise problem
 
 
-class Tree(Network, RoutedModel):
+class Tree(Network, Remembering):
     """
     Args:
         exit_margins: For each exit, the lead of its solver's best class over the next at which an image leaves. Without
@@ -250,23 +252,43 @@ class Tree(Network, RoutedModel):
     @torch.jit.ignore
     def answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
         """Images [B, C, H, W] along the senders' first choices."""
-        arrivals, solvers = self._descend(x, False), list(self.solvers.values())
+        arrivals = self._descend(x, False)
+        solvers = self.solver_list()
         taken = x.new_empty(len(x), dtype=torch.long)
-        unknown = torch.empty_like(taken, dtype=torch.bool) if remembers(solvers) else None
+        unknown = torch.empty_like(taken, dtype=torch.bool) if self.can_tell_unknown() else None
         for target, (maps, rows, _) in arrivals.items():
-            where, solver = slice(None) if rows is None else rows, target - len(self.targets)
+            where = slice(None) if rows is None else rows
+            solver = target - len(self.targets)
             taken[where] = solver
             if unknown is not None:
-                unknown[where] = solvers[solver].is_unknown(self.global_pool(maps), keep_known)
+                unknown[where] = solvers[solver].is_unknown(self.global_pool(maps), contrast(x[where]), keep_known)
         return Answer(self._gather(x, arrivals), taken, unknown)
 
     def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
         trace = self.trace(x)
         output = mix(trace.solver_reach, trace.solver_output).to(x.dtype)
-        return Answer(output, trace.taken, self.unknown_in(trace, keep_known))
+        return Answer(output, trace.taken, self.unknown_in(x, trace, keep_known))
+
+    def unknown_in(self, x: Tensor, trace: Trace, keep_known: float) -> Tensor | None:
+        """For images and their trace: whether the solver that each took finds it unknown [B], if it can tell."""
+        if not self.can_tell_unknown():
+            return None
+        contrasts = contrast(x)
+        pairs = zip(self.solver_list(), trace.pooled, strict=True)
+        return at_route([solver.is_unknown(pooled, contrasts, keep_known) for solver, pooled in pairs], trace.taken)
+
+    def solver_list(self) -> list[Solver]:
+        return list(self.solvers.values())
+
+    def remembered_features(self, x: Tensor) -> tuple[list[Tensor], Tensor]:
+        trace = self.trace(x)
+        return list(trace.pooled), trace.taken
 
     def first_stage(self, keep_known: float = KEEP_KNOWN) -> Stage:
-        return self._stage_from((0, 0), keep_known)
+        root = self._stage_from((0, 0), keep_known)
+        if not self.can_tell_unknown():
+            return root
+        return replace(root, run=lambda images: root.run(images, contrast(images)))
 
     def _stage_from(self, node: Node, keep_known: float) -> Stage:
         nodes = [node]
@@ -277,29 +299,29 @@ class Tree(Network, RoutedModel):
         onward = [self._stage_from(child, keep_known) for child in below]
         return Stage(f"node {' > '.join(map(node_name, nodes))}", partial(self._pass, nodes, keep_known), onward)
 
-    def _pass(self, nodes: Sequence[Node], keep_known: float, maps: Tensor) -> Passage:
-        """Through nodes that follow one another with no choice."""
+    def _pass(self, nodes: Sequence[Node], keep_known: float, maps: Tensor, contrasts: Tensor | None = None) -> Passage:
+        """Through nodes that follow one another with no choice. With the images' `contrasts`, it says "unknown" too."""
         for section, index in nodes:
             maps = self.learners[section][index](maps)
         last = nodes[-1]
-        answer = self._answer_at(last, maps, keep_known)
+        answer = self._answer_at(last, maps, contrasts, keep_known)
         if not self.topology.children(last):
             return Passage(answer)
         # An exit is the choice after the children, so no child takes its images.
-        return Passage(answer, self.choose(self.topology.nodes.index(last), maps).argmax(1), (maps,))
+        way = self.choose(self.topology.nodes.index(last), maps).argmax(1)
+        return Passage(answer, way, (maps,) if contrasts is None else (maps, contrasts))
 
-    def _answer_at(self, node: Node, maps: Tensor, keep_known: float) -> Answer:
+    def _answer_at(self, node: Node, maps: Tensor, contrasts: Tensor | None, keep_known: float) -> Answer:
         """No image leaves at a node without a solver, so its answer is zeros for the onward stages to replace."""
-        can_tell = remembers(self.solvers.values())
         if node not in self.topology.solvers:
             output = maps.new_zeros(maps.shape[0], self.num_classes)
             taken = torch.zeros_like(output[:, 0], dtype=torch.long)
-            return Answer(output, taken, taken < 0 if can_tell else None)
+            return Answer(output, taken, None if contrasts is None else taken < 0)
         solver = self.solvers[node_key(node)]
         pooled = self.global_pool(maps)
         output = solver(pooled).log_softmax(1)
         taken = torch.full_like(output[:, 0], self.topology.solvers.index(node), dtype=torch.long)
-        return Answer(output, taken, solver.is_unknown(pooled, keep_known) if can_tell else None)
+        return Answer(output, taken, None if contrasts is None else solver.is_unknown(pooled, contrasts, keep_known))
 
     def route_names(self) -> list[str]:
         return [self.topology.route_name(solver) for solver in self.topology.solvers]

@@ -10,7 +10,7 @@ from ..data.photo_index import PhotoIndex
 from ..heads.calibration import best_inverse_temperature, log_loss
 from ..heads.class_tree import found_hierarchy
 from ..heads.exits import choose_margins
-from ..heads.novelty import held_out_likeness, remember
+from ..heads.novelty import remember_features
 from ..heads.probes import fit_probe
 from ..models import Tree
 from ..models.choices import MAX_MARGIN
@@ -85,15 +85,7 @@ def _set_temperature(tree: Tree, held_out: Columns, weights: Tensor) -> None:
 
 def _set_memory(tree: Tree, train: Columns, held_out: Columns) -> None:
     """What the solvers need to say "unknown", and the groups of like classes."""
-    centres, sums, likeness = [], [], []
     train_features = train["pooled"].split(tree.solver_channels, 1)
     held_out_features = held_out["pooled"].split(tree.solver_channels, 1)
-    for seen, new in zip(train_features, held_out_features, strict=True):
-        centre = seen.mean(0)
-        directions = F.normalize(seen - centre)
-        class_sums = torch.zeros(tree.num_classes, seen.shape[1]).index_add(0, train["labels"], directions)
-        centres.append(centre)
-        sums.append(class_sums)
-        likeness.append(held_out_likeness(new - centre, held_out["labels"], torch.zeros(len(new)), class_sums))
-    remember(list(tree.solvers.values()), centres, sums, torch.stack(likeness, 1), held_out["taken"])
+    sums = remember_features(tree.solver_list(), train_features, train["labels"], held_out_features, held_out["taken"])
     tree.hierarchy = found_hierarchy(torch.cat(list(map(F.normalize, sums)), 1))

@@ -19,6 +19,7 @@ from ..reports.report import REPORT_MARK, Surveyed, write_report
 from ..reports.results import cautions
 from ..reports.rows import write_rows
 from .folder import RunFolder
+from .remembering import finish_memory
 
 _SUSPECTS = "file,label,suggested,"
 
@@ -61,6 +62,7 @@ class Job:
             return
         model, data_config, surveyed, findings, index = made
         folder, names, metrics = self.folder, self.data.class_names, self.metrics
+        finish_memory(model, self.data.splits["train"], data_config)
         left_out = self.copies.get(metrics.get("final", {}).get("split"))
         if left_out:
             metrics["final"]["copies_left_out"] = left_out

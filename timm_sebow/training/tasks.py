@@ -79,11 +79,14 @@ class TreeTask(Task):
 
     def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
         outcome = super().outcome(images)
-        return outcome._replace(unknown=self.model.unknown_in(outcome.trace, keep_known))
+        return outcome._replace(unknown=self.model.unknown_in(images, outcome.trace, keep_known))
 
 
 class SupernetTask(TreeTask):
     phase = "model"
+
+    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
+        return Task.outcome(self, images)  # A supernet remembers no images, so it calls none unknown.
 
     def begin_step(self, step: int, steps: int) -> None:
         self.model.set_temperature(temperature(step, steps))
