@@ -30,7 +30,10 @@ MIN_AGREEMENT = 0.98
 # shows damage even on images that the model is too sure of to change its class for.
 MAX_LOSS = 0.005
 # A piece is worth it if it makes the model this much faster, or the file this much smaller and the model hardly slower.
-FASTER, SMALLER, SLOWER = 0.97, 0.95, 1.1
+FASTER = 0.97
+SMALLER = 0.95
+SLOWER = 1.1
+CONVOLUTIONAL = ("Conv", "Relu", "Clip", "MaxPool", "Add")
 
 
 def quantise(
@@ -165,9 +168,22 @@ def quantised(model: ModelProto, inputs: Sequence[Feed]) -> ModelProto:
                 source,
                 target,
                 Reader(inputs),
-                op_types_to_quantize=["Conv", "Relu", "Clip", "MaxPool", "Add"],
+                op_types_to_quantize=list(CONVOLUTIONAL),
+                nodes_to_exclude=_other_sums(model),
                 per_channel=True,
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
             )
         return onnx.load(target)
+
+
+def _other_sums(model: ModelProto) -> list[str]:
+    """The sums that are no residual connection. They hold variances and log-probabilities, which 8 bits cannot."""
+    maps: set[str] = set()
+    others = []
+    for node in model.graph.node:
+        if node.op_type == "Conv" or (node.op_type in CONVOLUTIONAL and not maps.isdisjoint(node.input)):
+            maps.update(node.output)
+        elif node.op_type == "Add":
+            others.append(node.name)
+    return others
