@@ -95,7 +95,9 @@ def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Readin
             if (splits != "train").any():
                 sources.append(str(stated))
         images = _images(part, image_column)
-        names = _cells(part, subject_column) if subject_column in part.features else [""] * len(part)
+        names = [""] * len(part)
+        if subject_column and subject_column in part.features:
+            names = _cells(part, subject_column)
         for split in pieces:
             rows = np.flatnonzero(has_label & (splits == split))
             if len(rows):
