@@ -1,32 +1,65 @@
+"""Imports point one way, whether they stand at the top of a file, in a function, or under TYPE_CHECKING."""
+
 import ast
-from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "timm_sebow"
+# A part may import only from the rows above its own. So training knows nothing of reports, nor they of it.
+LAYERS = [
+    {"errors", "machine"},
+    {"files", "progress", "topology"},
+    {"config", "mothers"},
+    {"data", "models"},
+    {"forest", "heads", "wiring"},
+    {"training", "reports"},
+    {"looks", "hub", "tabular"},
+    {"explaining"},
+    {"runs"},
+    {"methods", "deployment"},
+    {"api"},
+    {"benchmark"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
 
-def imports(path):
-    """The modules that a file imports when it is loaded."""
-    package = ".".join(path.parent.relative_to(SOURCE.parent).parts)
-    for node in ast.parse(path.read_text(encoding="utf-8")).body:
+def imports(source, package):
+    """The full name of all that a file imports."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom):
-            yield resolve_name("." * node.level + (node.module or ""), package)
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
-            yield from (each.name for each in node.names)
+            yield from (alias.name for alias in node.names)
+
+
+def all_imports():
+    """Each import of the package: its file, that file's part, and what it imports."""
+    for path in sorted(SOURCE.rglob("*.py")):
+        file = path.relative_to(SOURCE)
+        package = ".".join(["timm_sebow", *file.parent.parts])
+        for name in imports(path.read_text(encoding="utf-8"), package):
+            yield file.as_posix(), file.with_suffix("").parts[0], name
+
+
+def test_hidden_imports_are_seen():
+    source = "if TYPE_CHECKING:\n    from ..runs.job import Job\ndef later():\n    from .. import cli"
+    assert set(imports(source, "timm_sebow.models")) == {"timm_sebow.runs.job.Job", "timm_sebow.cli"}
 
 
 def test_imports_point_one_way():
-    needs = {}
-    for path in SOURCE.rglob("*.py"):
-        part = path.relative_to(SOURCE).with_suffix("").parts[0]
-        used = {name.split(".")[1] for name in imports(path) if name.startswith("timm_sebow.")}
-        needs.setdefault(part, set()).update(used - {part})
-    order = list(TopologicalSorter(needs).static_order())
-    assert order.index("models") < order.index("training") < order.index("runs") < order.index("cli")
+    backward = []
+    for file, part, name in all_imports():
+        if name.startswith("timm_sebow.") and name != "timm_sebow.__version__":
+            used = name.split(".")[1]
+            if used != part and DEPTH[used] >= DEPTH[part]:
+                backward.append(f"{file} imports {name}")
+    assert backward == []
 
 
 def test_only_the_command_line_knows_tyro_and_nothing_patches():
-    for path in SOURCE.rglob("*.py"):
-        used = set(imports(path))
-        assert "unittest.mock" not in used and ("tyro" not in used or path.parent.name == "cli"), path
+    for file, part, name in all_imports():
+        assert not name.startswith(("unittest.mock", "timm.models._input")), file
+        assert not name.startswith("tyro") or part == "cli", file

@@ -49,7 +49,7 @@ def atomic(path: Path, new: bool = False) -> Iterator[Path]:
     partial.replace(path)
 
 
-def write_json(path: Path, value: Any, new: bool = False) -> None:
+def write_json(path: Path, value: object, new: bool = False) -> None:
     with atomic(path, new) as partial:
         partial.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 

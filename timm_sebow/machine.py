@@ -37,7 +37,8 @@ def keep_freed_memory() -> None:
     This cannot be undone, so it is for a process that we own.
     """
     if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_max = -1, -4
+        m_trim_threshold = -1
+        m_mmap_max = -4
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(m_mmap_max, 0)
         mallopt(m_trim_threshold, 2**31 - 1)

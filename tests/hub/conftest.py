@@ -134,16 +134,19 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(200, {})
 
     def do_GET(self):
-        hub, route = self.server, self.path.split("?")[0].strip("/").split("/")
+        hub = self.server
+        route = self.path.split("?")[0].strip("/").split("/")
         if self.limited():
             return
+        repo = "/".join(route[2:])
+        file = hub.files.get("/".join(route[:2]), {}).get(route[-1])
         if route[:2] == ["api", "models"] and hub.fault == "busy":
             self.reply(503, {"error": "Try later"})
         elif hub.fault == "hidden":
             self.reply(401, {"error": "Invalid username or password."}, X_Error_Code="RepoNotFound")
-        elif route[:2] == ["api", "models"] and (repo := "/".join(route[2:])) in hub.private:
+        elif route[:2] == ["api", "models"] and repo in hub.private:
             self.reply(200, {"id": repo, "private": hub.private[repo]})
-        elif route[2:3] == ["resolve"] and (file := hub.files.get("/".join(route[:2]), {}).get(route[-1])):
+        elif route[2:3] == ["resolve"] and file:
             self.reply(200, file, ETag=hashlib.sha1(file).hexdigest(), X_Repo_Commit=COMMIT)
         else:
             self.reply(404, {}, X_Error_Code="EntryNotFound")
@@ -155,8 +158,12 @@ class Handler(BaseHTTPRequestHandler):
 def hub(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.url = f"http://127.0.0.1:{server.server_port}"
-    server.files, server.private, server.commits, server.fault = {}, {}, [], None
-    server.lfs, server.limited = {}, []
+    server.files = {}
+    server.private = {}
+    server.commits = []
+    server.fault = None
+    server.lfs = {}
+    server.limited = []
     # The variables are for new processes. In this one, the client has read them already.
     for name, value in {"HF_ENDPOINT": server.url, "HF_HOME": tmp_path / "hf", "HF_TOKEN": "hf_test"}.items():
         monkeypatch.setenv(name, str(value))

@@ -58,11 +58,13 @@ def test_a_published_tree_is_the_same_in_a_fresh_process_and_in_transformers(seb
 
 
 def test_a_search_pushes_its_tree_with_its_results_and_a_supernet_publishes_too(sebow, hub, colours, tmp_path):
-    run, stated = tmp_path / "run", ["--license", "mit", "--data-credit", "Photos by <Ada>"]
+    run = tmp_path / "run"
+    stated = ["--license", "mit", "--data-credit", "Photos by <Ada>"]
     photos = shutil.copytree(colours, tmp_path / "My Photos")
     sebow("search", *TINY, "--data", photos, "--output", run, "--push-to-hub", "colours", "--public", *stated)
     assert hub.private == {"me/colours": False}
-    card, final = card_of(hub, "me/colours"), json.loads((run / "metrics.json").read_text())["final"]
+    card = card_of(hub, "me/colours")
+    final = json.loads((run / "metrics.json").read_text())["final"]
     assert (card.data.license, card.data.model_name) == ("mit", "colours")
     assert card.data.eval_results[0].metric_value == pytest.approx(final["accuracy_single_path"], abs=1e-4)
     assert card.data.eval_results[0].dataset_name == "My Photos" and "of `vgg13` for My Photos\n" in card.text
@@ -109,7 +111,8 @@ def test_an_edited_card_is_kept_from_a_folder_and_from_the_hub(hub, tmp_path):
     ],
 )
 def test_a_failure_is_one_sentence_and_leaves_the_tree_whole(refused, hub, branching, monkeypatch, fault, message):
-    before, hub.fault = snapshot(branching), fault
+    before = snapshot(branching)
+    hub.fault = fault
     monkeypatch.setenv("HF_TOKEN", {"no token": "", "wrong token": "hf_other"}.get(fault, "hf_test"))
     hub.private["user/tree"] = fault != "public"
     assert message in refused("publish", branching, "user/tree")
@@ -157,7 +160,8 @@ def test_a_deep_forest_publishes_through_the_same_code(hub, varied_images):
 
 
 def test_a_private_publish_is_refused_while_the_visibility_is_unknown(refused, hub, branching):
-    hub.private["user/tree"], hub.fault = False, "busy"
+    hub.private["user/tree"] = False
+    hub.fault = "busy"
     assert "503" in refused("publish", branching, "user/tree")
     assert not hub.commits
 
@@ -181,7 +185,8 @@ def test_an_older_card_with_a_folders_name_as_its_data_type_is_mended(hub, branc
 
 
 def test_public_opens_a_private_repository_once_the_model_is_there_and_says_so(sebow, refused, hub, branching):
-    hub.private["user/tree"], hub.fault = True, "refuse"
+    hub.private["user/tree"] = True
+    hub.fault = "refuse"
     refused("publish", branching, "user/tree", "--public")
     assert hub.private["user/tree"]
     hub.fault = None

@@ -35,7 +35,8 @@ def load(folder, **kwargs):
 )
 def test_a_saved_model_loads_whole(tmp_path, kwargs):
     model = saved(tmp_path / "tree", **kwargs)
-    loaded, images = load(tmp_path / "tree"), torch.randn(2, model.in_chans, 32, 32)
+    loaded = load(tmp_path / "tree")
+    images = torch.randn(2, model.in_chans, 32, 32)
     assert torch.equal(loaded(images), model(images))
     assert loaded.pretrained_cfg["label_names"] == NAMES
     assert loaded.pretrained_cfg["input_size"] == (model.in_chans, 32, 32)

@@ -20,7 +20,8 @@ def test_two_of_three_leaves_worked_by_hand(second_branch, expected):
 
 @torch.no_grad()
 def test_only_unsure_images_take_a_second_branch(tree, varied_images):
-    plain, seen = tree(varied_images), []
+    plain = tree(varied_images)
+    seen = []
     tree.set_inference("single_path", second_branch=0.3)
     hooks = [leaf.register_forward_hook(lambda *call: seen.append(len(call[2]))) for leaf in tree.learners[2]]
     hedged = tree(varied_images)

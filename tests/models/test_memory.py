@@ -70,9 +70,16 @@ def test_new_batch_statistics_alone_are_a_change(model, photos):
 
 def test_weights_of_earlier_releases_go_stale_too(photos):
     tree = timm.create_model("sebow_a_vgg13", pretrained=True).eval()
-    assert unknown(tree, walls()[:1]) == [True]
+    assert None not in unknown(tree, photos[:1])
     take_a_step(tree, photos)
     assert unknown(tree, photos[:1]) == [None]
+
+
+@pytest.mark.parametrize("name", timm.list_pretrained("sebow_[a-c]*"))
+def test_a_pretrained_tree_calls_noisy_walls_unknown(name):
+    generator = np.random.default_rng(0)
+    colours = generator.integers(20, 236, size=(20, 1, 1, 3))
+    assert all(unknown(name, np.uint8(colours + generator.normal(0, 4, (20, 128, 128, 3)).clip(-19, 19))))
 
 
 def test_rounding_folding_and_restoring_are_no_change(model, photos):

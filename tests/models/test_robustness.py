@@ -25,7 +25,8 @@ def make(name, **kwargs):
 @pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
 def test_averaging_casting_and_building_on_meta_keep_the_answers(name):
-    model, images = make(name).eval(), torch.randn(2, 3, 64, 64)
+    model = make(name).eval()
+    images = torch.randn(2, 3, 64, 64)
     averaged = ModelEmaV2(model, decay=0.9998)
     averaged.update(model)
     empty = make(name, device="meta").to_empty(device="cpu").eval()

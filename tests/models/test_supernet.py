@@ -18,7 +18,8 @@ def make(**kwargs):
 
 @pytest.mark.parametrize("receiver", RECEIVERS)
 def test_outputs_and_gradients_match_the_formulas_written_plainly(receiver):
-    supernet, images = make(receiver=receiver), torch.randn(6, 3, 16, 16)
+    supernet = make(receiver=receiver)
+    images = torch.randn(6, 3, 16, 16)
     results = []
     for forward in (lambda: supernet(images).exp(), lambda: plain_forward(supernet, images)):
         torch.manual_seed(1)

@@ -27,7 +27,8 @@ def spread(tree, images):
 
 @st.composite
 def topologies(draw):
-    parents, above = [], 1
+    parents = []
+    above = 1
     for _ in range(draw(st.integers(0, 3))):
         parents.append(draw(st.lists(st.integers(0, above - 1), min_size=1, max_size=4)))
         above = len(parents[-1])

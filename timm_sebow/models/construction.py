@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from timm.models import get_pretrained_cfg
 from timm.models._features import FeatureGetterNet
 from torch import nn
@@ -13,6 +14,7 @@ from torch import nn
 from ..errors import InputError
 from ..mothers import Blueprint, inheritance
 from ..topology import Topology
+from . import shipped
 from .build import CfgFields, Family, Size, State, build_model
 from .network import FORMAT_VERSION, Network
 from .supernet import Supernet
@@ -98,6 +100,9 @@ def _check_saved(network: Network, state: State) -> State:
         saved = network.pretrained_model_args.get(key)
         if saved is not None and saved != ours.get(key):
             raise InputError(f"The weights were trained with {key}={saved!r}, and do not fit {ours.get(key)!r}.")
+    if shipped.is_shipped(network.pretrained_cfg.get("file")):
+        remembering = [name.removesuffix("cutoffs") for name in state if name.endswith(".cutoffs")]
+        return {f"{solver}least_contrast": torch.tensor(shipped.LEAST_CONTRAST) for solver in remembering} | state
     return state
 
 

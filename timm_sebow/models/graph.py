@@ -1,13 +1,16 @@
 """Single-path inference in the form that `torch.export` can capture: with no Python branch on the data."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+if TYPE_CHECKING:
+    from .tree import Tree
 
-def single_path_graph(tree: Any, x: Tensor) -> Tensor:
+
+def single_path_graph(tree: "Tree", x: Tensor) -> Tensor:
     """Images [B, C, H, W] -> log-probabilities [B, K].
 
     Each sender gathers a branch's images by index, and the branch is the body of a conditional that runs if there are

@@ -35,15 +35,17 @@ class Hierarchy:
         return cls((classes,) * classes, (None,))
 
     @classmethod
-    def from_json(cls, value: Any) -> "Hierarchy":
+    def from_json(cls, value: object) -> "Hierarchy":
         """Check a value that may come from a downloaded file."""
         problem = InputError(f"hierarchy does not describe nested groups of classes: {reprlib.repr(value)}.")
         if not isinstance(value, dict) or value.keys() != {"parents", "names"}:
             raise problem
         if not all(isinstance(part, list | tuple) and part for part in value.values()):
             raise problem
-        parents, names = tuple(value["parents"]), tuple(value["names"])
-        root, first = len(parents), len(parents) + 1 - len(names)
+        parents = tuple(value["parents"])
+        names = tuple(value["names"])
+        root = len(parents)
+        first = len(parents) + 1 - len(names)
         named = all(name is None or (isinstance(name, str) and len(name) <= MAX_NAME) for name in names)
         ordered = all(type(parent) is int and parent > node for node, parent in enumerate(parents))
         if not named or not ordered or set(parents) != set(range(first, root + 1)):
@@ -96,7 +98,8 @@ class Hierarchy:
         """A node's own name, or else those of its members."""
         if node < self.classes:
             return class_names[node]
-        if name := self.names[node - self.classes]:
+        name = self.names[node - self.classes]
+        if name:
             return name
         if node == self.root:
             return "all classes"

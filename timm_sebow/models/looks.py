@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError, check_choice, check_int
 from ..mothers.looks import Look, Viewer, adapted, conversion
+from .base import ModelArgs
 from .cascade import HOLD, goes_on, refined, route
 from .costs import Cost, run_counted, total
 from .hierarchy import Hierarchy
@@ -42,7 +43,7 @@ class LookTree(Remembering):
 
     def __init__(
         self,
-        looks: Sequence[Any],
+        looks: Sequence[object],
         hierarchy: dict[str, Any] | None = None,
         threshold: float = 0.9,
         hold: float = HOLD,
@@ -75,7 +76,8 @@ class LookTree(Remembering):
         self.shifts = [[0.0, *shift] for _, shift in conversions]
         self.parts = [self.viewers[place].widths for place in self.viewer_of]
         self.ends = [0, *accumulate(map(sum, self.parts))]
-        self.num_features = self.head_hidden_size = self.ends[-1]
+        self.num_features = self.ends[-1]
+        self.head_hidden_size = self.num_features
         self.register_buffer("centre", torch.zeros(self.num_features))
         self.register_buffer("scale", torch.ones(self.num_features))
 
@@ -98,7 +100,7 @@ class LookTree(Remembering):
         self.layout = hierarchy.layout
 
     @torch.jit.ignore
-    def model_args(self) -> dict[str, Any]:
+    def model_args(self) -> ModelArgs:
         """The architecture in full, as `config.json` stores it."""
         return {
             "format_version": FORMAT_VERSION,
@@ -126,7 +128,7 @@ class LookTree(Remembering):
         return tree
 
     @torch.jit.ignore
-    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+    def group_matcher(self, coarse: bool = False) -> dict[str, str]:
         return {"viewers": r"^viewers\.(\d+)"}
 
     @torch.jit.ignore

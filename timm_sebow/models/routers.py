@@ -19,7 +19,9 @@ class PooledNorm(nn.BatchNorm1d):
         super().__init__(channels, affine=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        learning, momentum, count = self.training and x.shape[0] > 1, self.momentum, self.num_batches_tracked
+        learning = self.training and x.shape[0] > 1
+        momentum = self.momentum
+        count = self.num_batches_tracked
         if learning and count is not None:
             count.add_(1)
             momentum = 1 / float(count) if momentum is None else momentum

@@ -16,6 +16,8 @@ WEIGHTS = _PACKAGE / "weights"
 CARDS = _PACKAGE / "hub_cards" if (_PACKAGE / "hub_cards").is_dir() else _PACKAGE.parent / "hub_cards"
 DEFAULT_TAG = "cifar10"
 """What a name without a tag means, wherever it has weights of this tag."""
+LEAST_CONTRAST = 0.1
+"""Where blank frames begin, for weights that do not say. All these models are of photos."""
 _SHAPE = ("mother", "width", "cuts", "stem", "learner", "sender", "topology", "exits")
 _CONFIGS = {path.parent.name: json.loads(path.read_bytes()) for path in WEIGHTS.glob("*/config.json")}
 
@@ -49,6 +51,11 @@ def tag_args(variant: str, pretrained: bool, kwargs: dict[str, Any]) -> dict[str
     if cfg.tag == getattr(get_pretrained_cfg(variant), "tag", None):
         return {}
     return {key: saved[key] for key in _SHAPE if key in saved}
+
+
+def is_shipped(file: str | None) -> bool:
+    """Whether these are the weights of one of the package's own models."""
+    return file in map(_file, _CONFIGS)
 
 
 def card_path(folder: Path) -> Path:

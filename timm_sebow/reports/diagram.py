@@ -11,12 +11,18 @@ from ..topology import Node, Topology, node_name
 from .pages import render
 from .traffic import Traffic, solver_name
 
-WIDE, NARROW, GAP, MARGIN = 168, 92, 56, 12
-HEADER, ROW = 28, 18
+WIDE = 168
+NARROW = 92
+GAP = 56
+MARGIN = 12
+HEADER = 28
+ROW = 18
 MOST_CLASSES = 6
 FOREST_LEVELS = 3
-MOST_GROUPS, GROUP_LEVELS = 12, 3
-THINNEST, THICKEST = 1, 20
+MOST_GROUPS = 12
+GROUP_LEVELS = 3
+THINNEST = 1
+THICKEST = 20
 
 
 @dataclass
@@ -52,7 +58,8 @@ class Box:
 
     def place(self, top: float) -> list["Box"]:
         """Centre it on its children, and return it with all below it."""
-        span, boxes = self.span(), [self]
+        span = self.span()
+        boxes = [self]
         self.y = top + (span - self.height) / 2
         top += (span - sum(child.span() for child in self.children)) / 2
         for child in self.children:
@@ -135,7 +142,8 @@ def draw_classes(hierarchy: Hierarchy, names: Sequence[str]) -> str:
             wide=bool(given) or node not in opened,
         )
         if node >= len(names) and node not in opened:
-            box.members, box.more = [names[label] for label in members[node][:3]], max(0, len(members[node]) - 3)
+            box.members = [names[label] for label in members[node][:3]]
+            box.more = max(0, len(members[node]) - 3)
         for child in hierarchy.children[node] if node in opened else ():
             box.children.append(subtree(child, column + 1))
             edges.append(Edge(box, box.children[-1], len(members[child]) / len(names)))

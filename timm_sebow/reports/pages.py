@@ -2,7 +2,6 @@
 
 import base64
 import io
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
@@ -21,7 +20,7 @@ _TEMPLATES.filters["percent"] = lambda share, digits=0: f"{share:.{digits}%}"
 _TEMPLATES.filters["thousands"] = "{:,}".format
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 

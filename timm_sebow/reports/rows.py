@@ -87,7 +87,7 @@ def _csv(rows: Iterable[Row], file: TextIO) -> int:
     return count
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     """A spreadsheet would run a cell that starts with one of these as a formula. A signed number is harmless."""
     if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"[+-]\d*\.?\d+", value):
         return "'" + value

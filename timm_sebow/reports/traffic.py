@@ -1,10 +1,10 @@
 """Which classes pass through which nodes, from the counts that a tree carries."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from ..models import Tree
 from ..topology import Node, Topology, node_name
 
 
@@ -31,7 +31,7 @@ class Traffic:
         ]
 
     @classmethod
-    def of(cls, tree: Any) -> "Traffic | None":
+    def of(cls, tree: Tree) -> "Traffic | None":
         return cls(tree.topology, tree.class_traffic, bool(tree.exit_margins())) if tree.class_traffic else None
 
     def share(self, counts: np.ndarray) -> float:

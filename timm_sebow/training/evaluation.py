@@ -8,11 +8,11 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from ..data.augmentation import Request
 from ..data.batches import ImageSet
 from ..data.chunks import Columns, stacked
+from ..models.costs import flop_counter
 from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.solver import KEEP_KNOWN, lead
 from ..progress import progress_bar
@@ -205,7 +205,7 @@ def evaluate_hedged(tree: Any, over: Pass) -> dict[str, float]:
     """For a tree that follows second branches: its accuracy, and the mean MACs of what it really runs."""
 
     def read(images: Tensor, labels: Tensor) -> Columns:
-        with FlopCounterMode(display=False) as counter:
+        with flop_counter() as counter:
             right = tree.eval()(images).argmax(1) == labels
         return {"right": right, "macs": torch.full((len(labels),), counter.get_total_flops() / 2 / len(labels))}
 
