@@ -42,11 +42,12 @@ def test_in_bf16_it_takes_and_gives_fp32(tree, varied_images):
         ("sebow_tree", {"mother": "resnet10t", "width": 8, "img_size": 32}),
         ("sebow_tree", {"mother": "test_efficientnet", "channels": {}, "img_size": 32}),
         ("dndf", {"backbone": "test_resnet", "img_size": 32}),
-        ("resnetv2_18", {}),  # Her shortcuts read a convolution's output before its BatchNorm.
+        ("resnetv2_18", {}),  # Its shortcuts read a convolution's output before its BatchNorm.
     ],
 )
 def test_blocks_of_any_kind_are_folded_where_that_changes_nothing(name, kwargs):
-    model, images = unsettle(timm.create_model(name, num_classes=3, **kwargs)), torch.randn(4, 3, 32, 32)
+    model = unsettle(timm.create_model(name, num_classes=3, **kwargs))
+    images = torch.randn(4, 3, 32, 32)
     deployed = timm_sebow.deploy(model, "multi_path", "fp32")
     assert norms(deployed) < norms(model)
     torch.testing.assert_close(deployed(images), model(images), atol=1e-4, rtol=1e-3)

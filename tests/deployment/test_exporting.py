@@ -44,7 +44,8 @@ def test_the_single_path_graph_matches_torch_and_skips_the_branches_not_taken(gr
     assert [path.name for path in graph.parent.iterdir()] == ["tree.onnx"]
     assert not any(folder in graph.read_bytes() for folder in INSTALLED)
     options = onnxruntime.SessionOptions()
-    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    options.enable_profiling = True
+    options.profile_file_prefix = str(tmp_path / "profile")
     convolutions = []
     for images in batches(tree, varied_images):
         session = onnxruntime.InferenceSession(graph, options)

@@ -14,7 +14,8 @@ from timm_sebow.reports.overview import draw
 
 @torch.no_grad()
 def test_the_explanation_is_what_the_tree_did(tree, varied_images):
-    trace, names = tree.trace(varied_images), tree.pretrained_cfg["label_names"]
+    trace = tree.trace(varied_images)
+    names = tree.pretrained_cfg["label_names"]
     routes = [["0.0"], ["0.0", "1.0", "2.0"], ["0.0", "1.0", "2.1"]]
     for solver, route in enumerate(routes):
         row = int((trace.taken == solver).nonzero()[0])
@@ -38,7 +39,7 @@ def test_every_kind_of_image_gives_the_same_explanation_and_the_model_is_left_al
     tree.train().set_inference("multi_path")
     tree.learners[0].eval()
     told = [explain(tree, image).to_dict() for image in (path, str(path), picture, np.array(picture), tensor[None])]
-    assert all(each == told[0] for each in told)
+    assert all(account == told[0] for account in told)
     assert (tree.training, tree.learners[0].training, tree.inference) == (True, False, "multi_path")
     assert np.array_equal(explain(tree, tensor).picture, picture)
 
@@ -64,7 +65,8 @@ def test_a_tree_without_statistics_or_names_still_gives_its_route():
 
 @torch.no_grad()
 def test_the_heat_map_adds_up_to_the_senders_choice(tree, varied_images):
-    sender, maps = tree.senders["0_0"], tree.learners[0][0](varied_images[:1])
+    sender = tree.senders["0_0"]
+    maps = tree.learners[0][0](varied_images[:1])
     logits = sender.fc(sender.features(maps).mean((2, 3)))[0] - sender.fc.bias
     torch.testing.assert_close(sender_heat(sender, maps, 1).mean(), logits[1] - logits.mean(), atol=1e-3, rtol=1e-3)
 
@@ -85,6 +87,7 @@ def test_a_forest_is_explained_by_its_turns_and_drawn_from_its_counts(varied_ima
 
     # All of class "a" turns right and then left twice, which is node 4 of level 3.
     counts = forest.forests[0].counts.zero_()
-    counts[0, 0, 1], counts[0, 1, 0] = 3, 1
+    counts[0, 0, 1] = 3
+    counts[0, 1, 0] = 1
     texts = [element.text for element in ElementTree.fromstring(draw(forest, ["a", "b"])).iter()]
     assert texts[texts.index("3.4") + 1] == "75%"

@@ -32,7 +32,8 @@ def test_a_trained_tree_is_calibrated_has_groups_and_knows_strangers(digits):
     assert 0.01 < final["unknown"] < 0.12 and len(digits.model.hierarchy.names) > 1
     noise = list(np.random.default_rng(0).integers(256, size=(20, 16, 16, 3), dtype=np.uint8))
     flagged = [
-        sum(each.unknown for each in timm_sebow.predict(digits.folder, noise, keep_known=keep)) for keep in (0.95, 1)
+        sum(answer.unknown for answer in timm_sebow.predict(digits.folder, noise, keep_known=keep))
+        for keep in (0.95, 1)
     ]
     assert flagged[0] / 20 > final["unknown"] and flagged[1] == 0
     assert "top-5" not in str(digits)
@@ -41,7 +42,8 @@ def test_a_trained_tree_is_calibrated_has_groups_and_knows_strangers(digits):
 def test_a_trees_heat_map_is_faithful_and_similar_images_come_from_its_table(digits):
     from sklearn.datasets import load_digits
 
-    tree, drops = digits.model, torch.zeros(2)
+    tree = digits.model
+    drops = torch.zeros(2)
     prepare = Preprocessing(data_config(tree))
     for pixels in load_digits().images[:30]:
         x = prepare(np.uint8(pixels * 255 / 16))[None]
@@ -57,7 +59,8 @@ def test_a_trees_heat_map_is_faithful_and_similar_images_come_from_its_table(dig
 
 
 def test_a_route_that_disagrees_with_the_answer_is_flagged(tree, varied_images):
-    taken, labels = tree.route(varied_images)[1], tree(varied_images).argmax(1)
+    taken = tree.route(varied_images)[1]
+    labels = tree(varied_images).argmax(1)
     for usual in (True, False):
         tree.class_traffic = [[9 * ((solver == taken[0]) == usual).item()] * 3 for solver in range(3)]
         told = timm_sebow.explain(tree, varied_images[0])

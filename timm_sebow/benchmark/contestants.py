@@ -1,7 +1,7 @@
 """The models of the trade-off, each trained by `search` or `train` into a run folder of its own."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,13 +9,17 @@ from ..config.benchmark import BenchmarkConfig
 from ..config.training import SearchConfig, TrainConfig
 from ..methods.run import run
 from ..models.spec import TreeSpec
+from ..reports.results import Final
 from ..runs.budget import best_chain
 from ..runs.folder import RunFolder
 from ..topology import Topology
 from ..wiring.random_wiring import random_counts, random_tree
 
-TREE, CHAIN, MOTHER = "searched tree", "chain", "VGG-13"
-RANDOM, EXITS = "randomly wired tree", "chain with exits"
+TREE = "searched tree"
+CHAIN = "chain"
+MOTHER = "VGG-13"
+RANDOM = "randomly wired tree"
+EXITS = "chain with exits"
 VGG13 = (64, 128, 256, 512, 512)
 # One more chain, this much dearer than the last budget, shows what a chain needs to match the last tree.
 BEYOND = 1.5
@@ -26,7 +30,7 @@ class Contestant(NamedTuple):
     kind: str
     budget: int | None
     folder: Path
-    final: dict[str, Any]
+    final: Final
 
 
 def train_contestants(settings: BenchmarkConfig) -> Iterator[Contestant]:
@@ -48,8 +52,9 @@ def train_contestants(settings: BenchmarkConfig) -> Iterator[Contestant]:
 
 def _search(settings: BenchmarkConfig, budget: int, seed: int) -> tuple[Contestant, Contestant, dict[str, Any]]:
     folder = RunFolder(settings.tradeoff_folder / f"tree-{budget}-seed{seed}")
-    search: dict[str, Any] = {"search_epochs": max(1, settings.epochs // 3), "max_macs": budget, "baseline": True}
-    metrics = run(SearchConfig(**_shared(settings, folder, seed) | search)).metrics
+    shared = _shared(settings, folder, seed)
+    search_epochs = max(1, settings.epochs // 3)
+    metrics = run(SearchConfig(**shared, search_epochs=search_epochs, max_macs=budget, baseline=True)).metrics
     tree = Contestant(TREE, budget, folder.tree, metrics["final"])
     chain = tree._replace(kind=CHAIN)  # A tree that is a chain itself has no baseline.
     if "baseline" in metrics:
@@ -67,11 +72,17 @@ def _controls(settings: BenchmarkConfig, budget: int, seed: int, plan: dict[str,
 
 
 def _train(
-    settings: BenchmarkConfig, kind: str, budget: int | None, seed: int, topology: Topology, width: Any, **more: Any
+    settings: BenchmarkConfig,
+    kind: str,
+    budget: int | None,
+    seed: int,
+    topology: Topology,
+    width: Sequence[int],
+    max_macs: int | None = None,
 ) -> Contestant:
     folder = RunFolder(settings.tradeoff_folder / f"{kind.replace(' ', '-')}-{budget or 'whole'}-seed{seed}")
-    shape: dict[str, Any] = {"topology": topology.parents, "width": tuple(width)}
-    metrics = run(TrainConfig(**_shared(settings, folder, seed) | shape | more)).metrics
+    shared = _shared(settings, folder, seed)
+    metrics = run(TrainConfig(**shared, topology=topology.parents, width=tuple(width), max_macs=max_macs)).metrics
     return Contestant(kind, budget, folder.tree, metrics["final"])
 
 

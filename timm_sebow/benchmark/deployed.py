@@ -1,6 +1,6 @@
 """The lean tree in its deployment form, against itself as loaded and its mother. And what routing costs there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -38,9 +38,9 @@ def deployed_against_mother(accelerator: Accelerator, width: int, rounds: int) -
         yield _routing(title, deploy(model, precision="fp32"), device, rounds)
 
 
-def _vgg_convolutions(device: torch.device) -> Any:
+def _vgg_convolutions(device: torch.device) -> nn.Module:
     """With random weights. The classifier's 120 million are never made."""
-    vgg: Any = timm.create_model("vgg13_bn", device="meta")
+    vgg = timm.create_model("vgg13_bn", device="meta")
     features = vgg.features.to_empty(device=device)
     for layer in features:
         if isinstance(layer, nn.Conv2d | nn.BatchNorm2d):
@@ -60,7 +60,7 @@ def _routing(title: str, deployed: Any, device: torch.device, rounds: int) -> Ra
     ]
     own = [chains[int(tree.route(image)[1])] for image in images]
 
-    def timed(models: Any) -> float:
+    def timed(models: Sequence[nn.Module]) -> float:
         return 1000 * seconds(lambda: [model(x) for model, x in zip(models, images, strict=True)], device) / len(images)
 
     ours, theirs = take_turns([partial(timed, [deployed] * len(images)), partial(timed, own)], rounds)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING
 
 import timm
 import torch
@@ -22,6 +22,9 @@ from ..progress import say
 from ..runs.matching import renumbered
 from .images import CPU, sample, shuffled_rows
 from .timing import Ratio, milliseconds, seconds, take_turns
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 TIMED = 256
 
@@ -54,7 +57,7 @@ def exports_on_data(config: BenchmarkConfig, accelerator: Accelerator) -> Iterat
     images = sample(tree, test, len(test)).contiguous()
     labels = torch.tensor(test.labels[shuffled_rows(test, len(test))])
 
-    def accuracy(runner: Any) -> float:
+    def accuracy(runner: "InferenceSession") -> float:
         predicted = torch.cat([answers(runner, batch).argmax(1) for batch in images.split(32)])
         return 100 * float((predicted == labels).float().mean())
 
@@ -70,5 +73,5 @@ def exports_on_data(config: BenchmarkConfig, accelerator: Accelerator) -> Iterat
         yield Ratio(f"time at batch {size}, fp32 over int8", "ms an image", fp32_ms, int8_ms)
 
 
-def answers(runner: Any, images: Tensor) -> Tensor:
+def answers(runner: "InferenceSession", images: Tensor) -> Tensor:
     return torch.from_numpy(runner.run(None, {"images": images.numpy()})[0])

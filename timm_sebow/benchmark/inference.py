@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import product
 from typing import Any
@@ -28,7 +28,7 @@ TOPOLOGIES = ([[0], [0], [0, 0, 0]], [[0], [0, 0], [0, 0, 1]])
 def single_path_against_chain(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
     """In fp32, as a tree is loaded, and under the accelerator's mixed precision."""
     device = accelerator.device
-    contexts: dict[str, Any] = {"fp32": nullcontext}
+    contexts: dict[str, Callable[[], AbstractContextManager]] = {"fp32": nullcontext}
     if accelerator.mixed_precision != "no":
         contexts[accelerator.mixed_precision] = accelerator.autocast
     for (precision, context), parents in product(contexts.items(), TOPOLOGIES):
@@ -63,7 +63,7 @@ def spread_traffic(tree: Any, images: Tensor, exit_shares: Sequence[float] = ())
     Exits with margins are set to take `exit_shares` of all the images, one share for each.
     """
 
-    def standardise(fc: Any, inputs: tuple[Tensor]) -> None:
+    def standardise(fc: nn.Linear, inputs: tuple[Tensor]) -> None:
         fc.weight /= (inputs[0] @ fc.weight.T).std(0)[:, None].clamp(min=1e-12)
         fc.bias.copy_(-(inputs[0] @ fc.weight.T).mean(0))
 

@@ -22,7 +22,8 @@ def plain_forward(supernet: Any, images: Tensor) -> Tensor:
     maps = [supernet.learners[0][0](images)]
     reach: list[Any] = [images.new_ones(len(images))]
     for section in range(1, len(supernet.counts)):
-        receivers, learners = supernet.receivers[section], supernet.learners[section]
+        receivers = supernet.receivers[section]
+        learners = supernet.learners[section]
         sent = [supernet.senders[node_key((section - 1, k))](source).exp() for k, source in enumerate(maps)]
         reach = [sum(above * sent[k][:, j] for k, above in enumerate(reach)) for j in range(len(learners))]
         if receivers.logits is None:
@@ -42,7 +43,8 @@ def _plain_step(width: int, batch_size: int, device: torch.device, threads: int)
     torch.set_num_threads(threads)
     supernet = timm.create_model("sebow_a_vgg13_supernet", width=width, device=device)
     optimizer = torch.optim.SGD(supernet.parameters(), lr=0.01, momentum=0.9, nesterov=True)
-    images, labels = torch.randn(batch_size, 3, 32, 32, device=device), torch.randint(10, (batch_size,), device=device)
+    images = torch.randn(batch_size, 3, 32, 32, device=device)
+    labels = torch.randint(10, (batch_size,), device=device)
 
     def step() -> None:
         F.nll_loss(plain_forward(supernet, images).log(), labels).backward()

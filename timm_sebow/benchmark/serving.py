@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import timm
 import torch
@@ -15,9 +14,10 @@ from ..config.benchmark import BenchmarkConfig
 from ..data.pictures import Preprocessing, data_config
 from ..data.sources import load_data
 from ..deployment.folding import deploy
-from ..hub.loading import load_model
+from ..hub.loading import load_model, set_inference
 from ..models import LookTree
 from ..models.costs import measure
+from ..mothers.looks import Look
 from .images import made_up_pictures, sample_pictures
 from .timing import Ratio, milliseconds, seconds, take_turns
 
@@ -42,15 +42,15 @@ def serving_costs(config: BenchmarkConfig, accelerator: Accelerator) -> Iterator
 
     for title, model in models.items():
         model.to(device)
-        if hasattr(model, "set_inference"):
-            model.set_inference("single_path")
+        set_inference(model, "single_path")
         yield _predict_against_bare(title, model, pictures, device, config.rounds)
         if isinstance(model, LookTree):
             yield from _probe_against_tree(title, model, pictures, device, config.rounds)
 
 
-def _untrained_look_tree(looks: Sequence[str], pictures: Sequence[Image.Image]) -> Any:
-    tree: Any = timm.create_model("sebow_look_tree", looks=list(looks), num_classes=100, threshold=0.0).eval()
+def _untrained_look_tree(looks: Sequence[str], pictures: Sequence[Image.Image]) -> LookTree:
+    deepened = [Look.resolve(look).deepened().to_json() for look in looks]
+    tree = timm.create_model("sebow_look_tree", looks=deepened, num_classes=100, threshold=0.0).eval()
     confidences = tree.answer(_inputs(tree, pictures)).output.amax(1).exp()
     tree.set_threshold(float(confidences.quantile(ONWARD)))
     return tree

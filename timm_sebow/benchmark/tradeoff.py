@@ -33,7 +33,7 @@ def measure_tradeoff(settings: BenchmarkConfig, accelerator: Accelerator) -> lis
         groups[contestant.kind, contestant.budget].append(contestant)
 
     # Of each kind and budget, the first seed's model is timed.
-    models: dict[Any, Any] = {key: load_model(str(group[0].folder)) for key, group in groups.items()}
+    models = {key: load_model(str(group[0].folder)) for key, group in groups.items()}
     first = next(iter(models.values()))
     config = resolve_model_data_config(first)
     if not settings.train_mother:

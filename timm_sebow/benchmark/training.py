@@ -6,13 +6,13 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import timm
 import torch
 from accelerate import Accelerator
 from timm.data import resolve_model_data_config
+from torch import nn
 
 from ..data.batches import open_sets
 from ..data.splits import Data, Split
@@ -26,15 +26,13 @@ from .inference import TOPOLOGIES
 from .plain import plain_stepper
 from .timing import Ratio, seconds, take_turns
 
-SEARCH, TRAIN = (
-    replace(recipes.choose("fast", images=45_000, img_size=32, search=search), small_images=0.0, epochs=1)
-    for search in (True, False)
-)
+SEARCH = replace(recipes.choose("fast", images=45_000, img_size=32, search=True), small_images=0.0, epochs=1)
+TRAIN = replace(recipes.choose("fast", images=45_000, img_size=32, search=False), small_images=0.0, epochs=1)
 LOOP_STEPS = 10
 
 
 def _bare_steps(
-    model: Any, recipe: Recipe, accelerator: Accelerator, count: int, winograd: bool = True
+    model: nn.Module, recipe: Recipe, accelerator: Accelerator, count: int, winograd: bool = True
 ) -> Callable[[], float]:
     """A function that takes `count` steps on one ready-made batch, and returns the images per second."""
     stepper = Stepper(model, recipe, 10**6, accelerator)
@@ -75,7 +73,7 @@ def winograd_against_torch(accelerator: Accelerator, width: int, rounds: int) ->
 
 def loop_against_step(accelerator: Accelerator, width: int, rounds: int) -> Iterator[Ratio]:
     """A short epoch of the loop against as many bare steps, for the two models of a default search."""
-    models: list[tuple[str, int, dict[str, Any], Recipe]] = [
+    models: list[tuple[str, int, dict[str, object], Recipe]] = [
         ("sebow_a_vgg13", width, {"topology": TOPOLOGIES[0]}, TRAIN),
         ("sebow_a_vgg13_supernet", width // 3, {}, SEARCH),
     ]
@@ -86,7 +84,7 @@ def loop_against_step(accelerator: Accelerator, width: int, rounds: int) -> Iter
         yield Ratio(f"loop over bare step, {name} of width {its_width}", "images/s", ours, theirs)
 
 
-def _epochs(model: Any, recipe: Recipe, accelerator: Accelerator) -> Callable[[], float]:
+def _epochs(model: nn.Module, recipe: Recipe, accelerator: Accelerator) -> Callable[[], float]:
     """A function that runs an epoch, with augmentation and the usual share of validation, and returns its rate."""
     config = resolve_model_data_config(model)
     count = LOOP_STEPS * recipe.batch_size

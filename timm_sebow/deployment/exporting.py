@@ -16,10 +16,10 @@ from ..errors import InputError, summary
 from ..files import atomic, check_new
 from ..hub.loading import NOT_FINITE, dialled, set_inference
 from ..hub.onnx_files import METADATA_VERSION, session
-from ..models import RoutedModel
 from ..models.hierarchy import SURE, sure_node
 from ..models.labels import class_names
 from ..models.memory import Remembering
+from ..models.routed import hierarchy_of, with_routes
 from ..progress import progress_bar, say
 from ..training.runtime import runtime
 from .pieces import cut
@@ -37,8 +37,7 @@ def export_model(config: ExportConfig) -> None:
     model = dialled(config, CPU)
     if as_onnx:
         _check_size(model)
-    if config.routes and not (isinstance(model, RoutedModel) and model.num_classes):
-        raise InputError(f"Only trees and forests with classes have routes, and this is a {type(model).__name__}.")
+    route_names = with_routes(model).route_names() if config.routes else None
     model.to(memory_format=torch.contiguous_format).requires_grad_(False)
     set_inference(model, config.inference)
     if isinstance(model, Remembering):
@@ -52,7 +51,7 @@ def export_model(config: ExportConfig) -> None:
         expected = model(images)
         if expected.isnan().any():
             raise InputError(NOT_FINITE)
-        metadata = _metadata(model, inputs, config.routes)
+        metadata = _metadata(model, inputs, route_names)
         try:
             if as_onnx:
                 content = _onnx(config, model, images, expected, metadata, samples)
@@ -73,14 +72,15 @@ def _check_size(model: nn.Module) -> None:
         )
 
 
-def _metadata(model: nn.Module, inputs: dict[str, Any], routes: bool) -> dict[str, str]:
+def _metadata(model: nn.Module, inputs: dict[str, Any], route_names: list[str] | None) -> dict[str, str]:
     names = class_names(model)
     values = {"format_version": METADATA_VERSION, "label_names": names, "preprocessing": inputs | {"steps": STEPS}}
-    if routes and isinstance(model, RoutedModel):
-        values["routes"] = model.route_names()
-        if model.hierarchy:
-            titles = [model.hierarchy.title(node, names) for node in range(model.hierarchy.root + 1)]
-            values["hierarchy"] = model.hierarchy.to_json() | {"titles": titles}
+    if route_names is not None:
+        values["routes"] = route_names
+        hierarchy = hierarchy_of(model)
+        if hierarchy:
+            titles = [hierarchy.title(node, names) for node in range(hierarchy.root + 1)]
+            values["hierarchy"] = hierarchy.to_json() | {"titles": titles}
     return {name: json.dumps(value) for name, value in values.items()}
 
 
@@ -141,7 +141,7 @@ def _onnx(
             output = session(graphs[piece]).run(None, feeds(few))[0]
             _check(piece.name, torch.from_numpy(output), piece.part(*few)[0])
             bar.update()
-    hierarchy = model.hierarchy if isinstance(model, RoutedModel) else None
+    hierarchy = hierarchy_of(model)
     grouper = to_onnx(_Grouper(hierarchy.layout), [expected]) if config.routes and hierarchy else None
 
     joined = join(root, graphs, grouper)

@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..errors import check_choice
-from ..hub.loading import as_model, set_inference
+from ..hub.loading import as_model, set_inference, undeployed
 from ..machine import best_precision, memory_format
 from ..models import Network
 from ..models.memory import Remembering
@@ -77,23 +77,27 @@ def deploy(
         second_branch: As in a tree's `set_inference`.
     """
     check_choice("inference", inference, INFERENCES)
-    frozen = as_model(model, copy=True)
-    frozen = getattr(frozen, "folded", frozen).float().eval()
+    frozen = undeployed(as_model(model, copy=True)).float().eval()
     if isinstance(frozen, Remembering):
         frozen.settle_memory()
     if check_choice("precision", precision, ("auto", *DTYPES)) == "auto":
         precision = best_precision(next(frozen.parameters()).device)
     set_inference(frozen, "multi_path")  # So that one image shows every layer.
     for conv, norm in _foldable(frozen):
-        layer = frozen.get_submodule(norm)
-        frozen.set_submodule(conv, fuse_conv_bn_eval(frozen.get_submodule(conv), layer))
-        frozen.set_submodule(norm, layer.act if isinstance(layer, BatchNormAct2d) else nn.Identity())
+        _fold_norm(frozen, conv, norm)
     _lighten(frozen)
     set_inference(frozen, inference, second_branch)
     deployed = Deployed(frozen, DTYPES[precision]).requires_grad_(False).eval()
     if precision == "fp32":
         _store_transposed(deployed)
     return deployed
+
+
+def _fold_norm(model: nn.Module, conv_name: str, norm_name: str) -> None:
+    conv = cast(nn.Conv2d, model.get_submodule(conv_name))
+    norm = cast(nn.BatchNorm2d, model.get_submodule(norm_name))
+    model.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
+    model.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
 
 
 def _store_transposed(model: nn.Module) -> None:
@@ -104,7 +108,7 @@ def _store_transposed(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def _lighten(model: Any) -> None:
+def _lighten(model: nn.Module) -> None:
     """For one image, a small layer's time goes on being called. So make fewer and cheaper calls."""
     layers: list[Any] = list(model.modules())
     for layer in layers:
@@ -147,7 +151,7 @@ def _foldable(model: nn.Module) -> list[tuple[str, str]]:
     hooks = [layer.register_forward_hook(partial(record, name)) for name, layer in layers]
     image = next(model.parameters()).new_zeros(1, *resolve_input_data_config(model)["input_size"])
     waiting = [model(image.requires_grad_()).grad_fn]
-    readers = Counter[Any]()
+    readers = Counter[object]()
     for hook in hooks:
         hook.remove()
     while waiting:

@@ -46,7 +46,9 @@ class _ResizeAsProducts(TorchFunctionMode):
         super().__init__()
         self.matrices: dict[str, tuple[Tensor, Tensor]] = {}
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., object], types: object, args: tuple = (), kwargs: dict | None = None
+    ) -> object:
         kwargs = kwargs or {}
         if func is not F.interpolate or not (kwargs["mode"] == "bicubic" or kwargs["antialias"]):
             return func(*args, **kwargs)

@@ -15,10 +15,10 @@ from ..data.photo_index import Similar, similar_photos
 from ..data.pictures import ImageInput, Preprocessing, data_config
 from ..errors import InputError
 from ..hub.borrowing import borrowed
-from ..hub.loading import NOT_FINITE, as_model, run_folder_of, set_threshold
-from ..models import RoutedModel
+from ..hub.loading import NOT_FINITE, as_model, run_folder_of, set_threshold, undeployed
 from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.labels import class_names
+from ..models.routed import with_routes
 from ..models.solver import KEEP_KNOWN
 from ..progress import printable
 from ..reports.pages import picture_uri, render
@@ -120,10 +120,7 @@ def explain(
         threshold, keep_known: As for `predict`.
     """
     keep_known = conform("keep_known", keep_known, Probability)
-    given = as_model(model)
-    tree = borrowed(getattr(given, "folded", given))
-    if not isinstance(tree, RoutedModel) or not tree.num_classes:
-        raise InputError(f"Only trees and forests with classes have routes, and this is a {type(tree).__name__}.")
+    tree = borrowed(with_routes(undeployed(as_model(model))))
     tree.set_inference("single_path")
     set_threshold(tree, threshold)
     config = data_config(tree)

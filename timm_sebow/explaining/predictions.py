@@ -19,6 +19,7 @@ from ..files import check_new
 from ..hub.loading import NOT_FINITE
 from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.labels import class_names
+from ..models.routed import hierarchy_of
 from ..progress import progress_bar, warn
 from ..reports.rows import Row, save_rows
 from .classifier import Classified, open_classifier, thread_limit
@@ -77,7 +78,7 @@ def _predictions(
     with thread_limit(config.threads):
         model, classify = open_classifier(config, accelerator)
         names = class_names(model)
-        hierarchy = getattr(model, "hierarchy", None)
+        hierarchy = hierarchy_of(model)
         images = list(_images(config, skip))
         for files, inputs in _batches(images, Preprocessing(data_config(model)), config, skip):
             for prediction in _read_out(classify(inputs), files, names, hierarchy, top):
@@ -127,7 +128,8 @@ def _batch(
     images: Sequence[ImageInput], results: Sequence[Tensor | InputError], skip: Skip
 ) -> Iterator[tuple[list[str | None], Tensor]]:
     """One batch, or none if no image could be read."""
-    files, inputs = [], []
+    files = []
+    inputs = []
     for image, result in zip(images, results, strict=True):
         if isinstance(result, InputError):
             skip(result)

@@ -1,12 +1,14 @@
 """What a SeBoW tree or a deep forest did with one image."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from torch import Tensor, nn
 
 from ..forest import DeepForest
 from ..models import Tree
 from ..models.network import node_key
+from ..models.routers import PooledSender, Sender
 from ..reports.diagram import draw_tree
 from ..reports.traffic import Traffic
 from ..topology import Node, node_name
@@ -97,7 +99,7 @@ def _share_of_class(tree: Tree, traffic: Traffic | None, end: Node, label: int) 
 
 def _sender_heat(tree: Tree, node: Node, x: Tensor, maps: Tensor, choice: int) -> Tensor:
     """Exact from the node's maps, unless those are too coarse."""
-    sender = tree.senders[node_key(node)]
+    sender = cast(Sender | PooledSender, tree.senders[node_key(node)])
     heat = sender_heat(sender, maps, choice)
     return heat if len(heat) >= MIN_MAP else hiding_heat(_chain(tree, node, sender), x, choice)
 

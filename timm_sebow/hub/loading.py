@@ -5,7 +5,7 @@ import os
 import reprlib
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -23,7 +23,7 @@ DIGEST = "weights_sha256"
 NOT_FINITE = "The model's answers are not finite, so its weights are damaged: copy or download it again."
 
 
-def load_model(source: str | os.PathLike[str], **kwargs: Any) -> Any:
+def load_model(source: str | os.PathLike[str], **kwargs: object) -> Any:
     """`source` is a saved model's folder or its run's, a Hub id, or anything that `timm.create_model` takes."""
     source = os.fspath(source)
     path = Path(source).expanduser()
@@ -48,7 +48,7 @@ def load_model(source: str | os.PathLike[str], **kwargs: Any) -> Any:
     return model
 
 
-def as_model(source: Any, copy: bool = False, **kwargs: Any) -> Any:
+def as_model(source: object, copy: bool = False, **kwargs: object) -> Any:
     """A module, or else the model that `source` names. With `copy`, the caller may change it."""
     if isinstance(source, nn.Module):
         return deepcopy(source) if copy else source
@@ -57,15 +57,20 @@ def as_model(source: Any, copy: bool = False, **kwargs: Any) -> Any:
     return load_model(source, **kwargs)
 
 
-def as_timm_model(source: Any, copy: bool = False) -> Any:
+def as_timm_model(source: object, copy: bool = False) -> nn.Module:
     """As `as_model`, for a job that feeds it images. Of a deployed model, it gives the one inside."""
     model = as_model(source, copy)
     if not hasattr(model, "pretrained_cfg"):
         raise InputError("The model must be one that timm.create_model made, as that says how to prepare its images.")
+    return undeployed(model)
+
+
+def undeployed(model: nn.Module) -> nn.Module:
+    """The model inside what `deploy` gave, or any other as it is."""
     return getattr(model, "folded", model)
 
 
-def dialled(config: DialConfig, device: torch.device) -> Any:
+def dialled(config: DialConfig, device: torch.device) -> nn.Module:
     """A model of the caller's own: in eval mode and fp32, on the device, and at the threshold that is asked for."""
     model = as_timm_model(config.model, copy=True)
     set_threshold(model, config.threshold)
@@ -93,7 +98,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _check_files(model: Any) -> None:
+def _pretrained_cfg(model: nn.Module) -> dict[str, Any]:
+    return cast(dict, model.pretrained_cfg)
+
+
+def _check_files(model: nn.Module) -> None:
     """What timm loads without a word."""
     config_file = _saved_file(model, "config.json")
     if config_file is None:
@@ -107,33 +116,34 @@ def _check_files(model: Any) -> None:
     names = config.get("label_names")
     if names and len(names) != config.get("num_classes", len(names)):
         raise InputError(f"its config.json has {len(names)} label_names for {config['num_classes']} classes")
-    channels = model.pretrained_cfg["input_size"][0]
+    channels = _pretrained_cfg(model)["input_size"][0]
     for key in ("mean", "std"):
         values = config.get("pretrained_cfg", {}).get(key, [1])
         if not isinstance(values, list) or len(values) not in (1, 3, channels) or (key == "std" and min(values) <= 0):
             raise InputError(f"its config.json needs a {key} for each channel, with std above 0, not {values}")
 
 
-def _saved_file(model: Any, name: str) -> Path | None:
+def _saved_file(model: nn.Module, name: str) -> Path | None:
     """One of the files that a model was loaded from, in its folder or in the Hub's cache."""
     folder = folder_of(model)
     if folder:
         return folder / name
-    if model.pretrained_cfg.get("source") != "hf-hub":
+    cfg = _pretrained_cfg(model)
+    if cfg.get("source") != "hf-hub":
         return None
-    repo, _, revision = model.pretrained_cfg["hf_hub_id"].partition("@")
+    repo, _, revision = cfg["hf_hub_id"].partition("@")
     return Path(hf_hub_download(repo, name, revision=revision or None))
 
 
-def folder_of(model: Any) -> Path | None:
+def folder_of(model: nn.Module) -> Path | None:
     """Where a model that `load_model` gave lies, unless it came from the Hub or is gone."""
-    file = model.pretrained_cfg.get("file")
+    file = _pretrained_cfg(model).get("file")
     if not file or not Path(file).exists():
         return None
     return Path(file) if Path(file).is_dir() else Path(file).parent
 
 
-def run_folder_of(model: Any) -> Path | None:
+def run_folder_of(model: nn.Module) -> Path | None:
     folder = folder_of(model)
     if folder is None:
         return None
@@ -142,7 +152,7 @@ def run_folder_of(model: Any) -> Path | None:
     return folder.parent if in_run else None
 
 
-def run_metrics(model: Any) -> dict[str, Any] | None:
+def run_metrics(model: nn.Module) -> dict[str, Any] | None:
     """`metrics.json`, for a model that lies in its run's folder."""
     folder = run_folder_of(model)
     if folder is None:

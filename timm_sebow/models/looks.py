@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -74,7 +74,7 @@ class LookTree(Remembering):
         # TorchScript cannot tell the type of an empty list, so each starts with a number that is not used.
         self.scales = [[0.0, *scale] for scale, _ in conversions]
         self.shifts = [[0.0, *shift] for _, shift in conversions]
-        self.parts = [self.viewers[place].widths for place in self.viewer_of]
+        self.parts = [cast(Viewer, self.viewers[place]).widths for place in self.viewer_of]
         self.ends = [0, *accumulate(map(sum, self.parts))]
         self.num_features = self.ends[-1]
         self.head_hidden_size = self.num_features

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from ..errors import InputError
 from .base import TimmModel
 from .costs import Cost
 from .hierarchy import Hierarchy
@@ -81,6 +82,18 @@ class RoutedModel(TimmModel, ABC):
     def route(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Single-path inference: images [B, C, H, W] -> log-probabilities [B, K], and the route that each took."""
         return self.answer(x)[:2]
+
+
+def with_routes(model: nn.Module) -> RoutedModel:
+    """The model, for a job that needs its routes."""
+    if not isinstance(model, RoutedModel) or not model.num_classes:
+        raise InputError(f"Only trees and forests with classes have routes, and this is a {type(model).__name__}.")
+    return model
+
+
+def hierarchy_of(model: nn.Module) -> Hierarchy | None:
+    """A model's groups of classes. An exported file may have them too, and a plain timm model has none."""
+    return getattr(model, "hierarchy", None)
 
 
 def name_routes(taken: Tensor, route_names: Sequence[str]) -> list[str]:

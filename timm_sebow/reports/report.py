@@ -12,6 +12,7 @@ from ..files import atomic
 from ..forest import DeepForest
 from ..models import Tree
 from ..models.labels import class_names
+from ..models.routed import hierarchy_of
 from ..topology import node_name
 from .answers import Surveyed
 from .checks import data_checks
@@ -85,7 +86,7 @@ def write_report(
         cautions=list(cautions(metrics)),
         tradeoff=tradeoff_plots(metrics["looks"]) if "looks" in metrics else [],
         diagram=draw(model, names),
-        groups=getattr(model, "hierarchy", None) if len(names) <= MOST_ROWS else None,
+        groups=hierarchy_of(model) if len(names) <= MOST_ROWS else None,
         forest=isinstance(model, DeepForest),
         figures=figures_table(final_of(metrics)) if "final" in metrics else None,
         remarks=list(remarks(final_of(metrics))) if "final" in metrics else [],

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from accelerate import Accelerator
 from tabulate import tabulate
@@ -24,7 +24,7 @@ from ..models.labels import stated_names
 from ..models.tree import follow_second_branch
 from ..progress import warn
 from ..reports.report import Surveyed
-from ..reports.results import cautions, final_figures
+from ..reports.results import Final, cautions, final_figures
 from ..training.evaluation import Pass, Survey, evaluate_hedged, outcome_columns, survey
 from ..training.runtime import Normalizer, runtime
 from ..training.tasks import Outcome
@@ -34,9 +34,10 @@ from .matching import is_nested, renumbered, run_format, training_copies, valida
 
 
 @unpacking()
-def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = None) -> dict[str, Any]:
+def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = None) -> Final:
     check_new(config.output)
     with runtime(config, accelerator) as accelerator:
+        model: nn.Module
         if is_onnx(config.model):
             config.check_for_onnx()
             model = load_onnx(config.model)
@@ -74,7 +75,7 @@ class Opened(NamedTuple):
 
 def measure_model(
     model: nn.Module, config: MeasureConfig, accelerator: Accelerator, hedged: bool = False
-) -> tuple[Data, Surveyed, dict[str, Any]]:
+) -> tuple[Data, Surveyed, Final]:
     """The data, what became of the split that was measured, and its figures."""
     opened = _open_split(model, config, accelerator)
     with accelerator.autocast():
@@ -87,7 +88,7 @@ def measure_model(
     return opened.data, surveyed, final | more | opened.left_out()
 
 
-def _measure_graph(graph: OnnxModel, config: MeasureConfig, accelerator: Accelerator) -> dict[str, Any]:
+def _measure_graph(graph: OnnxModel, config: MeasureConfig, accelerator: Accelerator) -> Final:
     """A model's figures, but for its parameters and MACs. A file has one kind of inference, which stands for both."""
     opened = _open_split(graph, config, accelerator)
     solvers = len(graph.route_names)
@@ -104,7 +105,7 @@ def _measure_graph(graph: OnnxModel, config: MeasureConfig, accelerator: Acceler
     return {"split": opened.name, **figures}
 
 
-def graph_results(final: dict[str, Any]) -> str:
+def graph_results(final: Final) -> str:
     """An ONNX file's figures, as people read them."""
     rows = [
         ("accuracy", f"{final['accuracy_single_path']:.2%}"),
@@ -121,7 +122,7 @@ def graph_results(final: dict[str, Any]) -> str:
     return f"Results on {final['images']:,} images ({final['split']}):\n\n{table}"
 
 
-def _cautions(model: nn.Module, final: dict[str, Any]) -> Iterator[str]:
+def _cautions(model: nn.Module, final: Final) -> Iterator[str]:
     """Those of a run. Only a tree has leaves, and one may be idle merely because its classes are not in the data."""
     if not isinstance(model, Tree) or 0 in final["per_class_images"]:
         final = final | {"leaf_traffic": []}

@@ -17,11 +17,12 @@ from ..files import read_json
 from ..hub.loading import run_folder_of
 from ..models import LookTree
 from ..models.labels import stated_names
+from ..models.routed import hierarchy_of
 
 
 def is_nested(model: nn.Module, config: DataConfig) -> bool:
     """Whether the data's top folders are the model's groups, and not its classes."""
-    hierarchy = getattr(model, "hierarchy", None)
+    hierarchy = hierarchy_of(model)
     if hierarchy is None or not isinstance(config.data, str):
         return False
     groups = {fold(name) for name in hierarchy.names if name} - set(map(fold, stated_names(model) or ()))

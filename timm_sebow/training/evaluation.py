@@ -14,6 +14,7 @@ from ..data.batches import ImageSet
 from ..data.chunks import Columns, stacked
 from ..models.costs import flop_counter
 from ..models.hierarchy import SURE, Hierarchy, sure_node
+from ..models.routed import hierarchy_of
 from ..models.solver import KEEP_KNOWN, lead
 from ..progress import progress_bar
 from .runtime import Normalizer
@@ -187,7 +188,7 @@ def survey(model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN, with_ou
         with_output: Whether to add the column `output` [n, K], the single-path log-probabilities.
     """
     task = task_for(model).eval()
-    hierarchy = getattr(model, "hierarchy", None)
+    hierarchy = hierarchy_of(model)
 
     def read(images: Tensor, labels: Tensor) -> Columns:
         outcome = task.outcome(images, keep_known)
