@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from .routed import RoutedModel
 from .solver import Solver
@@ -60,8 +60,14 @@ class Remembering(RoutedModel):
 
         It is kept as a buffer and not as a hash, so that `half()` rounds it just as it rounds the weights.
         """
-        running_means = [buffer for name, buffer in self.named_buffers() if name.endswith("running_mean")]
-        firsts = [tensor.as_strided((1,), (1,)) for tensor in (*self.parameters(), *running_means) if tensor.numel()]
+        firsts = []
+        modules: list[nn.Module] = [self]
+        # Every answer pays for this walk, and `parameters()` and `named_buffers()` take several times as long.
+        for module in modules:
+            modules += [child for child in module._modules.values() if child is not None]
+            for tensor in (*module._parameters.values(), module._buffers.get("running_mean")):
+                if tensor is not None and tensor.numel():
+                    firsts.append(tensor.as_strided((1,), (1,)))
         return torch.cat(firsts).sort().values
 
 

@@ -103,8 +103,9 @@ def remarks(final: Final) -> Iterator[str]:
     if "balanced_accuracy" in final:
         yield "Balanced accuracy: {balanced_accuracy:.2%}. Calibration error: {calibration_error:.3f}.".format(**final)
     if "group_accuracy" in final:
-        yield "Its group is right for {group_accuracy:.1%} of the images, and one class for {group_single:.1%}.".format(
-            **final
+        yield (
+            f"Allowed to name a group of classes when unsure, it is right for {final['group_accuracy']:.1%} of the "
+            f"images, and names a single class for {final['group_single']:.1%}."
         )
     if "unknown" in final:
         yield "It calls {unknown:.1%} of the images unknown.".format(**final)
