@@ -1,3 +1,5 @@
+import multiprocessing
+
 import numpy as np
 import pytest
 import timm
@@ -73,6 +75,15 @@ def test_a_streamed_batch_depends_on_its_seed_and_not_on_the_workers(colours):
     here = only(StreamedSet(split, CONFIG, workers=0), request)
     assert torch.equal(here, only(StreamedSet(split, CONFIG, workers=2), request))
     assert not torch.equal(here, only(StreamedSet(split, CONFIG, workers=0), request._replace(seed=6)))
+
+
+def test_streaming_starts_no_process_which_would_run_an_unguarded_script_again(colours):
+    images = StreamedSet(load_data(str(colours)).splits["train"], CONFIG, workers=2)
+    requests = [Request(rows) for rows in torch.arange(110).split(10)]
+    before = multiprocessing.active_children()
+    for request, (pixels, _) in zip(requests, images.batches(requests), strict=True):
+        assert multiprocessing.active_children() == before
+        assert torch.equal(pixels, only(images, request))
 
 
 def test_flips_alternate_between_epochs_unless_they_are_off(colours):

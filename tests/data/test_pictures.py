@@ -172,11 +172,9 @@ def test_photos_get_the_same_random_crops_from_memory_as_from_the_disk(tmp_path,
     assert torch.equal(ours, theirs) and len(ours.flatten(1).unique(dim=0)) == 6
     assert timm_sebow.train(tmp_path, **TINY | {"epochs": 1}, workers=0).metrics["recipe"]["crops"]
 
-    workers = streamed.loader._iterator._workers
     (tmp_path / "a" / "1.png").unlink()
     with pytest.raises(InputError, match=r"^\S+1\.png can no longer be read[^\n]*$"):
         list(streamed.batches([request]))
-    assert streamed.loader._iterator._workers is workers
 
 
 def test_every_splits_unreadable_images_are_named_at_once_or_skipped(tmp_path, make_classes, sebow, refused):

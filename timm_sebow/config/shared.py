@@ -43,7 +43,7 @@ class DataConfig(Config):
     validation_share: Annotated[float, Within(0, 1, strict=True)] | None = None
     """The share of the training images that is held out, where the data has no validation split. Default: 0.1."""
     workers: Annotated[int, Within(0, 256)] | None = None
-    """Processes that decode data too large for memory. Default: one per core, at most 8."""
+    """Threads that decode data too large for memory. Default: one per core, at most 8."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,13 +4,13 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
 from accelerate.utils import gather_object
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from ..errors import InputError
 from ..machine import cores
@@ -23,6 +23,7 @@ MEMORY_LIMIT = 1_500_000_000
 """Bytes of pixels, over all splits, up to which a data set stays in memory."""
 # Photos that are to be cropped are kept whole, with this many pixels for each that a crop has.
 ZOOM = 1.5
+MOST_WORKERS = 8
 CPU = torch.device("cpu")
 
 
@@ -46,7 +47,7 @@ class ImageSet(ABC):
         return pixels, picture.width / picture.height
 
     @abstractmethod
-    def _fetch(self, requests: list[Request], pinned: bool) -> Iterator[tuple[Tensor, Tensor]]:
+    def _fetch(self, requests: list[Request]) -> Iterator[tuple[Tensor, Tensor]]:
         """What is `_kept` of each request's images, stacked."""
 
     def batches(self, requests: Iterable[Request], device: torch.device = CPU) -> Iterator[tuple[Tensor, Tensor]]:
@@ -58,7 +59,7 @@ class ImageSet(ABC):
         def moved(tensor: Tensor) -> Tensor:
             return tensor.pin_memory().to(device, non_blocking=True) if pinned else tensor.to(device)
 
-        for request, (pixels, aspects) in zip(requests, self._fetch(requests, pinned), strict=True):
+        for request, (pixels, aspects) in zip(requests, self._fetch(requests), strict=True):
             pixels = moved(pixels)
             labels = moved(self.labels[request.rows])
             if self.crops and self.config["crop_mode"] == "squash":
@@ -80,49 +81,46 @@ class MemorySet(ImageSet):
             self.aspects[row] = aspect
         return self
 
-    def _fetch(self, requests: list[Request], pinned: bool) -> Iterator[tuple[Tensor, Tensor]]:
+    def _fetch(self, requests: list[Request]) -> Iterator[tuple[Tensor, Tensor]]:
         for request in requests:
             yield self.pixels[request.rows].permute(0, 3, 1, 2), self.aspects[request.rows]
 
 
 class StreamedSet(ImageSet):
-    """Decoded as needed, by worker processes that stay from pass to pass."""
+    """Decoded as needed, some batches ahead.
+
+    The workers are threads, as Pillow decodes and resizes outside Python's lock. Processes would run the user's script
+    again on macOS and Windows.
+    """
 
     def __init__(self, split: Split, config: dict[str, Any], workers: int | None, crops: bool = False) -> None:
         super().__init__(split, config, crops)
-        self.files = _Files(split, self)
-        share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        self.workers = min(8, max(1, share)) if workers is None else workers
-        self.wanted: list[list[int]] = []
-        self.loader: DataLoader | None = None
-
-    def _fetch(self, requests: list[Request], pinned: bool) -> Iterator[tuple[Tensor, Tensor]]:
-        self.wanted[:] = [request.rows.tolist() for request in requests]
-        if self.loader is None:
-            options = {"num_workers": self.workers, "persistent_workers": self.workers > 0, "pin_memory": pinned}
-            self.loader = DataLoader(self.files, None, sampler=self.wanted, generator=torch.Generator(), **options)  # type: ignore[arg-type]
-        for fetched in self.loader:
-            if isinstance(fetched, InputError):
-                raise fetched
-            yield fetched
-
-
-class _Files:
-    """What a worker needs of a streamed set."""
-
-    def __init__(self, split: Split, images: ImageSet) -> None:
         self.split = split
-        self.like = MemorySet(split, images.config, images.crops)
+        share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self.workers = min(MOST_WORKERS, max(1, share)) if workers is None else workers
 
-    def __getitem__(self, rows: list[int]) -> tuple[Tensor, Tensor] | InputError:
-        """An error is returned, as a loader would wrap a raised one in its worker's traceback."""
+    def _fetch(self, requests: list[Request]) -> Iterator[tuple[Tensor, Tensor]]:
+        if not self.workers:
+            yield from map(self._decoded, requests)
+            return
+        with ThreadPoolExecutor(self.workers) as pool:
+            pending: deque[Future[tuple[Tensor, Tensor]]] = deque()
+            for request in requests:
+                pending.append(pool.submit(self._decoded, request))
+                if len(pending) > self.workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+    def _decoded(self, request: Request) -> tuple[Tensor, Tensor]:
+        rows = request.rows.tolist()
         kept = []
         for row, file in zip(rows, self.split.images[rows]["image"], strict=True):
             try:
-                kept.append(self.like._kept(self.like.preprocessing.read(file)))
-            except (OSError, ValueError):
+                kept.append(self._kept(self.preprocessing.read(file)))
+            except (OSError, ValueError) as error:
                 where = self.split.describe("streamed", row, file)
-                return InputError(f"{where} can no longer be read: put it back, and repeat the command.")
+                raise InputError(f"{where} can no longer be read: put it back, and repeat the command.") from error
         return torch.stack([pixels for pixels, _ in kept]), torch.tensor([aspect for _, aspect in kept])
 
 
