@@ -36,9 +36,8 @@ def start_trainer(job: Job, plan: Plan, pretrained: nn.Module | None = None) -> 
         say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*plan.config["pixel_range"]))
     sets = open_sets(job.data, plan.config, config.workers, True, checked=job.resuming, crops=plan.recipe.crops)
     job.claim()
-    if config.log_with:
-        accelerator.project_configuration.logging_dir = str(job.folder.path / "logs")
-        accelerator.init_trackers("timm-sebow", {name: show(value) for name, value in plan.settings.items()})
+    settings = {name: show(value) for name, value in plan.settings.items()}
+    accelerator.start_trackers(config.log_with, job.folder.path / "logs", settings)
     job.metrics["recipe"] = asdict(plan.recipe)
 
     flip = plan.flip is not False

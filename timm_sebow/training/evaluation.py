@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
 
@@ -17,7 +16,7 @@ from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.routed import hierarchy_of
 from ..models.solver import KEEP_KNOWN, lead
 from ..progress import progress_bar
-from .runtime import Normalizer
+from .runtime import JobAccelerator, Normalizer
 from .tasks import Outcome, task_for
 
 BINS = 10
@@ -30,7 +29,7 @@ class Pass:
 
     images: ImageSet
     normalize: Normalizer
-    accelerator: Accelerator
+    accelerator: JobAccelerator
     batch_size: int
     title: str | None = None
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
-from accelerate.utils import broadcast
+from accelerate.utils import broadcast, reduce
 from torch import nn
 from tqdm import tqdm
 
@@ -23,7 +22,7 @@ from ..progress import progress_bar, say
 from .checkpoints import Best, Progress, load_checkpoint, save_checkpoint
 from .evaluation import Evaluation, Pass, Survey, survey
 from .recipes import Recipe, image_size
-from .runtime import Normalizer
+from .runtime import JobAccelerator, Normalizer
 from .sampling import epoch_order
 from .step import Stepper
 
@@ -55,7 +54,7 @@ class Trainer:
         forecast: The work of each phase that is still to come, for the time left.
     """
 
-    accelerator: Accelerator
+    accelerator: JobAccelerator
     sets: dict[str, ImageSet]
     config: dict[str, Any]
     flip: bool
@@ -132,8 +131,8 @@ class Trainer:
         stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, teacher)
         best = Best()
         parts = {"model": model, "optimizer": stepper.optimizer, "best": best}
-        if self.accelerator.scaler is not None:
-            parts["scaler"] = self.accelerator.scaler
+        if stepper.scaler.is_enabled():
+            parts["scaler"] = stepper.scaler
         path = self.checkpoints / f"{phase}.pt"
         progress = Progress(epochs.start * per_epoch)
         if path.exists():
@@ -207,7 +206,7 @@ class Trainer:
             yield
             if (step + 1) % STEPS_PER_CHECK == 0 or step == steps[-1]:
                 now = time.perf_counter()
-                progress.loss += _finite(accelerator.reduce(torch.stack(losses).sum(), "mean").item(), phase, epoch)
+                progress.loss += _finite(reduce(torch.stack(losses).sum(), "mean").item(), phase, epoch)
                 progress.step = step + 1
                 progress.seconds += now - checked
                 losses.clear()

@@ -7,15 +7,14 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator
-from accelerate.optimizer import AcceleratedOptimizer
+from accelerate.utils import reduce
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torchvision.transforms.v2 import MixUp
 
 from .optimizers import create_optimizer, create_schedule
 from .recipes import Recipe
-from .runtime import place, tuned_kernels
+from .runtime import JobAccelerator, place, tuned_kernels
 from .tasks import task_for
 from .winograd import Winograd
 
@@ -28,7 +27,7 @@ class Stepper:
         model: Any,
         recipe: Recipe,
         steps: int,
-        accelerator: Accelerator,
+        accelerator: JobAccelerator,
         teacher: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self.model = model
@@ -45,11 +44,9 @@ class Stepper:
         if cpu_precision == "bf16":
             self.strided = [layer for layer in model.modules() if type(layer) is nn.Conv2d and layer.stride == (2, 2)]
 
-        # Not through `accelerator.prepare`. The accelerator may be the caller's, and would keep every phase's model
-        # alive, and write it in the caller's `save_state`.
-        optimizer = create_optimizer(model, recipe)
-        self.schedule = create_schedule(optimizer, recipe, steps)
-        self.optimizer = AcceleratedOptimizer(optimizer, device_placement=False, scaler=accelerator.scaler)
+        self.optimizer = create_optimizer(model, recipe)
+        self.schedule = create_schedule(self.optimizer, recipe, steps)
+        self.scaler = torch.GradScaler(accelerator.device.type, enabled=accelerator.mixed_precision == "fp16")
         self.prepared: nn.Module = self.task
         if accelerator.num_processes > 1:
             self.prepared = DistributedDataParallel(self.task)
@@ -64,12 +61,13 @@ class Stepper:
         with torch.enable_grad(), tuned_kernels(), ExitStack() as hooks:
             for layer in self.strided:
                 hooks.enter_context(layer.register_forward_pre_hook(_avoid_single_pixel))
-            total = partial(self.accelerator.reduce, reduction="sum")
+            total = partial(reduce, reduction="sum")
             with self.accelerator.autocast(), self.kernels():
                 trace = self.prepared(images)
             loss = self.task.loss(trace, labels, self.recipe, taught, total)
-            self.accelerator.backward(loss)
-        self.optimizer.step()
+            self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         self.optimizer.zero_grad()
         return loss.detach()
 
