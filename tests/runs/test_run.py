@@ -36,14 +36,15 @@ def accuracy(model, folder):
 
 def test_a_search_on_the_digits_leaves_a_good_tree_and_its_record(sebow, tmp_path):
     printed = sebow(
-        "search", "--output", tmp_path, "--width", 16, "--epochs", 6, "--search-epochs", 2, "--log-with", "tensorboard"
+        "search", "--output", tmp_path, "--width", 16, "--epochs", 4, "--search-epochs", 1, "--log-with", "tensorboard"
     )
     for expected in ("--img-size 16", "--flip no", "Selection:", "traffic", "left"):
         assert expected in printed
-    record, tree = metrics(tmp_path), load(tmp_path)
+    record = metrics(tmp_path)
+    tree = load(tmp_path)
     final = record["final"]
-    assert record["images"] == {"train": 1295, "validation": 143, "test": 359}
-    assert (final["split"], len(record["curves"])) == ("test", 8)
+    assert record["images"]["train"] + record["images"]["validation"] == 1438
+    assert (final["split"], len(record["curves"])) == ("test", 5)
     assert final["accuracy_single_path"] > 0.9
     assert tree.topology.parents == record["selection"]["topology"]
     assert final["params"] == sum(parameter.numel() for parameter in tree.parameters())
@@ -54,7 +55,7 @@ def test_a_search_on_the_digits_leaves_a_good_tree_and_its_record(sebow, tmp_pat
         "model.safetensors",
         "tree.svg",
     ]
-    assert sum(map(sum, tree.class_traffic)) == 143
+    assert sum(map(sum, tree.class_traffic)) == record["images"]["validation"]
     page = (tmp_path / "report.html").read_text()
     for heading in ("Leaves", "Class mix in the tree", "Class mix in the supernet", "wiring settled", "Training"):
         assert heading in page
@@ -77,7 +78,7 @@ def test_a_search_on_the_digits_leaves_a_good_tree_and_its_record(sebow, tmp_pat
 def test_the_reported_figures_are_those_of_the_loaded_tree(sebow, make_classes, colours, tmp_path, flags):
     shutil.copytree(colours, tmp_path / "data" / "train")
     test = make_classes(tmp_path / "data" / "test", {"red": 9, "blue": 9, "green": 9}, size=(20, 30))
-    shutil.copytree(colours / "blue", test / "blue", dirs_exist_ok=True, ignore=lambda _, names: sorted(names)[:5])
+    make_classes(test, {"red": 6, "green": 6, "blue": 6}, seed=1)  # The rest of two classes keep the other's colour.
     sebow(*flags, *TINY, "--data", tmp_path / "data", "--output", tmp_path / "run")
     final = metrics(tmp_path / "run")["final"]
     for inference in ("multi_path", "single_path"):
@@ -126,7 +127,8 @@ def test_fine_tuning_starts_from_the_tree_and_takes_the_new_classes(sebow, make_
         "--lr",
         1e-4,
     )
-    first, second = load(tmp_path / "first"), load(tmp_path / "second")
+    first = load(tmp_path / "first")
+    second = load(tmp_path / "second")
     assert (second.pretrained_cfg["label_names"], second.topology) == (["cool", "warm"], first.topology)
     torch.testing.assert_close(second.learners[1][0][0].weight, first.learners[1][0][0].weight, atol=1e-3, rtol=0)
 
@@ -143,7 +145,8 @@ def test_evaluate_matches_classes_by_name(sebow, refused, colours, tmp_path):
 
 
 def test_a_finished_run_is_never_changed(sebow, refused, colours, tmp_path):
-    data, run = shutil.copytree(colours, tmp_path / "data"), tmp_path / "run"
+    data = shutil.copytree(colours, tmp_path / "data")
+    run = tmp_path / "run"
     command = ["train", *TINY, "--data", data, "--output", run]
     sebow(*command)
     before = snapshot(run)

@@ -98,13 +98,13 @@ def test_a_tree_grown_from_a_chain_starts_with_the_chains_outputs():
     torch.testing.assert_close(tree(images), chain(images))
 
 
-def test_pretrained_weights_get_small_steps_and_a_new_classifier_larger_ones():
+def test_pretrained_weights_get_small_steps_and_a_transformer_far_smaller_ones_than_its_classifier():
     rates = {}
-    for name in ("test_resnet", "test_vit"):
+    for name, head_scale in (("test_resnet", 1), ("test_vit", 10)):
         model = timm.create_model(name)
         recipe = recipes.for_pretrained(recipes.choose("fast", 5000, 64), model, 5000, epochs=None, lr=None)
         body, head = create_optimizer(model, recipe).param_groups
-        assert (head["lr"], head["params"]) == (10 * body["lr"], list(model.get_classifier().parameters()))
+        assert (head["lr"], head["params"]) == (head_scale * body["lr"], list(model.get_classifier().parameters()))
         rates[name] = body["lr"]
     assert rates["test_vit"] < rates["test_resnet"] < 0.01
     paper = recipes.choose("paper", 5000, 64)

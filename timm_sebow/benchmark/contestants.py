@@ -59,7 +59,9 @@ def _search(settings: BenchmarkConfig, budget: int, seed: int) -> tuple[Contesta
     chain = tree._replace(kind=CHAIN)  # A tree that is a chain itself has no baseline.
     if "baseline" in metrics:
         chain = chain._replace(folder=folder.baseline, final=metrics["baseline"]["final"])
-    return tree, chain, (folder.earlier_run() or {})["plan"]
+    record = folder.earlier_run()
+    assert record
+    return tree, chain, record.plan
 
 
 def _controls(settings: BenchmarkConfig, budget: int, seed: int, plan: dict[str, Any]) -> Iterator[Contestant]:

@@ -104,12 +104,13 @@ def crop(squares: Tensor, aspects: Tensor, request: Request, size: list[int], cr
         for index, aspect in enumerate(aspects.clamp(1 / 100, 100).tolist()):
             height = 1000
             width = round(height * aspect)
-            tall = wide = crop_pct * min(height, width)
-            top, left = (height - tall) / 2, (width - wide) / 2
+            side = crop_pct * min(height, width)
+            box = ((height - side) / 2, (width - side) / 2, side, side)
             if request.augmentation:
                 shape = torch.empty(0, height, width)
                 areas = [request.augmentation.min_crop, 1.0]
-                top, left, tall, wide = RandomResizedCrop.get_params(shape, areas, [3 / 4, 4 / 3])
+                box = RandomResizedCrop.get_params(shape, areas, [3 / 4, 4 / 3])
+            top, left, tall, wide = box
             shares = (left / width, top / height, (left + wide) / width, (top + tall) / height)
             boxes.append([index, *(share * squares.shape[2] for share in shares)])
     return roi_align(squares.float(), _beside(squares, torch.tensor(boxes)), size, sampling_ratio=1, aligned=True)

@@ -32,7 +32,7 @@ class ImageSet(ABC):
 
     def __init__(self, split: Split, config: dict[str, Any], crops: bool = False) -> None:
         self.labels = torch.tensor(split.labels)
-        self.subjects = None if split.subjects is None else torch.tensor(split.subjects)
+        self.subjects = torch.arange(len(split)) if split.subjects is None else torch.tensor(split.subjects)
         self.config = config
         self.crops = crops
         self.preprocessing = Preprocessing(config)
@@ -128,7 +128,8 @@ def find_unreadable(data: Data, progress: bool) -> Reader:
     """Each process reads its share of the images, and all learn of every failure."""
     reader = Reader(1)
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    rank, processes = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if distributed else (0, 1)
+    rank = torch.distributed.get_rank() if distributed else 0
+    processes = torch.distributed.get_world_size() if distributed else 1
     for name, split in data.splits.items():
         deque(reader.read_all(name, split, lambda _: None, progress, range(rank, len(split), processes)), maxlen=0)
     return Reader(1, failures=gather_object(reader.failures)) if distributed else reader

@@ -29,9 +29,11 @@ def with_exits(spec: TreeSpec, topology: Topology) -> TreeSpec:
     return spec.shaped(Topology(topology.parents, exits), [FIRST_MARGIN] * len(exits))
 
 
-def standard_error(values: Tensor) -> Tensor:
-    """Of the mean along the last axis."""
-    return values.std(-1).nan_to_num() / values.shape[-1] ** 0.5
+def _standard_errors(values: Tensor, subjects: Tensor) -> Tensor:
+    """[rows, n] -> that of each row's mean. The images of one subject, numbered [n] from 0, count as one draw."""
+    deviations = values - values.mean(1, keepdim=True)
+    by_subject = torch.zeros_like(values).index_add(1, subjects, deviations)
+    return by_subject.norm(dim=1) / len(subjects)
 
 
 def choose_margins(
@@ -41,6 +43,7 @@ def choose_margins(
     losses: Tensor,
     macs: Sequence[int],
     budget: int,
+    subjects: Tensor | None = None,
 ) -> dict[Node, float]:
     """The exits to keep, with one margin for each section: those of the least loss within the budget.
 
@@ -48,14 +51,17 @@ def choose_margins(
         leaves: [n] The solver that each validation image meets if it takes no exit.
         leads, losses: [n, solvers] How sure each solver is of each image, and its loss.
         macs: The cost of the path to each solver.
+        subjects: [n] What each image shows. Default: each a subject of its own.
     """
     rows = torch.arange(len(leaves))
+    subjects = rows if subjects is None else subjects.unique(return_inverse=True)[1]
     costs = torch.tensor(macs, dtype=torch.float64)
     number = {node: index for index, node in enumerate(topology.solvers)}
     exits = [(section, index) for section, index in topology.exits]
     sections = sorted({section for section, _ in exits}, reverse=True)
 
-    passed, options = [], []
+    passed = []
+    options = []
     for section in sections:
         on_path = [
             next((number[node] for node in topology.path(solver)[:-1] if node in exits and node[0] == section), -1)
@@ -73,7 +79,7 @@ def choose_margins(
             taken = torch.where(lead > margin[:, None], solver, taken)
         cost = costs[taken]
         added = (losses[rows, taken] - losses[rows, leaves]).double()
-        over = (cost.mean(1) + CAUTION * standard_error(cost) - budget).clamp(min=0)
+        over = (cost.mean(1) + CAUTION * _standard_errors(cost, subjects) - budget).clamp(min=0)
         return torch.stack([over, added.mean(1)], 1).tolist()
 
     tried = list(product(*options))

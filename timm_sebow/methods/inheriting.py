@@ -31,7 +31,7 @@ def load_mother(config: TrainingConfig, spec: TreeSpec) -> ProbedMother:
 
 
 def study_mother(
-    job: Job, trainer: Trainer, plan: Plan, spec: TreeSpec, probed: ProbedMother
+    job: Job[TrainingConfig], trainer: Trainer, plan: Plan, spec: TreeSpec, probed: ProbedMother
 ) -> tuple[nn.Module, nn.Module]:
     """Fit and measure the mother's probe, and with `--distill` fine-tune the mother.
 

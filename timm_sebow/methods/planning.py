@@ -19,6 +19,7 @@ from ..forest import DeepForest
 from ..heads.exits import with_exits
 from ..hub.loading import as_model
 from ..models import Tree
+from ..models.labels import stated_names
 from ..models.spec import TreeSpec
 from ..mothers import SMALL_IMAGE, check_registered, is_ours
 from ..runs.budget import GROWTH, dearest_tree, spend, usual_budget
@@ -197,7 +198,8 @@ def _plan_tuning(config: TrainConfig, data: Data) -> TrainPlan:
         if not isinstance(model, Tree):
             raise InputError("--width widens a tree, and --init names a deep forest.")
         widen(model, config.width)
-    shared = _shared_plan(config, data, model, img_size, {}, own_crop=config.crop is None)
+    own_crop = config.crop is None and stated_names(model) == data.class_names
+    shared = _shared_plan(config, data, model, img_size, {}, own_crop=own_crop)
     return TrainPlan(**vars(shared), model={"img_size": img_size})
 
 

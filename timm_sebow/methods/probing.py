@@ -81,12 +81,12 @@ def fit_heads(
     if not heads:
         return
     images = trainer.sets["train"]
-    rows = even_sample(images.labels, MOST_PROBED)
+    rows = even_sample(images.labels, MOST_PROBED, images.subjects)
     columns = trainer.over("train", recipe).collect(
         lambda batch, _: {str(number): features for number, features in enumerate(inputs(batch))}, rows
     )
     for head, features in zip(heads, columns.values(), strict=True):
-        weight, bias = fit_probe(features, images.labels[rows], head.out_features).linear()
+        weight, bias = fit_probe(features, images.labels[rows], head.out_features, images.subjects[rows]).linear()
         head.weight.copy_(weight)
         if head.bias is not None:
             head.bias.copy_(bias)

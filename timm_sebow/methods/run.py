@@ -2,7 +2,7 @@
 
 import platform
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +15,7 @@ from .. import __version__
 from ..config.base import command_line
 from ..config.fit import FitConfig
 from ..config.runs import RunConfig
-from ..config.training import SearchConfig, TrainConfig
+from ..config.training import SearchConfig, TrainConfig, TrainingConfig
 from ..data.archives import unpacking
 from ..data.audit import doubts, overview
 from ..data.copies import describe_copies
@@ -26,12 +26,13 @@ from ..files import read_json, write_json
 from ..hub.loading import load_model
 from ..hub.publishing import check_destination, publish
 from ..progress import say, warn
-from ..runs.folder import RUN_FORMAT_VERSION, RunFolder
+from ..runs.folder import RunFolder
 from ..runs.holding_out import HeldOutRows
 from ..runs.inputs import FIRST_WITH_SUBJECTS, read_data, with_validation
 from ..runs.job import Job
+from ..runs.record import RUN_FORMAT_VERSION, RunRecord
 from ..runs.result import Result
-from ..training.runtime import describe_hardware, runtime
+from ..training.runtime import JobAccelerator, describe_hardware, runtime
 from .fit import fit, plan_fit
 from .search import plan_search, search
 from .train import plan_train, train
@@ -49,33 +50,40 @@ def run(config: RunConfig, accelerator: Accelerator | None = None, default_paren
     """With no `output`, the run's folder is in `default_parent`, or else temporary."""
     if config.push_to_hub is not None:
         check_destination(config.push_to_hub, config.license)
-    with runtime(config, accelerator, getattr(config, "log_with", ())) as accelerator, ExitStack() as stack:
-        data = _training_data(config, accelerator)
+    trackers = config.log_with if isinstance(config, TrainingConfig) else ()
+    with runtime(config, accelerator, trackers) as processes, ExitStack() as stack:
+        data = _training_data(config, processes)
         kept = config.output or (default_parent and default_parent / Path(data.name).name)
         path = kept or Path(broadcast_object_list([stack.enter_context(TemporaryDirectory())])[0])
         folder = RunFolder(path)
-        metrics = _finished(config, accelerator, data, folder)
+        metrics = _finished(config, processes, data, folder)
         model = load_model(folder.tree).eval()
-        if config.push_to_hub is not None and accelerator.is_main_process:
-            stated: dict[str, Any] = {name: getattr(config, name) for name in ("public", "license", "data_credit")}
-            say(f"Published to {publish(folder.tree, config.push_to_hub, **stated)}.")
-        accelerator.wait_for_everyone()
+        if config.push_to_hub is not None and processes.is_main_process:
+            address = publish(
+                folder.tree,
+                config.push_to_hub,
+                public=config.public,
+                license=config.license,
+                data_credit=config.data_credit,
+            )
+            say(f"Published to {address}.")
+        processes.wait_for_everyone()
     return Result(model, metrics, kept)
 
 
-def _training_data(config: Any, accelerator: Accelerator) -> Data:
-    fitting = isinstance(config, FitConfig)
-    data = read_data(config, accelerator, nested=fitting and config.hierarchy == "folders")
+def _training_data(config: RunConfig, accelerator: JobAccelerator) -> Data:
+    data = read_data(config, accelerator, nested=isinstance(config, FitConfig) and config.hierarchy == "folders")
     data.check_trainable()
     say(overview(data))
-    for doubt in (
-        doubts(data, balanced=getattr(config, "balance", None) is not False) if accelerator.is_main_process else ()
-    ):
-        warn(doubt)
+    if accelerator.is_main_process:
+        for doubt in doubts(data):
+            warn(doubt)
     return data
 
 
-def _held_out(config: Any, accelerator: Accelerator, data: Data, run_format: int) -> tuple[Data, HeldOutRows | None]:
+def _held_out(
+    config: RunConfig, accelerator: JobAccelerator, data: Data, run_format: int
+) -> tuple[Data, HeldOutRows | None]:
     """The data as the method gets it. `fit` cross-validates, and finds subjects and copies with its looks' help."""
     fitting = isinstance(config, FitConfig)
     if fitting and (config.validation_share is None or "validation" in data.splits):
@@ -91,28 +99,28 @@ def _held_out(config: Any, accelerator: Accelerator, data: Data, run_format: int
         for line in describe_copies(rows.left_out()):
             warn(line)
         data = rows.applied(data)
-    if not fitting and (config.train_share or 1) < 1:
+    if isinstance(config, TrainingConfig) and config.train_share and config.train_share < 1:
         data = data.with_fewer(config.train_share, config.seed)
     return data, rows
 
 
-def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFolder) -> dict[str, Any]:
+def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder: RunFolder) -> dict[str, Any]:
     """Do what is left to do, and return what `metrics.json` holds."""
     fitting = isinstance(config, FitConfig)
     name, plan, make = _METHODS[type(config)]
     earlier = folder.earlier_run()
     # All that an unfinished fit has are features, which hold whatever the settings.
-    afresh = not earlier or (fitting and earlier["job"] == "fit" and not folder.tree.exists())
-    run_format = earlier["format_version"] if earlier and not afresh else RUN_FORMAT_VERSION
+    afresh = not earlier or (fitting and earlier.job == "fit" and not folder.tree.exists())
+    run_format = earlier.format_version if earlier and not afresh else RUN_FORMAT_VERSION
     data, held_out = _held_out(config, accelerator, data, run_format)
-    record = {
-        "format_version": RUN_FORMAT_VERSION,
-        "job": name,
-        "requested": config.requested(),
-        "plan": plan(config, data, accelerator.num_processes),
-        "data": config.data if isinstance(config.data, str) else data.name,
-        "fingerprint": data.fingerprint(),
-    }
+    record = RunRecord(
+        format_version=RUN_FORMAT_VERSION,
+        job=name,
+        requested=config.requested(),
+        plan=plan(config, data, accelerator.num_processes),
+        data=config.data if isinstance(config.data, str) else data.name,
+        fingerprint=data.fingerprint(),
+    )
     if earlier and not afresh:
         folder.check_same(earlier, record)
         if folder.tree.exists():
@@ -121,13 +129,15 @@ def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFold
         record = earlier  # And not today's defaults, so that a run goes on as it began after an upgrade too.
 
     hardware = describe_hardware(accelerator)
-    say(f"Settings: {command_line(record['plan']['settings'])}")
+    say(f"Settings: {command_line(record.settings)}")
     say("Hardware: {name} ({device}), {precision}, {processes} process(es) of {threads} thread(s).".format(**hardware))
     header = {
         "format_version": run_format,
-        **{key: record[key] for key in ("job", "requested", "fingerprint")},
+        "job": record.job,
+        "requested": record.requested,
+        "fingerprint": record.fingerprint,
         "data": {"name": data.name, "credit": config.data_credit or data.credit},
-        "settings": {"data": record["data"], **record["plan"]["settings"]},
+        "settings": {"data": record.data, **record.settings},
         "versions": {"timm-sebow": __version__, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
         "hardware": hardware,
@@ -143,9 +153,9 @@ def _finished(config: Any, accelerator: Accelerator, data: Data, folder: RunFold
                 raise InputError(f"Another run has just used {folder.path}: choose another --output.")
             accelerator.wait_for_everyone()
             if accelerator.is_main_process and afresh:
-                write_json(folder.record, record)
+                write_json(folder.record, asdict(record))
 
-        job = Job(config, accelerator, data, folder, record["plan"], header, not afresh, claim)
+        job = Job(config, accelerator, data, folder, record.plan, header, not afresh, claim)
         if held_out:
             job = replace(job, seen=held_out.seen, copies=held_out.left_out())
         job.save(make(job))

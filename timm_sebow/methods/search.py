@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from torch import nn
 
+from ..config.training import SearchConfig
 from ..files import read_json, write_json
 from ..hub.card import write_card
 from ..hub.loading import load_model
@@ -46,7 +47,7 @@ class Searched:
     class_reach: list[list[float]] | None = None
 
 
-def search(job: Job) -> Made:
+def search(job: Job[SearchConfig]) -> Made:
     """A step whose outcome is stored or checkpointed is not done again, so a rerun resumes."""
     if is_of_retired_method(job.plan):
         job = restarted(job, plan_search)
@@ -75,7 +76,7 @@ def search(job: Job) -> Made:
     return made
 
 
-def _forecast(job: Job, trainer: Trainer, plan: SearchPlan) -> None:
+def _forecast(job: Job[SearchConfig], trainer: Trainer, plan: SearchPlan) -> None:
     """For the time left. Until a tree is selected, it counts as a chain."""
     if not job.folder.selection.exists():
         trainer.expect("search", plan.supernet.sketch(), plan.search_recipe)
@@ -86,7 +87,7 @@ def _forecast(job: Job, trainer: Trainer, plan: SearchPlan) -> None:
 
 
 def _search_supernet(
-    job: Job, trainer: Trainer, plan: SearchPlan, mother: nn.Module | None, teacher: nn.Module | None
+    job: Job[SearchConfig], trainer: Trainer, plan: SearchPlan, mother: nn.Module | None, teacher: nn.Module | None
 ) -> Searched:
     """The outcome is stored, so that a resumed run cannot select another tree."""
     if job.folder.selection.exists():
@@ -104,7 +105,7 @@ def _search_supernet(
 
 
 def _train_and_select(
-    job: Job, trainer: Trainer, plan: SearchPlan, mother: nn.Module | None, teacher: nn.Module | None
+    job: Job[SearchConfig], trainer: Trainer, plan: SearchPlan, mother: nn.Module | None, teacher: nn.Module | None
 ) -> Searched:
     recipe = plan.search_recipe
     seed_for(trainer.seed, "supernet weights")
@@ -138,7 +139,12 @@ def _excess(plan: SearchPlan, max_params: int | None, topology: Topology) -> str
 
 
 def _selected_tree(
-    job: Job, trainer: Trainer, plan: SearchPlan, spec: TreeSpec, searched: Searched, mother: nn.Module | None
+    job: Job[SearchConfig],
+    trainer: Trainer,
+    plan: SearchPlan,
+    spec: TreeSpec,
+    searched: Searched,
+    mother: nn.Module | None,
 ) -> Tree:
     """With new weights, as in the paper. An inherited tree takes the supernet's, unless the mother's own are better."""
     seed_for(trainer.seed, "weights")
@@ -158,7 +164,12 @@ def _selected_tree(
 
 
 def _train_baseline(
-    job: Job, trainer: Trainer, plan: SearchPlan, tree: Tree, mother: nn.Module | None, teacher: nn.Module | None
+    job: Job[SearchConfig],
+    trainer: Trainer,
+    plan: SearchPlan,
+    tree: Tree,
+    mother: nn.Module | None,
+    teacher: nn.Module | None,
 ) -> None:
     """The chain that costs what the tree does, trained as the tree was."""
     if tree.topology.is_chain:
@@ -183,7 +194,9 @@ def _train_baseline(
     job.metrics["baseline"] = {"width": list(chain.blueprint.width), "curves": curve, "final": final}
 
 
-def _save_beside(job: Job, plan: SearchPlan, model: nn.Module, path: Path, own_metrics: dict[str, Any]) -> None:
+def _save_beside(
+    job: Job[SearchConfig], plan: SearchPlan, model: nn.Module, path: Path, own_metrics: dict[str, Any]
+) -> None:
     """A model that is not the run's result, with a card of its own."""
     if not job.accelerator.is_main_process or path.exists():
         return

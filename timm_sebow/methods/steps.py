@@ -8,30 +8,35 @@ from typing import Any
 from torch import nn
 
 from ..config.base import show
+from ..config.training import TrainingConfig
 from ..data.batches import open_sets
+from ..data.splits import Data
 from ..files import read_json, write_json
+from ..heads.symmetry import Symmetry
 from ..models import Tree
 from ..progress import say
 from ..reports.report import Surveyed
 from ..reports.results import final_figures
 from ..runs.calibration import calibrate
-from ..runs.job import Job, Made
+from ..runs.job import Job, Made, Settings
 from ..runs.plan import Plan
 from ..training.growth import train_model
 from ..training.loop import Trainer
 from ..training.recipes import Recipe
+from .views import describe_views, probe_views
 
 Json = dict[str, Any]
 
 
-def start_trainer(job: Job, plan: Plan, pretrained: nn.Module | None = None) -> Trainer:
+def start_trainer(job: Job[TrainingConfig], plan: Plan, pretrained: nn.Module | None = None) -> Trainer:
     """Read the images, and then take the run's folder.
 
     Args:
         pretrained: The timm model whose features show which views of an image keep its class, if the plan leaves
             that open.
     """
-    config, accelerator = job.config, job.accelerator
+    config = job.config
+    accelerator = job.accelerator
     if plan.config.get("pixel_range"):
         say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*plan.config["pixel_range"]))
     sets = open_sets(job.data, plan.config, config.workers, True, checked=job.resuming, crops=plan.recipe.crops)
@@ -40,11 +45,22 @@ def start_trainer(job: Job, plan: Plan, pretrained: nn.Module | None = None) -> 
     accelerator.start_trackers(config.log_with, job.folder.path / "logs", settings)
     job.metrics["recipe"] = asdict(plan.recipe)
 
-    flip = plan.flip is not False
-    return Trainer(accelerator, sets, plan.config, flip, config.seed, job.folder.checkpoints, config.checkpoint_seconds)
+    trainer = Trainer(
+        accelerator, sets, plan.config, bool(plan.flip), config.seed, job.folder.checkpoints, config.checkpoint_seconds
+    )
+    if plan.flip is not None or pretrained is None:
+        return trainer
+
+    stored = decided_once(job, job.folder.views, lambda: probe_views(trainer, pretrained, plan.recipe)._asdict())
+    views = Symmetry(**stored)
+    say(describe_views(views))
+    job.metrics["views"] = views._asdict()
+    return replace(trainer, flip=views.mirror, turns=views.turns)
 
 
-def train_and_record(job: Job, trainer: Trainer, model: nn.Module, recipe: Recipe, teacher: nn.Module | None) -> None:
+def train_and_record(
+    job: Job[TrainingConfig], trainer: Trainer, model: nn.Module, recipe: Recipe, teacher: nn.Module | None
+) -> None:
     """Train the run's own model in place, and add its epochs to the metrics."""
     curve = train_model(trainer, model, recipe, teacher, trained=job.config.inherit)
     job.metrics["curves"] = job.metrics.get("curves", []) + curve
@@ -52,13 +68,12 @@ def train_and_record(job: Job, trainer: Trainer, model: nn.Module, recipe: Recip
         job.metrics["kept_epoch"] = curve[-1]["best_epoch"]
 
 
-def finish(job: Job, trainer: Trainer, model: nn.Module, plan: Plan) -> Made:
+def finish(job: Job[TrainingConfig], trainer: Trainer, model: nn.Module, plan: Plan) -> Made:
     """Calibrate a tree, and measure any model."""
-    findings, index, surveyed = None, None, None
-    if isinstance(model, Tree):
-        findings, index = calibrate(job, trainer, model, plan.recipe)
+    findings, index = calibrate(job, trainer, model, plan.recipe) if isinstance(model, Tree) else (None, None)
 
     survey = trainer.survey(model, "validation", plan.recipe)
+    surveyed = None
     if isinstance(model, Tree):
         model.class_traffic = survey.class_traffic()
         surveyed = Surveyed("validation", job.data.splits["validation"], survey)
@@ -69,7 +84,7 @@ def finish(job: Job, trainer: Trainer, model: nn.Module, plan: Plan) -> Made:
     return Made(model, plan.config, surveyed, findings, index)
 
 
-def decided_once(job: Job, path: Path, decide: Callable[[], Json]) -> Json:
+def decided_once(job: Job[TrainingConfig], path: Path, decide: Callable[[], Json]) -> Json:
     """A choice that rests on measurements is stored, as on other hardware a resumed run might make another."""
     if not path.exists():
         decision = decide()
@@ -79,7 +94,7 @@ def decided_once(job: Job, path: Path, decide: Callable[[], Json]) -> Json:
     return read_json(path)
 
 
-def restarted(job: Job, make_plan: Callable[..., Json]) -> Job:
+def restarted(job: Job[Settings], make_plan: Callable[[Settings, Data, int], Json]) -> Job[Settings]:
     """An unfinished run of a method that is retired, as a job of today's method. Every file that it wrote stays."""
     folder = job.folder.restarted()
     stored = folder.checkpoints / "plan.json"

@@ -4,6 +4,7 @@ from typing import Any
 
 import timm
 
+from ..config.training import TrainConfig
 from ..hub.loading import as_model
 from ..models.labels import stated_names
 from ..models.spec import TreeSpec
@@ -24,7 +25,7 @@ from .teachers import load_teacher, prepare_teacher
 __all__ = ["plan_train", "train"]
 
 
-def train(job: Job) -> Made:
+def train(job: Job[TrainConfig]) -> Made:
     """A phase that is checkpointed is not done again, so a rerun resumes."""
     if is_of_retired_method(job.plan):
         job = restarted(job, plan_train)
@@ -37,7 +38,7 @@ def train(job: Job) -> Made:
     return _train_timm_model(job, plan, plan.model or {}, teacher)
 
 
-def _train_new_tree(job: Job, plan: TrainPlan, spec: TreeSpec, given: Teacher | None) -> Made:
+def _train_new_tree(job: Job[TrainConfig], plan: TrainPlan, spec: TreeSpec, given: Teacher | None) -> Made:
     probed = load_mother(job.config, spec) if job.config.inherit else None
     trainer = start_trainer(job, plan, probed.backbone if probed else None)
     trainer.expect("tree", spec.sketch(), plan.recipe)
@@ -56,7 +57,7 @@ def _train_new_tree(job: Job, plan: TrainPlan, spec: TreeSpec, given: Teacher | 
     return finish(job, trainer, tree, plan)
 
 
-def _train_timm_model(job: Job, plan: TrainPlan, arguments: dict[str, Any], given: Teacher | None) -> Made:
+def _train_timm_model(job: Job[TrainConfig], plan: TrainPlan, arguments: dict[str, Any], given: Teacher | None) -> Made:
     """`--model`."""
     seed_for(job.config.seed, "weights")
     model = timm.create_model(**arguments)
@@ -69,7 +70,7 @@ def _train_timm_model(job: Job, plan: TrainPlan, arguments: dict[str, Any], give
     return finish(job, trainer, model, plan)
 
 
-def _fine_tune(job: Job, plan: TrainPlan, arguments: dict[str, Any], given: Teacher | None) -> Made:
+def _fine_tune(job: Job[TrainConfig], plan: TrainPlan, arguments: dict[str, Any], given: Teacher | None) -> Made:
     """`--init`."""
     seed_for(job.config.seed, "weights")
     model = as_model(job.config.init, copy=True, **arguments)

@@ -119,19 +119,25 @@ def _bundle(graph: Any, group: Any, names: Mapping[int, str]) -> Bundle | None:
     readers: list[Axis] = []
     weight: Tensor
     for dependency, indices in group:
-        node, layer = dependency.target, dependency.target.module
+        node = dependency.target
+        layer = node.module
         is_output |= node.type.name == "OUTPUT"
         if _by_place(node):
             return None
         if isinstance(layer, nn.Parameter):
-            weight, axis, mixes, groups = layer, node.pruning_dim, False, 1
+            weight = layer
+            axis = node.pruning_dim
+            mixes = False
+            groups = 1
         elif isinstance(layer, LAYERS) and layer.weight is not None:
-            weight, mixes = layer.weight, layer.weight.ndim > 1 and not is_depthwise(layer)
+            weight = layer.weight
+            mixes = weight.ndim > 1 and not is_depthwise(layer)
             axis = int(mixes and not graph.is_out_channel_pruning_fn(dependency.handler))
             groups = getattr(layer, "groups" if mixes else "num_groups", 1)
         else:
             continue
-        start, length = min(indices), weight.shape[axis]
+        start = min(indices)
+        length = weight.shape[axis]
         whole = length * (groups if axis else 1)
         # Layers may read a bundle as one run of their input, after a concatenation. They must make it whole.
         must_be_whole = groups > 1 or (mixes and not axis)

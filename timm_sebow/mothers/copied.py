@@ -109,7 +109,8 @@ class Copy:
 
     def work(self) -> float:
         """The share of its convolutions' and linear layers' MACs that a path needs."""
-        rule, whole = (narrower(self.mother, side, self.cuts) for side in (self.side, self.img_size))
+        rule = narrower(self.mother, self.side, self.cuts)
+        whole = narrower(self.mother, self.img_size, self.cuts)
         kept = _first(rule.sketch, self.channels)
         return sum(rule.macs(kept, section) for section in range(len(self.cuts))) / whole.macs({})
 
@@ -142,6 +143,7 @@ class Copy:
 
 
 def shrink(images: Any, side: int) -> Any:
+    """`images` is a tensor, or torch.fx's proxy of one."""
     return F.interpolate(images, [side, side], mode="bicubic")
 
 
@@ -235,9 +237,11 @@ def _first(mother: nn.Module, channels: Channels) -> Kept:
 @torch.no_grad()
 def _check_cut(mother: Any, sections: Sequence[nn.Module], layout: str, input_size: Sequence[int]) -> None:
     weight = next(mother.parameters())
-    x = image = torch.randn(1, *input_size, generator=torch.Generator().manual_seed(0), device="cpu").to(weight)
+    image = torch.randn(1, *input_size, generator=torch.Generator().manual_seed(0), device="cpu").to(weight)
+    x = image
     for section in sections:
-        given, before = x, x.clone()
+        given = x
+        before = x.clone()
         x = section(given)
         if not torch.equal(given, before):
             raise ValueError("a section overwrites its input, which its siblings read too")

@@ -35,7 +35,7 @@ def pretrained_mother(name: str, img_size: int, in_chans: int = 3, num_classes: 
         raise InputError(f"Cannot get the pretrained weights of {name!r}: {summary(error)}.") from error
 
 
-def resized(mother: Any, side: int) -> Any:
+def resized(mother: nn.Module, side: int) -> nn.Module:
     """A transformer has a position for each patch. Other mothers are left as they are."""
     if isinstance(mother, VisionTransformer):
         mother = copy.deepcopy(mother)
@@ -44,7 +44,7 @@ def resized(mother: Any, side: int) -> Any:
 
 
 @torch.no_grad()
-def inherit(network: Any, mother: Any, images: Tensor | None = None) -> None:
+def inherit(network: Any, mother: nn.Module, images: Tensor | None = None) -> None:
     """Give each learner of `network` the mother's most important channels.
 
     With sample images [B, C, H, W], importance counts how much a channel varies on them, and each layer is refitted
@@ -95,7 +95,8 @@ def inherit(network: Any, mother: Any, images: Tensor | None = None) -> None:
 def _deal(order: Tensor, count: int, sibling: int) -> Tensor:
     """The ranking as one sibling sees it: after the common channels, each starts further down the rest."""
     own = int(OWN_SHARE * count)
-    common, rest = order[: count - own], order[count - own :]
+    common = order[: count - own]
+    rest = order[count - own :]
     return torch.cat([common, rest.roll(-sibling * own)])
 
 
@@ -132,7 +133,9 @@ def _samples(layer: nn.Module, x: Tensor) -> Tensor:
     return x[torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[:PLACES].to(x.device)].float()
 
 
-def _refit(rows: Tensor, columns: Tensor, original: Tensor, layer: Any, given: tuple[Tensor, ...]) -> None:
+def _refit(
+    rows: Tensor, columns: Tensor, original: Tensor, layer: nn.Conv2d | nn.Linear, given: tuple[Tensor, ...]
+) -> None:
     """Estimate all the mother's input channels from ours by ridge regression, and fold that into the weight.
 
     The ridge pulls towards each kept channel standing for itself alone, which is the weight with no refitting.

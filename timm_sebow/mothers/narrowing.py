@@ -21,9 +21,11 @@ _STEPS = 100
 
 
 class Narrower:
-    """Args:
-    sketch: The mother, on the meta device.
-    sections: Its sections, sharing its layers.
+    """Counts a mother's MACs at any widths, and finds the widths at which it still runs.
+
+    Args:
+        sketch: The mother, on the meta device.
+        sections: Its sections, sharing its layers.
     """
 
     def __init__(self, sketch: Any, sections: Sequence[nn.Module], input_size: Sequence[int]) -> None:
@@ -36,7 +38,7 @@ class Narrower:
         self.last = len(sections) - 1
         self.uses: dict[str, int] = defaultdict(int)  # For each weight, the places of one image where it is applied.
 
-        def count(layer: Any, _: object, output: Tensor) -> None:
+        def count(layer: _ConvNd | nn.Linear, _: object, output: Tensor) -> None:
             self.uses[names[id(layer.weight)]] += output.numel() // BATCH // len(layer.weight)
 
         layers = (layer for layer in sketch.modules() if isinstance(layer, _ConvNd | nn.Linear))
@@ -89,7 +91,8 @@ class Narrower:
         for name, uses in self.uses.items():
             if section not in (None, self.section_of.get(name)):
                 continue
-            axes, shape = kept.get(name, {}), self.sketch.get_parameter(name).shape
+            axes = kept.get(name, {})
+            shape = self.sketch.get_parameter(name).shape
             total += uses * math.prod(len(axes[axis]) if axis in axes else size for axis, size in enumerate(shape))
         return total
 

@@ -66,7 +66,8 @@ def _restate_sizes(layer: Any) -> None:
     rows = len(layer.weight)
     if isinstance(layer, _ConvNd):
         layer.groups = rows if is_depthwise(layer) else layer.groups
-        layer.out_channels, layer.in_channels = rows, layer.groups * layer.weight.shape[1]
+        layer.out_channels = rows
+        layer.in_channels = layer.groups * layer.weight.shape[1]
     elif isinstance(layer, nn.Linear):
         layer.out_features, layer.in_features = layer.weight.shape
     elif isinstance(layer, nn.LayerNorm):

@@ -35,8 +35,10 @@ def fit_exits(trainer: Trainer, tree: Tree, spec: TreeSpec, recipe: Recipe, budg
     survey = trainer.survey(tree, "validation", recipe)
     losses = survey["losses"] * recipe.image_weights(survey["labels"])[:, None]
     macs = [path.macs for path in spec.paths()]
-    margins = choose_margins(tree.topology, survey["taken"], survey["leads"], losses, macs, budget)
-    fates = (f"{node_name((s, j))} {'kept' if (s, j) in margins else 'dropped'}" for s, j in tree.topology.exits)
+    subjects = trainer.sets["validation"].subjects
+    margins = choose_margins(tree.topology, survey["taken"], survey["leads"], losses, macs, budget, subjects)
+    exits = [(section, index) for section, index in tree.topology.exits]
+    fates = [f"{node_name(node)} {'kept' if node in margins else 'dropped'}" for node in exits]
     say(f"Exits, for a mean of at most {budget:,} MACs: {', '.join(fates) or 'none'}.")
 
     kept = spec.shaped(Topology(tree.topology.parents, list(margins)), list(margins.values())).create()
@@ -57,7 +59,8 @@ def calibrate(job: Job, trainer: Trainer, tree: Tree, recipe: Recipe) -> tuple[F
         output = trace.solver_output[torch.arange(len(labels), device=labels.device), trace.taken]
         return {"labels": labels, "taken": trace.taken, "output": output, "pooled": torch.cat([*trace.pooled], 1)}
 
-    train_rows = even_sample(trainer.sets["train"].labels, MOST_EXAMINED)
+    subjects = trainer.sets["train"].subjects
+    train_rows = even_sample(trainer.sets["train"].labels, MOST_EXAMINED, subjects)
     shuffled = torch.randperm(len(trainer.sets["validation"]), generator=torch.Generator().manual_seed(0))
     train = trainer.over("train", recipe).collect(read, train_rows)
     held_out = trainer.over("validation", recipe).collect(read, shuffled[:MOST_HELD_OUT])
@@ -66,7 +69,7 @@ def calibrate(job: Job, trainer: Trainer, tree: Tree, recipe: Recipe) -> tuple[F
     if not trainer.accelerator.is_main_process:
         return None, None
 
-    probe = fit_probe(train["pooled"], train["labels"], tree.num_classes)
+    probe = fit_probe(train["pooled"], train["labels"], tree.num_classes, subjects[train_rows])
     doubts = doubt(train_rows, probe.held_out, train["labels"])
     findings = examine(job.data, doubts, read_prints(job.data, trainer.config.get("pixel_range")))
     return findings, PhotoIndex.of(job.config, job.data, probe.centre, train_rows, [train["pooled"]])

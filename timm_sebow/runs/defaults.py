@@ -10,7 +10,7 @@ import torch
 from timm.models import resolve_pretrained_cfg
 from torch import Tensor, nn
 
-from ..config.training import TrainingConfig
+from ..config.training import TrainConfig, TrainingConfig
 from ..data.pictures import open_file
 from ..data.splits import Data
 from ..errors import InputError
@@ -120,7 +120,7 @@ def resolve_recipe(
     is_tree = isinstance(sketch, Network)
     is_copied = isinstance(sketch, Network) and sketch.blueprint.copy is not None
 
-    if getattr(config, "init", None) is not None:
+    if isinstance(config, TrainConfig) and config.init is not None:
         if is_copied or not is_tree:
             recipe = recipes.for_pretrained(recipe, sketch, count, epochs, config.batch_size, config.lr)
         recipe = recipes.for_tuning(recipe, config.lr)

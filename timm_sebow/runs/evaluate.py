@@ -28,9 +28,9 @@ from ..reports.results import Final, cautions, final_figures
 from ..training.evaluation import Pass, Survey, evaluate_hedged, outcome_columns, survey
 from ..training.runtime import Normalizer, runtime
 from ..training.tasks import Outcome
-from .folder import RUN_FORMAT_VERSION
 from .inputs import read_data, with_validation
 from .matching import is_nested, renumbered, run_format, training_copies, validation_is_in_doubt
+from .record import RUN_FORMAT_VERSION
 
 
 @unpacking()

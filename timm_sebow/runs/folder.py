@@ -4,17 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..config.base import flag, read_pairs, show
-from ..errors import InputError, check_format
+from ..config.base import show
+from ..errors import InputError
 from ..files import read_json
-from .migration import migrated
-
-RUN_FORMAT_VERSION = 4
-_RECORD_KEYS = {"format_version", "job", "requested", "plan", "data", "fingerprint"}
+from .record import RunRecord
 
 
 class RunFolder:
@@ -58,53 +54,29 @@ class RunFolder:
         paths = (self.path / (name.replace(".", f"-{number}.") if number > 1 else name) for number in count(1))
         return next(path for path in paths if not path.exists() or mark.encode() in path.read_bytes()[:400])
 
-    def earlier_run(self) -> dict[str, Any] | None:
-        """The record of the run that began here, if one did, in today's format."""
+    def earlier_run(self) -> RunRecord | None:
+        """The record of the run that began here, if one did."""
         if self.record.exists():
-            return self._checked(read_json(self.record), self.record)
+            return RunRecord.from_json(read_json(self.record), self.record)
         if self.tree.exists() and self.metrics.exists():  # Finished, and rid of its checkpoints.
             metrics = read_json(self.metrics)
             settings = metrics.get("settings") if isinstance(metrics, dict) else None
             if isinstance(settings, dict):
-                older: dict[str, Any] = {"requested": {}, "fingerprint": None}
-                record = older | metrics | {"plan": {"settings": settings}, "data": settings.get("data")}
-                return self._checked(record, self.metrics)
+                record = {"requested": {}, "fingerprint": None, **metrics}
+                record.update(plan={"settings": settings}, data=settings.get("data"))
+                return RunRecord.from_json(record, self.metrics)
         results = (self.tree, self.supernet, self.baseline, self.metrics, self.features, self.path / "report.html")
         for taken in (*results, self.selection, self.views, self.baseline_args, *self.checkpoints.glob("*.pt")):
             if taken.exists():
                 raise InputError(f"{taken} exists, and is not from a run that can be resumed: choose another --output.")
         return None
 
-    def _checked(self, record: Any, source: Path) -> dict[str, Any]:
-        if isinstance(record, dict) and "job" in record and "format_version" in record:
-            check_format(self.path, record["format_version"], RUN_FORMAT_VERSION)
-        whole = isinstance(record, dict) and record.keys() >= _RECORD_KEYS and isinstance(record["plan"], dict)
-        if not (whole and isinstance(record["requested"], dict) and isinstance(record["plan"].get("settings"), dict)):
-            raise InputError(f"{source} is not the record of a timm-sebow run: choose another --output.")
-        return migrated(record)
-
-    def check_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
-        """A flag agrees if it was typed alike, even where its default has changed since, or if it means the same."""
-        before = earlier["plan"]["settings"]
-        after = now["plan"]["settings"]
-        differences = [
-            f"{flag(name)} was {show(before.get(name))} and is now {show(after[name])}"
-            for name, value in now["requested"].items()
-            if value != earlier["requested"].get(name) and _meaning(name, after) != _meaning(name, before)
-        ]
-        if earlier["job"] != now["job"]:
-            differences = [f"it was made by `sebow {earlier['job']}`"]
-        elif earlier["fingerprint"] not in (None, now["fingerprint"]) and all(
-            before.get(name) == after.get(name) for name in ("seed", "validation_share", "train_share")
-        ):
-            differences.append(f"--data was {earlier['data']}, with other images, classes or splits than now")
+    def check_same(self, earlier: RunRecord, now: RunRecord) -> None:
+        """Refuse a command that is not that of the run which began here."""
+        differences = earlier.differences(now)
         if differences:
             reuse = f", with --reuse {show(self.path)} to keep its features" if self.features.exists() else ""
             raise InputError(
                 f"{self.path} holds a run with other settings ({'; '.join(differences)}): "
                 f"repeat its command, or choose another --output{reuse}."
             )
-
-
-def _meaning(name: str, settings: dict[str, Any]) -> Any:
-    return read_pairs(settings.get(name) or ()) if name == "model_kwargs" else settings.get(name)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from accelerate import Accelerator
 
 from ..config.shared import DataConfig
 from ..data.batches import find_unreadable
@@ -11,6 +10,7 @@ from ..data.sources import load_data
 from ..data.splits import Data
 from ..errors import InputError
 from ..progress import warn
+from ..training.runtime import JobAccelerator
 from .holding_out import HeldOutRows
 
 # Run folders of earlier formats held out single images.
@@ -30,7 +30,7 @@ def with_validation(data: Data, config: DataConfig, run_format: int | None = Non
     return HeldOutRows.find(data, config).applied(data)
 
 
-def read_data(config: DataConfig, accelerator: Accelerator, nested: bool = False) -> Data:
+def read_data(config: DataConfig, accelerator: JobAccelerator, nested: bool = False) -> Data:
     with accelerator.local_main_process_first():  # One process downloads, and the others find it cached.
         data = load_data(
             config.data,
@@ -46,13 +46,18 @@ def read_data(config: DataConfig, accelerator: Accelerator, nested: bool = False
         )
     for note in data.notes:
         warn(note)
-    if not config.skip_unreadable or not (failures := sorted(find_unreadable(data, progress=True).failures)):
+    return _without_unreadable(data) if config.skip_unreadable else data
+
+
+def _without_unreadable(data: Data) -> Data:
+    failures = sorted(find_unreadable(data, progress=True).failures)
+    if not failures:
         return data
     warn(f"Skipped {len(failures):,} unreadable image(s), such as {failures[0][2]}.")
-    kept = {
-        name: split.select(~np.isin(np.arange(len(split)), [row for each, row, _ in failures if each == name]))
-        for name, split in data.splits.items()
-    }
-    if not (kept := {name: split for name, split in kept.items() if len(split)}):
+    readable = {name: np.ones(len(split), dtype=bool) for name, split in data.splits.items()}
+    for name, row, _ in failures:
+        readable[name][row] = False
+    kept = {name: data.splits[name].select(mask) for name, mask in readable.items() if mask.any()}
+    if not kept:
         raise InputError(f"No image of {data.name} can be read.")
     return replace(data, splits=kept)

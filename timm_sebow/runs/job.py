@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from accelerate import Accelerator
-
+from ..config.runs import RunConfig
 from ..data.copies import Seen
 from ..data.findings import Findings
 from ..data.photo_index import PhotoIndex
@@ -18,10 +17,12 @@ from ..progress import warn
 from ..reports.report import REPORT_MARK, Surveyed, write_report
 from ..reports.results import cautions
 from ..reports.rows import write_rows
+from ..training.runtime import JobAccelerator
 from .folder import RunFolder
 from .remembering import finish_memory
 
 _SUSPECTS = "file,label,suggested,"
+Settings = TypeVar("Settings", bound=RunConfig, covariant=True)
 
 
 class Made(NamedTuple):
@@ -35,7 +36,7 @@ class Made(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[Settings]):
     """
     Args:
         plan: As the run's record holds it.
@@ -45,8 +46,8 @@ class Job:
         copies: How many of those were taken out of each held-out split.
     """
 
-    config: Any
-    accelerator: Accelerator
+    config: Settings
+    accelerator: JobAccelerator
     data: Data
     folder: RunFolder
     plan: dict[str, Any]
@@ -61,7 +62,9 @@ class Job:
         if not self.accelerator.is_main_process:
             return
         model, data_config, surveyed, findings, index = made
-        folder, names, metrics = self.folder, self.data.class_names, self.metrics
+        folder = self.folder
+        names = self.data.class_names
+        metrics = self.metrics
         finish_memory(model, self.data.splits["train"], data_config)
         left_out = self.copies.get(metrics.get("final", {}).get("split"))
         if left_out:
@@ -70,7 +73,8 @@ class Job:
             warn(caution)
         report = folder.free_name("report.html", REPORT_MARK)
         metrics["report"] = report.name
-        if notes := range_notes(data_config.get("pixel_range")):
+        notes = range_notes(data_config.get("pixel_range"))
+        if notes:
             model.pretrained_cfg["notes"] = notes
         write_json(folder.metrics, metrics)
         write_report(report, model, data_config["input_size"], names, metrics, surveyed, findings)

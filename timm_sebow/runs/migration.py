@@ -1,28 +1,26 @@
-"""Bring the record of an older run to today's form, in memory. It keeps the `format_version` that it began with."""
+"""Bring the plan of an older search or training run to today's form, in memory."""
 
 from typing import Any
 
-Record = dict[str, Any]
+StoredPlan = dict[str, Any]
 
 
-def migrated(record: Record) -> Record:
-    """Changes `record` in place, and returns it."""
-    plan, version = record["plan"], record["format_version"]
-    if record["job"] == "fit" or "recipe" not in plan:  # The latter is finished, and has only its settings left.
-        return record
+def migrate_plan(plan: StoredPlan, version: int) -> None:
+    """Change a plan of this run format in place."""
+    if "recipe" not in plan:  # The run is finished, and has only its settings left.
+        return
     if version <= 1:
         _from_format_1(plan)
     if version <= 3:
         _from_format_3(plan)
-    return record
 
 
-def is_of_retired_method(plan: Record) -> bool:
+def is_of_retired_method(plan: StoredPlan) -> bool:
     """Whether the run began to find an inherited tree's width by trial, as only format 3 did."""
     return bool(plan.get("narrowing"))
 
 
-def _from_format_1(plan: Record) -> None:
+def _from_format_1(plan: StoredPlan) -> None:
     """It rounded the chain's epochs down, took random crops just where `crop_pct` is under 1, and had no `spec`."""
     for recipe in filter(None, (plan["recipe"], plan.get("search_recipe"))):
         recipe["as_chain"] = int(recipe["as_chain"] * recipe["epochs"]) / recipe["epochs"]
@@ -36,7 +34,7 @@ def _from_format_1(plan: Record) -> None:
         plan["supernet"] = implied | plan["supernet"]
 
 
-def _from_format_3(plan: Record) -> None:
+def _from_format_3(plan: StoredPlan) -> None:
     """Up to it, mirroring was only among the settings, and every run cropped the centre."""
     plan["flip"] = plan["settings"]["flip"] == "yes"
     if not plan["settings"].get("crop"):

@@ -199,7 +199,8 @@ class Trainer:
 
         stepper.prepared.train()
         losses = []
-        checked = saved = time.perf_counter()
+        checked = time.perf_counter()
+        saved = checked
         for step, (pixels, labels) in zip(steps, images.batches(requests, accelerator.device), strict=True):
             seed_for(self.seed, f"{phase} noise", step, rank)
             losses.append(stepper(step, normalize(pixels), labels))
@@ -239,7 +240,8 @@ class Trainer:
             best.offer(stepper.model, epoch + 1, _score(surveyed, recipe))
             record["best_epoch"] = best.epoch
         progress.curve.append(record)
-        progress.loss = progress.seconds = 0.0
+        progress.loss = 0.0
+        progress.seconds = 0.0
         return record
 
     def _log(self, title: str, stepper: Stepper, record: dict[str, Any], seconds_left: float) -> None:

@@ -43,5 +43,6 @@ def _errors(output: Tensor, labels: Tensor, recipe: Recipe, taught: Tensor | Non
     errors = F.cross_entropy(output.transpose(1, 2), targets, label_smoothing=recipe.label_smoothing, reduction="none")
     if taught is None:
         return errors
-    ours, theirs = ((logits.float() / DISTILL_TEMPERATURE).log_softmax(2) for logits in (output, taught[:, None]))
+    ours = (output.float() / DISTILL_TEMPERATURE).log_softmax(2)
+    theirs = (taught[:, None].float() / DISTILL_TEMPERATURE).log_softmax(2)
     return errors.lerp(DISTILL_TEMPERATURE**2 * (theirs.exp() * (theirs - ours)).sum(2), recipe.distill)

@@ -6,6 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from ..forest import DeepForest
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -128,6 +130,9 @@ def for_pretrained(
     """
     if recipe.optimizer != "muon":
         return recipe
+    rate = _pretrained_rate(model)
+    # A probe needs no larger steps than these, but a forest's splits start at random.
+    is_one_rate = rate == BATCH_NORM_RATE and not isinstance(model, DeepForest)
     usual_epochs = min(10, max(4, round(50_000 / images)))
     if search:
         usual_epochs = max(1, usual_epochs // 4)
@@ -137,7 +142,8 @@ def for_pretrained(
         recipe,
         optimizer="adamw",
         epochs=epochs or usual_epochs,
-        lr=lr or _pretrained_rate(model),
+        lr=lr or rate,
+        head_scale=1.0 if is_one_rate else recipe.head_scale,
         one_cycle=True,
         weight_decay=0.05,
         label_smoothing=0.05,

@@ -163,7 +163,8 @@ class Normalizer:
 
     def __init__(self, config: dict[str, Any], device: torch.device, size: Sequence[int] | None = None) -> None:
         self.size = list(size or config["input_size"][1:])
-        self.mean, self.std = (255 * torch.tensor(config[key], device=device).view(-1, 1, 1) for key in ("mean", "std"))
+        self.mean = 255 * torch.tensor(config["mean"], device=device).view(-1, 1, 1)
+        self.std = 255 * torch.tensor(config["std"], device=device).view(-1, 1, 1)
 
     def __call__(self, images: Tensor) -> Tensor:
         device = self.mean.device

@@ -19,7 +19,9 @@ class Teacher(nn.Module):
 
     def __init__(self, model: nn.Module, own: dict[str, Any], student: dict[str, Any], order: Sequence[int]) -> None:
         super().__init__()
-        self.model, self.order, self.size = model.eval(), list(order), list(own["input_size"][1:])
+        self.model = model.eval()
+        self.order = list(order)
+        self.size = list(own["input_size"][1:])
         self.conversion = conversion((student["mean"], student["std"]), (own["mean"], own["std"]))
 
     def shown(self, images: Tensor) -> Tensor:

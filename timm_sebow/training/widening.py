@@ -28,7 +28,8 @@ def widen(tree: Tree, width: Sequence[int]) -> Tree:
     if any(new < old for new, old in zip(wide.blueprint.width, tree.blueprint.width, strict=True)):
         raise InputError(f"--width can only widen the tree of --init, whose width is {list(tree.blueprint.width)}.")
 
-    old, new = tree.state_dict(), wide.state_dict()
+    old = tree.state_dict()
+    new = wide.state_dict()
     for name in old.keys() & new.keys():
         if old[name].ndim > 1:
             # New filters as large as the old ones, or holding their mean norm at one would rescale the old ones.
@@ -36,7 +37,8 @@ def widen(tree: Tree, width: Sequence[int]) -> Tree:
             new[name][: len(old[name])] = 0
         new[name][tuple(map(slice, old[name].shape))] = old[name]
     images = torch.randn(2, *config["input_size"])
-    ours, theirs = (model.eval().trace(images) for model in (wide, tree))
+    ours = wide.eval().trace(images)
+    theirs = tree.eval().trace(images)
     if not all(torch.allclose(a, b, atol=1e-2, rtol=1e-2) for a, b in zip(ours[:3], theirs[:3], strict=True)):
         raise InputError(f"A tree of {tree.blueprint.mother} cannot be widened, as its layers change with the width.")
     return wide

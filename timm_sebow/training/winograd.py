@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-TILE, WINDOW = 4, 6
+TILE = 4
+WINDOW = 6
 # With fewer channels or tiles, the transforms take longer than the products that they save.
 MIN_CHANNELS = 96
 MIN_TILES = 64
@@ -26,9 +27,8 @@ def _transforms() -> list[Tensor]:
     def values(terms: int) -> Tensor:
         return torch.cat([torch.vander(points, terms, increasing=True), torch.eye(terms).to(points)[-1:]])
 
-    return [
-        torch.kron(each, each).float() for each in (values(WINDOW).inverse().T.contiguous(), values(3), values(TILE))
-    ]
+    along_one_axis = (values(WINDOW).inverse().T.contiguous(), values(3), values(TILE))
+    return [torch.kron(matrix, matrix).float() for matrix in along_one_axis]
 
 
 _WINDOW, _FILTER, _TILE = _transforms()
@@ -46,23 +46,25 @@ def _chunks(x: Tensor) -> Iterator[slice]:
 
 def _transformed(x: Tensor, transform: Tensor, side: int) -> Tensor:
     """Maps [B, C, H, W] -> [36, tiles, C], from the square of this side around each tile."""
-    (rows, columns), border = _tiles(x), (side - TILE) // 2
+    rows, columns = _tiles(x)
+    border = (side - TILE) // 2
     padding = (0, 0, border, border + TILE * columns - x.shape[3], border, border + TILE * rows - x.shape[2])
     x = x.permute(0, 2, 3, 1)
     squares = (F.pad(x, padding) if any(padding) else x).unfold(1, side, TILE).unfold(2, side, TILE)
     return (transform @ squares.permute(4, 5, 0, 1, 2, 3).reshape(side**2, -1)).view(WINDOW**2, -1, x.shape[3])
 
 
-def _convolved(x: Tensor, filters: Tensor, each_chunk: Callable[[slice, Tensor], Any] | None = None) -> Tensor:
+def _convolved(x: Tensor, filters: Tensor, on_chunk: Callable[[slice, Tensor], None] | None = None) -> Tensor:
     """Maps [B, C, H, W] and filters [3, 3, C, K] -> [B, K, H, W]."""
-    (rows, columns), count = _tiles(x), filters.shape[3]
+    rows, columns = _tiles(x)
+    count = filters.shape[3]
     filters = (_FILTER @ filters.reshape(9, -1)).view(WINDOW**2, -1, count)
     output = x.new_empty(len(x), rows * TILE, columns * TILE, count)
     tiles = output.view(-1, rows, TILE, columns, TILE, count)
     for chunk in _chunks(x):
         windows = _transformed(x[chunk], _WINDOW, WINDOW)
-        if each_chunk:
-            each_chunk(chunk, windows)
+        if on_chunk:
+            on_chunk(chunk, windows)
         products = _TILE.T @ (windows @ filters).flatten(1)
         tiles[chunk] = products.view(TILE, TILE, -1, rows, columns, count).permute(2, 3, 0, 4, 1, 5)
     return output[:, : x.shape[2], : x.shape[3]].contiguous().permute(0, 3, 1, 2)
@@ -88,7 +90,7 @@ class _Convolution(torch.autograd.Function):
         return of_input, torch.empty_like(weight).copy_(of_weight)
 
 
-def _pays(x: Tensor, weight: Tensor, _: Tensor | None = None, *layout: Any) -> bool:
+def _pays(x: Tensor, weight: Tensor, _: Tensor | None = None, *layout: object) -> bool:
     if layout != ((1, 1), (1, 1), (1, 1), 1) or x.ndim != 4 or weight.shape[2:] != (3, 3):
         return False
     if not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):

@@ -19,7 +19,8 @@ def transfer(source: Any, target: Any, origin: Callable[[Node], Node] = lambda n
     for node in target.topology.nodes:
         section, index = origin(node)
         target.learners[section][node[1]].load_state_dict(source.learners[section][index].state_dict())
-        ours, theirs = node_key(node), node_key((section, index))
+        ours = node_key(node)
+        theirs = node_key((section, index))
         if ours in target.solvers and theirs in source.solvers:
             target.solvers[ours].load_state_dict(source.solvers[theirs].state_dict())
         if ours in target.senders and theirs in source.senders:
