@@ -130,14 +130,17 @@ def mothers(random_mothers):
 
 @pytest.fixture(scope="session")
 def shades(tmp_path_factory):
-    """Six classes in three like pairs, noisy enough that some images are in doubt."""
+    """Six classes in three like pairs. The blues differ mostly in stripes that are too fine for a small look."""
     root, generator = tmp_path_factory.mktemp("data") / "shades", np.random.default_rng(0)
     for split, count in (("train", 20), ("test", 6)):
         for colour, name in zip(COLOURS, ("red", "green", "blue"), strict=False):
             for shade, title in ((1.0, "light"), (0.8, "dark")):
                 (folder := root / split / f"{title} {name}").mkdir(parents=True)
                 for index in range(count):
-                    mean = np.array(colour) * (shade + generator.normal(0, 0.06))
+                    mean = np.array(colour) * (shade + generator.normal(0, 0.03))
+                    if name == "blue":
+                        mean = np.array(colour) * (0.8 + generator.normal(0, 0.03))
+                        mean = mean + (title == "dark") * np.resize([12, -12], (48, 1))
                     pixels = np.clip(mean + generator.normal(0, 25, (40, 48, 3)), 0, 255).astype(np.uint8)
                     Image.fromarray(pixels).save(folder / f"{index}.png")
     return root
@@ -145,12 +148,8 @@ def shades(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fitted(shades, random_mothers, tmp_path_factory):
-    """A run of `fit`, whose tree is made to have both of its looks."""
-    looks = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@96"]
-
-    def both(tried, _):
-        return next(each for each in tried if len(each.wiring) == 2 and each.threshold == 0.9)
-
-    with random_mothers(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("timm_sebow.methods.fit.choose", both)
-        return timm_sebow.fit(shades, looks=looks, output=tmp_path_factory.mktemp("fitted") / "run")
+    """A run of `fit`, whose tree has both looks: the first is not good enough, and the second is too dear."""
+    looks = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@128"]
+    output = tmp_path_factory.mktemp("fitted") / "run"
+    with random_mothers():
+        return timm_sebow.fit(shades, looks=looks, threshold=0.9, max_macs=12e6, tune=False, output=output)

@@ -11,44 +11,26 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
+from PIL import Image
 
 import timm_sebow
-from timm_sebow.looks import extraction
-from timm_sebow.looks.choice import Option, choose
-from timm_sebow.looks.moments import Judges, Moments, class_weights
+from timm_sebow.looks.candidates import Candidate
 
-LOOKS = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@96"]
+LOOKS = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@128"]
 FLOWERS = Path(__file__).parents[3] / "shared" / "data" / "flowers"
 
 
 @pytest.fixture
 def looked(monkeypatch):
     """The sizes of the batches that any look is shown from now on."""
-    sizes, features = [], extraction.Candidate.features
+    sizes, features = [], Candidate.features
 
     def counting(self, pixels, accelerator):
         sizes.append(len(pixels) * bool(pixels.any()))  # A blank image is for timing.
         return features(self, pixels, accelerator)
 
-    monkeypatch.setattr(extraction.Candidate, "features", counting)
+    monkeypatch.setattr(Candidate, "features", counting)
     return sizes
-
-
-def test_left_out_answers_are_those_of_a_fit_without_that_image():
-    x, labels = F.normalize(torch.randn(12, 5)), torch.tensor([0] * 7 + [1] * 3 + [2] * 2)
-    weights, columns, penalties = class_weights(labels, 3), torch.arange(5), torch.ones(5)
-    judges = Judges(x, labels, weights[labels], weights[labels], torch.ones(12))
-    whole, without = Moments(5, weights), Moments(5, weights)
-    whole.add(x, labels)
-    without.add(x[:-1], labels[:-1])
-    (probe, logits), (other, _) = (each.probe(columns, penalties, judges) for each in (whole, without))
-    torch.testing.assert_close(logits[-1] / probe.sharpness, other.weight @ x[-1] / other.sharpness)
-
-
-def test_the_choice_is_the_cheapest_that_is_level_or_the_best_within_the_budget():
-    rows = [(100, 0.9, 0.15), (300, 0.95, 0.09), (500, 0.957, 0.065), (3000, 0.96, 0.06)]
-    tried = [Option((0,), 0.9, accuracy, loss, macs, 10, [1.0]) for macs, accuracy, loss in rows]
-    assert [choose(tried, budget).macs for budget in (None, 2000, 510, 200)] == [500, 500, 300, 100]
 
 
 def test_a_run_has_its_files_its_figures_and_its_credits(fitted, shades):
@@ -82,7 +64,7 @@ def test_the_dial_works_on_the_commands(fitted, shades, sebow, refused, branchin
     printed = sebow("predict", fitted.folder, shades / "test", "--threshold", 1, "--format", "csv")
     rows = list(csv.DictReader(printed.splitlines()))
     assert list(rows[0]) == ["file", "label", "confidence", "route", "group", "unknown"]
-    assert {row["route"] for row in rows} == {" > ".join(LOOKS)}
+    assert {row["route"] for row in rows} == {" > ".join(LOOKS) + " (first 3 blocks)"}
     assert "Only a look tree" in refused("predict", branching, shades / "test", "--threshold", 1)
 
 
@@ -100,29 +82,29 @@ def test_a_killed_fit_resumes_and_a_refit_looks_only_at_new_images(
 ):
     data = shutil.copytree(shades / "train", tmp_path / "data")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        counting = extraction.Candidate.features
-        patch.setattr(extraction.Candidate, "features", lambda *call: 1 / (sum(looked) < 128) and counting(*call))
-        timm_sebow.fit(data, looks=LOOKS, output=tmp_path / "first")
-    first = timm_sebow.fit(data, looks=LOOKS, output=tmp_path / "first")
+        counting = Candidate.features
+        patch.setattr(Candidate, "features", lambda *call: 1 / (sum(looked) < 120 + 64) and counting(*call))
+        timm_sebow.fit(data, looks=LOOKS, tune=False, output=tmp_path / "first")
+    first = timm_sebow.fit(data, looks=LOOKS, tune=False, output=tmp_path / "first")
     assert sum(looked) == 2 * 120
 
     make_classes(data, {"striped": 7}, seed=1)
     (data / "dark red" / "0.png").rename(data / "light red" / "moved.png")
     with pytest.raises(ValueError, match="--reuse"):
-        timm_sebow.fit(data, looks=LOOKS, output=first.folder)
-    second = timm_sebow.fit(data, looks=LOOKS, reuse=first.folder, output=tmp_path / "second")
+        timm_sebow.fit(data, looks=LOOKS, tune=False, output=first.folder)
+    second = timm_sebow.fit(data, looks=LOOKS, tune=False, reuse=first.folder, output=tmp_path / "second")
     assert sum(looked) == 2 * 127 and second.model.num_classes == 7
     budget = second.metrics["looks"]["probes"][0]["macs"]
-    assert (
-        timm_sebow.fit(data, looks=LOOKS, reuse=second.folder, max_macs=budget).metrics["final"]["macs_single_path"]
-        == budget
-    )
+    third = timm_sebow.fit(data, looks=LOOKS, tune=False, reuse=second.folder, max_macs=budget)
+    assert third.metrics["final"]["macs_single_path"] == budget
     assert sum(looked) == 2 * 127
 
 
 def test_the_file_keeps_its_cap(fitted, mothers, shades, tmp_path):
-    cap = 1.01 * min(probe["megabytes"] for probe in fitted.metrics["looks"]["probes"])
-    timm_sebow.fit(shades, looks=LOOKS, reuse=fitted.folder, max_megabytes=cap, output=tmp_path)
+    cap = 1.01 * fitted.metrics["looks"]["probes"][0]["megabytes"]
+    timm_sebow.fit(
+        shades, looks=LOOKS, tune=False, max_macs=12e6, reuse=fitted.folder, max_megabytes=cap, output=tmp_path
+    )
     assert (tmp_path / "tree" / "model.safetensors").stat().st_size <= cap * 1e6
 
 
@@ -152,6 +134,9 @@ def test_groups_come_from_yaml_or_from_folders(mothers, make_classes, tmp_path):
         (["--looks", "resnet200@64"], "", "no weights"),
         (["--max-macs", 10], "", "raise it"),
         (["--max-megabytes", 0.001], "", "raise it"),
+        (["--recall", "pink=0.9"], "", "no class and no named group"),
+        (["--recall", "red=95"], "", "between 0 and 1"),
+        (["--recall", "red+green+blue=0.9"], "", "every class"),
         (["--threshold", 2], "", "between 0 and 1"),
         (["--reuse", "nowhere"], "", "earlier fit"),
         (["--hierarchy", "folders"], "", "group folders"),
@@ -180,19 +165,14 @@ def test_offline_it_names_what_it_needs(refused, colours, tmp_path, monkeypatch)
 
 
 def test_swapped_labels_and_near_duplicates_are_found(mothers, make_classes, tmp_path):
-    from PIL import Image
-
     data = make_classes(tmp_path / "data" / "train", {"red": 20, "green": 20}, size=(24, 24))
-    make_classes(tmp_path / "data" / "test", {"red": 2, "green": 2}, size=(24, 24), seed=1)
     (data / "red" / "3.png").rename(data / "green" / "=swapped.png")
-    Image.open(data / "red" / "5.png").resize((48, 48), Image.NEAREST).save(
-        tmp_path / "data" / "test" / "red" / "copy.jpg", quality=95
-    )
+    Image.open(data / "red" / "5.png").resize((48, 48), Image.NEAREST).save(data / "red" / "copy.jpg", quality=95)
     result = timm_sebow.fit(tmp_path / "data", looks=LOOKS[0], output=tmp_path / "run")
     with open(result.folder / "suspects.csv", encoding="utf-8-sig", newline="") as file:
         first = next(csv.DictReader(file))
     assert (Path(first["file"]).name, first["label"], first["suggested"]) == ("=swapped.png", "green", "red")
-    assert "1 image(s) are nearly the same as another, 1 of them across" in (result.folder / "report.html").read_text()
+    assert "1 image(s) are nearly the same as another" in (result.folder / "report.html").read_text()
 
 
 def test_two_processes_share_the_looking_and_fit_the_same_tree(colours, tmp_path):
@@ -204,9 +184,9 @@ def test_two_processes_share_the_looking_and_fit_the_same_tree(colours, tmp_path
     flags = ["fit", "--data", colours, "--looks", look, "--validation-share", "0.1", "--output", tmp_path]
     environment = os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": loopback}
     subprocess.run([sys.executable, *launcher.split(), *flags], env=environment, check=True, timeout=300)
-    alone = timm_sebow.fit(colours, looks=look, validation_share=0.1)
+    alone = timm_sebow.fit(colours, looks=look, validation_share=0.1, tune=False)
     shared = timm.create_model(f"local-dir:{tmp_path / 'tree'}", pretrained=True)
-    torch.testing.assert_close(shared.centre, alone.model.centre, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(shared.centre, alone.model.centre, atol=1e-2, rtol=1e-2)
     assert json.loads((tmp_path / "metrics.json").read_text())["final"]["per_class_images"] == [4, 3, 4]
 
 

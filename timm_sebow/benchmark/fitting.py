@@ -24,7 +24,7 @@ from ..errors import InputError
 from ..files import check_new
 from ..heads.probes import fit_probe
 from ..hub.loading import load_model
-from ..looks.extraction import look_config
+from ..looks.candidates import Reading
 from ..looks.mothers import look_tree, pretrained_viewers
 from ..methods.fit import DEFAULT_LOOKS
 from ..models.costs import measure
@@ -115,7 +115,7 @@ def _command(arguments: Sequence[Any]) -> tuple[float, int]:
 @torch.no_grad()
 def bare_features(looks: Sequence[Look], viewers: Sequence[Any], split: Split) -> list[Tensor]:
     """Each image is decoded once, and shown to each look in batches, channels-last."""
-    configs, batches = [look_config(look, look.size, None) for look in looks], []
+    configs, batches = [Reading().data_config(look) for look in looks], []
     for start in range(0, len(split), 16):
         pictures = [Preprocessing(configs[-1]).read(file) for file in split.images[start : start + 16]["image"]]
         inputs = (

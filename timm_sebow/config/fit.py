@@ -4,17 +4,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from .base import BatchSize, Count, Precision, Probability, Source, Within
+from .base import BatchSize, Count, Precision, Probability, Source, Switch, Within
 from .runs import Positive, RunConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitConfig(RunConfig):
-    """Wire pretrained models into a look tree for your photos, with no gradient steps."""
+    """Wire pretrained models into a look tree for your images, and tune the cheap one where that pays."""
 
     looks: tuple[str, ...] | None = None
-    """The pretrained timm models to choose from, each as name@size. Default: MobileNetV3 at 128, 160 and 224 pixels,
-    and DINOv2 at 112 and 168."""
+    """The pretrained timm models to choose from, each as name@size. Default: MobileNetV3 at 128 and 224 pixels, and
+    DINOv2 at 112 and 168."""
+    tune: Switch = "auto"
+    """Whether to train the cheap look on your images. auto does where that may pay, and no takes no gradient step."""
+    flip: bool | None = None
+    """Whether tuning may mirror images. no rules out quarter turns too. Default: as the images show."""
+    recall: dict[str, Annotated[float, Within(0, 1, strict=True)]] | None = None
+    """The share of a class, or of a named group, that must be caught, such as crack=0.95."""
     max_macs: Count | None = None
     """The most that an image may cost on average, such as 500M."""
     max_megabytes: Positive | None = None

@@ -46,6 +46,9 @@ class RunKeywords(DataKeywords, total=False):
 
 class FitKeywords(RunKeywords, total=False):
     looks: str | Sequence[str] | None
+    tune: bool | Literal["auto"]
+    flip: bool | None
+    recall: dict[str, float] | None
     max_macs: float | None
     max_megabytes: float | None
     hierarchy: PathLike | Mapping[str, object] | None

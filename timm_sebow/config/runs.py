@@ -39,7 +39,9 @@ def typed_as(name: str, value: Any) -> Any:
     """A setting as a run's record holds it. A flag that was left out is None."""
     if name == "balance" and value is False:
         return "no"
-    if name == "flip" and value is not None:
+    if name == "tune" and value == "auto":
+        return None
+    if name in ("flip", "tune") and value is not None:
         return "yes" if value else "no"
     if name == "model_kwargs" and value:
         return [f"{key}={argument}" for key, argument in value.items()]

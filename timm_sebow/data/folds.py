@@ -9,7 +9,6 @@ from torch import Tensor
 
 FOLDS = 6
 COARSE_FOLDS = 3
-NEVER = -1
 
 
 def held_out_share(labels: np.ndarray, subjects: np.ndarray | None, share: float, seed: int) -> np.ndarray:
@@ -40,13 +39,14 @@ class Folds:
     """Images in folds of whole subjects, for cross-validation.
 
     Args:
-        index: Each image's fold [n]. It is `NEVER` for an image that cannot be judged, as no other subject could teach
-            its class.
+        index: Each image's fold [n].
+        judged: Whether each image can be judged [n], which takes a subject of another fold to teach its class.
         trains: Whether each image may train [n]. Those of a validation split are only judged.
         subjects: Each image's subject [n].
     """
 
     index: Tensor
+    judged: Tensor
     trains: Tensor
     subjects: Tensor
 
@@ -75,11 +75,11 @@ class Folds:
         teaching = torch.zeros(counts.shape[::-1], dtype=torch.bool)
         teaching[labels[trains], folds[trains]] = True
         taught_elsewhere = teaching.sum(1)[labels] > teaching[labels, folds].long()
-        return cls(folds.masked_fill(~taught_elsewhere, NEVER), trains, subjects)
+        return cls(folds, taught_elsewhere, trains, subjects)
 
     def __iter__(self) -> Iterator[int]:
-        """The folds that have images."""
-        return iter(self.index[self.index != NEVER].unique().tolist())
+        """The folds that have images to judge."""
+        return iter(self.index[self.judged].unique().tolist())
 
     def training_rows(self, fold: int | None = None) -> Tensor:
         """The rows that train while this fold is held out, or with none, all that train."""
@@ -88,7 +88,7 @@ class Folds:
 
     def coarse(self) -> "Folds":
         """Fewer folds, for what is dear to fit. Fold i becomes a part of fold i % `COARSE_FOLDS`."""
-        return replace(self, index=torch.where(self.index == NEVER, NEVER, self.index % COARSE_FOLDS))
+        return replace(self, index=self.index % COARSE_FOLDS)
 
 
 def members_of(subjects: np.ndarray) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 from torch import Tensor
 
-from .appearance import colours_of, common_hash, copy_pairs, hashes_of
+from .appearance import COPY, colours_of, common_hash, copy_pairs, hashes_of
 from .folds import members_of
 from .splits import Split
 
@@ -30,6 +30,8 @@ MANY_REPEATS, LENIENCE = 0.25, 0.6
 STANDS_OUT, BEYOND_DOUBT = 3.5, 0.7
 # Names are believed if the images that they group are this alike, and as a rule no more than this share of a class.
 ALIKE_BY_NAME, MOST_OF_CLASS = 0.1, 0.6
+# The hashes of a class that is one subject are never further apart than this.
+MOST_SPREAD = 0.15
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]{16,}")
 _NUMBERED = re.compile(r"(.+?)[-_ .(]+[a-z]*[-_ ]?\d+\)?", re.I)
 
@@ -60,7 +62,9 @@ def find_subjects(split: Split, appearances: Tensor, features: Tensor | None = N
             subjects = joined(subjects, named)
             break
     means = F.normalize(torch.zeros(subjects.max() + 1, codes.shape[1]).index_add(0, torch.from_numpy(subjects), codes))
-    return _clusters(means, ALIKE_BY_PIXELS if features is None else ALIKE_BY_FEATURES)[subjects]
+    subjects = _clusters(means, ALIKE_BY_PIXELS if features is None else ALIKE_BY_FEATURES)[subjects]
+    is_lone = _is_one_subject(hashes_of(appearances), labels, torch.from_numpy(subjects))[labels].numpy()
+    return joined(subjects, np.where(is_lone, -1 - split.labels, np.arange(len(labels))))
 
 
 def describe_subjects(subjects: np.ndarray, labels: np.ndarray, class_names: Sequence[str]) -> Iterator[str]:
@@ -69,7 +73,7 @@ def describe_subjects(subjects: np.ndarray, labels: np.ndarray, class_names: Seq
     if count < len(subjects):
         yield f"{len(subjects):,} images show about {count:,} subjects. A subject's images are held out together."
     pairs = np.unique(np.stack([labels, subjects]), axis=1)
-    lone = [class_names[label] for label in np.flatnonzero(np.bincount(pairs[0]) == 1)]
+    lone = [class_names[label] for label in np.flatnonzero(np.bincount(pairs[0]) == 1).tolist()]
     if lone:
         yield f"{len(lone):,} class(es) have one subject, so they are learned but not judged: {reprlib.repr(lone)}."
 
@@ -131,11 +135,39 @@ def _is_believable(grouping: np.ndarray, codes: Tensor, labels: Tensor) -> bool:
 def _peculiarities(x: Tensor, labels: Tensor) -> Tensor:
     """Unit vectors of how each image differs from its class, in which what many images vary in counts for less."""
     rests = x.float()
-    rests = rests - (torch.zeros(labels.max() + 1, x.shape[1]).index_add(0, labels, rests) / _sizes(labels))[labels]
+    rests = (
+        rests - (torch.zeros(int(labels.max()) + 1, x.shape[1]).index_add(0, labels, rests) / _sizes(labels))[labels]
+    )
     variances, axes = torch.linalg.eigh(rests.T @ rests)
     spreads = variances.clamp(min=0).sqrt()
     floor = spreads.flip(0)[min(x.shape) // 10].clamp(min=1e-3 * float(spreads.max()) + 1e-12)
     return F.normalize(rests @ (axes / (spreads + floor)))
+
+
+def _is_one_subject(hashes: Tensor, labels: Tensor, subjects: Tensor) -> Tensor:
+    """[K]. Subjects are found by how images differ from their class, which cannot show that a class has only one.
+
+    Such a class is a picture unlike the other classes', and it varies no more than copies do, or than the usual subject
+    does in data that is mostly repeats.
+    """
+
+    def spreads(groups: Tensor) -> tuple[Tensor, Tensor]:
+        """Each group's mean hash, and the mean cosine between its members, taken from 1."""
+        sizes = _sizes(groups)
+        sums = torch.zeros(len(sizes), hashes.shape[1]).index_add(0, groups, hashes)
+        cosines = (sums.square().sum(1) - sizes[:, 0]) / (sizes * (sizes - 1)).clamp(min=1)[:, 0]
+        return F.normalize(sums), 1 - cosines
+
+    pictures, class_spreads = spreads(labels)
+    repeated = subjects.bincount()[subjects] > 1
+    allowed = 1 - COPY
+    if repeated.float().mean() > 0.5:
+        usual = float(spreads(subjects)[1][subjects[repeated]].median())
+        allowed = max(allowed, min(MOST_SPREAD, 1.5 * usual))
+    is_lone = class_spreads < allowed
+    for label in is_lone.nonzero()[:, 0].tolist():
+        is_lone[label] = (pictures @ pictures[label] > 1 - 2 * allowed).sum() == 1
+    return is_lone
 
 
 def _sizes(labels: Tensor) -> Tensor:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..data.folds import NEVER, Folds, even_sample
+from ..data.folds import Folds, even_sample
 from .calibration import brier
 
 # The most images that are judged, and the most logits that a table of their answers may have.
 MOST_IMAGES = 20_000
-MOST_LOGITS = 20_000_000
+MOST_LOGITS = 10_000_000
 
 
 def class_weights(labels: Tensor, classes: int) -> Tensor:
@@ -37,12 +37,14 @@ class HeldOut:
     frequencies: Tensor
 
     @classmethod
-    def of(cls, labels: Tensor, folds: Folds, classes: int) -> "HeldOut":
-        judged = (folds.index != NEVER).nonzero()[:, 0]
+    def of(cls, labels: Tensor, folds: Folds, classes: int, class_sizes: Tensor | None = None) -> "HeldOut":
+        """`class_sizes` [K] are those of the data, if these images are only a sample of it."""
+        class_sizes = labels.bincount(minlength=classes) if class_sizes is None else class_sizes
+        judged = folds.judged.nonzero()[:, 0]
         rows = judged[even_sample(labels[judged], min(MOST_IMAGES, MOST_LOGITS // classes), folds.subjects[judged])]
         own = labels[rows]
         weights = class_weights(own, classes)[own]
-        frequencies = weights * labels.bincount(minlength=classes)[own]
+        frequencies = weights * class_sizes[own]
         return cls(
             rows, own, folds.index[rows], folds.subjects[rows], weights / weights.sum(), frequencies / frequencies.sum()
         )
@@ -73,9 +75,10 @@ class HeldOut:
         by_fold = {fold: int(weighted[:, self.folds != fold].sum(1).argmin()) for fold in self.places()}
         return int(weighted.sum(1).argmin()), by_fold
 
-    def standard_error(self, values: Tensor) -> float:
-        """Of `mean(values)`. The images of one subject count as one draw."""
-        return float(self._by_subject((values.float() - self.mean(values)) * self.weights).norm())
+    def standard_error(self, values: Tensor, weights: Tensor | None = None) -> float:
+        """Of `mean(values)`, or of their mean under other weights. The images of one subject count as one draw."""
+        weights = self.weights if weights is None else weights
+        return float(self._by_subject((values.float() - values.float() @ weights) * weights).norm())
 
     def accuracy_error(self, right: Tensor) -> float:
         """The same for a share of right answers, which leaves room for a wrong subject even where none was seen."""

@@ -1,1 +1,1 @@
-"""Fitting a look tree: the features of each look, and the choice among their wirings."""
+"""The steps of fitting a look tree, which `methods/fit.py` takes in order."""

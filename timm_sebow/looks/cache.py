@@ -1,8 +1,10 @@
 """`features.sqlite`: what each look made of each image, by the image's content. So files may move, or change class."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,47 +13,77 @@ from torch import Tensor
 
 from ..errors import InputError, check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_CHUNK = 1024
+_LARGEST = float(np.finfo(np.float16).max)
+_COLUMNS = "look TEXT, image BLOB, content BLOB, checksum INTEGER, PRIMARY KEY (look, image)"
 
 
 class FeatureCache:
-    """`key` names a look, with all else that its features depend on, and a digest an image."""
+    """A `key` names a look, with all else that its features depend on, and a digest names an image.
+
+    Every row has a checksum. One that fails it counts as missing, so its image is looked at again.
+    """
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
 
-    def digests(self, key: str) -> set[bytes]:
-        return {digest for (digest,) in self.connection.execute("SELECT image FROM features WHERE look = ?", [key])}
+    def read(self, key: str, digest: bytes = b"") -> bytes | None:
+        query = "SELECT CAST(content AS BLOB), checksum FROM readings WHERE look = ? AND image = ?"
+        content, checksum = self.connection.execute(query, [key, digest]).fetchone() or (None, None)
+        return content if content and checksum == _checksum(key, digest, content) else None
+
+    def write(self, key: str, contents: Iterable[tuple[bytes, bytes]]) -> None:
+        """Store each digest's content."""
+        rows = ((key, digest, content, _checksum(key, digest, content)) for digest, content in contents)
+        with self.connection:
+            self.connection.executemany("INSERT OR REPLACE INTO readings VALUES (?, ?, ?, ?)", rows)
+
+    def lacks(self, key: str, digests: Sequence[bytes]) -> list[bool]:
+        return [self.read(key, digest) is None for digest in digests]
 
     def get(self, key: str, digests: Sequence[bytes]) -> Tensor:
-        query = "SELECT features FROM features WHERE look = ? AND image = ?"
-        rows = [self.connection.execute(query, [key, digest]).fetchone()[0] for digest in digests]
-        return torch.from_numpy(np.frombuffer(b"".join(rows), "<f4").reshape(len(rows), -1).astype(np.float32))
+        """The features [n, D] of images that it does not lack, in half precision."""
+        contents = [self.read(key, digest) for digest in digests]
+        if None in contents:
+            raise InputError("The cache of features was damaged while it was in use: repeat the command.")
+        joined = b"".join(filter(None, contents))
+        return torch.from_numpy(np.frombuffer(joined, "<f2").reshape(len(digests), -1).astype(np.float16))
 
     def put(self, key: str, digests: Sequence[bytes], features: Tensor) -> None:
-        rows = zip(digests, features.numpy().astype("<f4"), strict=True)
-        with self.connection:
-            values = ((key, digest, row.tobytes()) for digest, row in rows)
-            self.connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", values)
+        rows = features.clamp(-_LARGEST, _LARGEST).half().numpy().astype("<f2")
+        self.write(key, zip(digests, (row.tobytes() for row in rows), strict=True))
 
     def adopt(self, other: "FeatureCache", key: str, digests: Sequence[bytes]) -> None:
-        """Copy what `other` has of these images."""
-        wanted = list(other.digests(key).intersection(digests) - self.digests(key))
-        for start in range(0, len(wanted), 1024):
-            self.put(key, part := wanted[start : start + 1024], other.get(key, part))
+        """Copy what it lacks of these images from `other`, as far as that has it."""
+        wanted = list(compress(digests, self.lacks(key, digests)))
+        for start in range(0, len(wanted), _CHUNK):
+            found = [(digest, other.read(key, digest)) for digest in wanted[start : start + _CHUNK]]
+            self.write(key, [(digest, content) for digest, content in found if content])
+
+
+def _checksum(key: str, digest: bytes, content: bytes) -> int:
+    return zlib.crc32(content, zlib.crc32(key.encode() + digest))
 
 
 @contextmanager
-def open_cache(path: Path | None) -> Iterator[FeatureCache]:
-    """With no path, an empty one in memory."""
+def open_cache(path: Path | None, writable: bool = True) -> Iterator[FeatureCache]:
+    """Format 1 has only a table of other features, of the images' centres. It stays in the file as it is.
+
+    Args:
+        path: With none, the cache is an empty one in memory.
+        writable: If not, the file is left unchanged, and need not exist.
+    """
+    source = path if path and (writable or path.exists()) else ":memory:"
     try:
-        with closing(sqlite3.connect(path or ":memory:")) as connection:
+        with closing(sqlite3.connect(source)) as connection:
             (version,) = connection.execute("PRAGMA user_version").fetchone()
             check_format(path, version or FORMAT_VERSION, FORMAT_VERSION)
-            if not version:
-                columns = "look TEXT, image BLOB, features BLOB, PRIMARY KEY (look, image)"
-                connection.execute(f"CREATE TABLE IF NOT EXISTS features ({columns})")
+            if version < FORMAT_VERSION and writable:
+                connection.execute(f"CREATE TABLE IF NOT EXISTS readings ({_COLUMNS})")
                 connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            elif version < FORMAT_VERSION:
+                connection.execute(f"CREATE TEMPORARY TABLE readings ({_COLUMNS})")
             yield FeatureCache(connection)
     except sqlite3.OperationalError as error:
         raise OSError(f"Cannot use {path}: {error}.") from error

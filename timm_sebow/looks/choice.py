@@ -1,25 +1,20 @@
 """Choose the looks, their order and the threshold, from held-out answers alone."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 
-import torch
-from torch import Tensor
-
 from ..errors import InputError
-from ..heads.calibration import brier
-from ..models.cascade import HOLD, answering_look, outputs_by_look
-from .extraction import Candidate
-from .moments import Judges
+from ..models.cascade import HOLD
+from .candidates import Candidate, file_bytes, path_macs
+from .cascades import Cascades, Option, Wiring
+from .trials import Judged
 
-Wiring = tuple[int, ...]
-"""Candidates by their number, in the order in which they look."""
 THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.925, 0.95, 0.965, 0.98, 0.99, HOLD)
 # A tree is level with the best if it is within this much of its accuracy, and of its Brier score. The second test is
 # less noisy, and stops a cheap tree that was lucky on few images.
-LEVEL_ACCURACY, LEVEL_LOSS = 0.005, 0.01
+LEVEL_ACCURACY = 0.005
+LEVEL_LOSS = 0.01
 # The more wirings are compared, the luckier the winner. So three looks are tried only if each costs this much more.
 STEP_UP = 2.0
 # The mean keeps this many standard errors under a budget, so that new images keep it too.
@@ -27,80 +22,96 @@ CAUTION = 2.0
 
 
 @dataclass(frozen=True)
-class Option:
-    """A tree, and how it did. `shares` are those of the images that each of its looks answered."""
+class Limits:
+    """What the user asks of the tree. None asks nothing."""
 
-    wiring: Wiring
-    threshold: float
-    accuracy: float
-    loss: float
-    macs: float
-    macs_error: float
-    shares: list[float]
+    classes: int
+    max_macs: int | None = None
+    max_megabytes: float | None = None
+    threshold: float | None = None
 
+    @property
+    def thresholds(self) -> Sequence[float]:
+        return THRESHOLDS if self.threshold is None else [self.threshold]
 
-def wirings(candidates: Sequence[Candidate]) -> Iterator[Wiring]:
-    """Of candidates that are sorted by cost. Every beginning of one comes before it."""
-    for length in (1, 2, 3):
-        for wiring in combinations(range(len(candidates)), length):
-            own = [candidates[index] for index in wiring]
-            steep = length < 3 or all(STEP_UP * one.macs <= other.macs for one, other in pairwise(own))
-            if steep:
-                yield wiring
+    def small_enough(self, looks: Sequence[Candidate]) -> bool:
+        return self.max_megabytes is None or file_bytes(looks, self.classes) <= 1e6 * self.max_megabytes
 
+    def affords(self, option: Option, fold: int | None = None) -> bool:
+        return self.max_macs is None or option.scores[fold].macs + CAUTION * option.macs_error <= self.max_macs
 
-def path_macs(candidates: Sequence[Candidate], classes: int) -> Tensor:
-    """For the looks of one tree: the cost of an image that each answers."""
-    widths = torch.tensor([each.viewer.width for each in candidates]).cumsum(0)
-    return (torch.tensor([each.macs for each in candidates]) + classes * widths).cumsum(0).double()
-
-
-def file_bytes(candidates: Sequence[Candidate], classes: int) -> int:
-    """For the looks of one tree, and no less than the truth."""
-    mothers = {each.look.mother: each.size for each in candidates}  # At its last size, which is its largest.
-    widths = torch.tensor([each.viewer.width for each in candidates])
-    solvers = int((classes * (widths.cumsum(0) + widths + 1) + 2 * widths).sum())  # Each with its memory.
-    header = 150 * sum(len(each.viewer.state_dict()) + 40 for each in candidates)
-    return sum(mothers.values()) + 4 * solvers + header
+    def usable(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Without those that no tree within the limits could have."""
+        usable = [candidate for candidate in candidates if self.small_enough([candidate])]
+        if not usable:
+            smallest = min(file_bytes([candidate], self.classes) for candidate in candidates) / 1e6
+            raise InputError(f"The smallest look needs {smallest:.1f} MB, more than --max-megabytes: raise it.")
+        cheapest = min(int(path_macs([candidate], self.classes)) for candidate in usable)
+        if self.max_macs is not None and cheapest > self.max_macs:
+            raise InputError(
+                f"The cheapest look needs {cheapest:,} MACs, more than --max-macs: raise it, or give smaller --looks."
+            )
+        return usable
 
 
-def options(
-    wiring: Wiring,
-    logits: Sequence[Tensor],
-    macs: Tensor,
-    layout: list[list[int]],
-    judges: Judges,
-    thresholds: Sequence[float],
-) -> Iterator[Option]:
-    """The tree at each threshold, from its solvers' held-out `logits`."""
-    outputs = outputs_by_look(list(logits), layout, max(thresholds), HOLD)
-    right = torch.stack([output.argmax(1) == judges.labels for output in outputs], 1)
-    losses = torch.stack([brier(output.exp(), judges.labels) for output in outputs], 1)
-    rows = torch.arange(len(right))
-    for threshold in thresholds if len(wiring) > 1 else thresholds[-1:]:
-        taken = answering_look(outputs, threshold)
-        shares = taken.bincount(judges.often, len(wiring)).double() / judges.often.sum()
-        mean = float(shares @ macs)
-        error = math.sqrt(float(shares @ (macs - mean) ** 2) / len(rows))
-        scores = (judges.mean(each[rows, taken]) for each in (right, losses))
-        yield Option(wiring, threshold, *scores, mean, error, shares.tolist())  # type: ignore[call-arg,arg-type]
+def wirings(judged: Sequence[Judged]) -> Iterator[Wiring]:
+    """Of up to three looks, cheapest first. Each comes soon after its own beginning."""
+    ordered = sorted(judged, key=lambda own: (own.candidate.macs, not own.candidate.look.tuned))
+    for places in sorted(own for length in (1, 2, 3) for own in combinations(range(len(ordered)), length)):
+        costs = [ordered[place].candidate.macs for place in places]
+        if len(places) < 3 or all(STEP_UP * one <= other for one, other in pairwise(costs)):
+            yield tuple(ordered[place] for place in places)
 
 
-def choose(tried: Sequence[Option], max_macs: int | None) -> Option:
-    """The cheapest that is level with the best. If the budget allows none such, the best that it does allow."""
-    allowed = [each for each in tried if max_macs is None or each.macs + CAUTION * each.macs_error <= max_macs]
-    if not allowed:
-        raise InputError(f"No tree keeps --max-macs {max_macs:,}: raise it, or give smaller --looks.")
-    # A last look that no image reached has shown nothing for its size.
-    allowed = [each for each in allowed if each.shares[-1] > 0] or allowed
-    best = max(tried, key=lambda each: (round(each.accuracy, 6), -each.loss))
-    level = [
-        each
-        for each in allowed
-        if each.accuracy >= best.accuracy - LEVEL_ACCURACY and each.loss <= best.loss + LEVEL_LOSS
+def try_wirings(
+    cascades: Cascades, judged: Sequence[Judged], limits: Limits, including: Judged | None = None
+) -> list[Option]:
+    """Every tree that keeps the limit on its size, or only those `including` one look."""
+    return [
+        option
+        for wiring in wirings(judged)
+        if (including is None or including in wiring) and limits.small_enough([own.candidate for own in wiring])
+        for option in cascades.options(wiring, limits.thresholds)
     ]
-    return (
-        min(level, key=lambda each: (each.macs, len(each.wiring)))
-        if level
-        else min(allowed, key=lambda each: each.loss)
-    )
+
+
+def best_of(options: Sequence[Option], fold: int | None = None) -> Option:
+    return min(options, key=lambda option: option.scores[fold].loss)
+
+
+def choose(options: Sequence[Option], limits: Limits, fold: int | None = None) -> Option:
+    """The cheapest that is level with the best. If the budget allows none such, the best that it does allow.
+
+    Args:
+        fold: Choose without this fold's images, so that they can judge the choice.
+    """
+    # A last look that no image reached has shown nothing for its size.
+    allowed = [option for option in options if limits.affords(option, fold) and option.shares[-1] > 0]
+    if not allowed:
+        raise InputError(f"No tree keeps --max-macs {limits.max_macs:,}: raise it, or give smaller --looks.")
+    best = best_of(options, fold).scores[fold]
+    level = [
+        option
+        for option in allowed
+        if option.scores[fold].accuracy >= best.accuracy - LEVEL_ACCURACY
+        and option.scores[fold].loss <= best.loss + LEVEL_LOSS
+    ]
+    if not level:
+        return best_of(allowed, fold)
+    return min(level, key=lambda option: (option.scores[fold].macs, len(option.wiring)))
+
+
+def buildable_options(
+    options: Sequence[Option], limits: Limits, can_share: Callable[[Candidate, Candidate], bool]
+) -> list[Option]:
+    """Without the trees that would win, but have two looks that cannot share their mother as a tree's must.
+
+    Args:
+        can_share: Runs both looks, so it is asked only about the winners.
+    """
+    while True:
+        pairs = combinations(choose(options, limits).wiring, 2)
+        clash = next((pair for pair in pairs if not can_share(pair[0].candidate, pair[1].candidate)), None)
+        if clash is None:
+            return list(options)
+        options = [option for option in options if not set(clash) <= set(option.wiring)]

@@ -1,126 +1,140 @@
-"""Show each image once to each candidate look."""
+"""Show images to looks, once each, and keep their features in the cache."""
 
-import hashlib
-import statistics
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import compress, islice
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import gather_object
+from accelerate.utils import broadcast_object_list, gather_object
 from PIL import Image
 from torch import Tensor
 
-from ..data.appearance import perceptual_hash
 from ..data.decoding import Reader
-from ..data.pictures import PixelRange, Preprocessing
+from ..data.pictures import Preprocessing
 from ..data.splits import Split
-from ..errors import InputError, summary
-from ..models.costs import run_counted
-from ..mothers.looks import Look, Viewer
+from ..heads.ridge import CHUNK, Features
 from ..progress import progress_bar
-from ..training.runtime import Normalizer, place
+from ..training.runtime import place
 from .cache import FeatureCache
+from .candidates import Candidate
 
-PRINTS = "prints"
 # The images that each process looks at between two writes to the cache.
 ROUND = 64
+Wanted = Mapping[int, Sequence[str]]
+"""For each row, the keys of the candidates that are to look at it."""
 
 
-def look_config(look: Look, size: int, pixel_range: PixelRange | None) -> dict[str, Any]:
-    """A data config: the whole centre square, at this size."""
-    geometry = {"input_size": [3, size, size], "interpolation": "bicubic", "crop_pct": 1.0, "crop_mode": "center"}
-    return geometry | {"mean": look.mean, "std": look.std, "pixel_range": pixel_range}
+@dataclass
+class Extractor:
+    """The first process decides what is looked at, and the others `serve` it.
 
+    Args:
+        images: All that may be looked at.
+        earlier: Another run's cache, from which features are copied.
+        shared: The candidates that every process has. The first process runs any others alone.
+        seconds: How long it has looked so far.
+    """
 
-@dataclass(frozen=True)
-class Candidate:
-    """A look that is ready to run. `key` names its features in the cache, and `size` is its weights' in bytes."""
+    images: Split
+    cache: FeatureCache
+    earlier: FeatureCache
+    accelerator: Accelerator
+    batch_size: int
+    shared: Sequence[Candidate]
+    seconds: float = field(default=0.0, init=False)
 
-    look: Look
-    viewer: Viewer
-    config: dict[str, Any]
-    key: str
-    macs: int
-    size: int
+    def digests(self, rows: Tensor) -> list[bytes]:
+        digests = self.images.digests
+        return [digests[row] for row in rows.tolist()]
 
-    @classmethod
-    def of(cls, look: Look, viewer: Viewer, pixel_range: PixelRange | None, precision: str) -> "Candidate":
+    def lacking(self, key: str, rows: Tensor) -> list[int]:
+        """Those of these rows whose features neither this run nor the earlier one has."""
+        digests = self.digests(rows)
+        self.cache.adopt(self.earlier, key, digests)
+        return list(compress(rows.tolist(), self.cache.lacks(key, digests)))
+
+    def look(self, candidates: Sequence[Candidate], rows: Tensor) -> None:
+        """Afterwards the cache has each candidate's features of these rows."""
+        start = time.perf_counter()
+        wanted: dict[int, list[str]] = {}
+        for candidate in candidates:
+            for row in self.lacking(candidate.key, rows):
+                wanted.setdefault(row, []).append(candidate.key)
+        together = all(candidate in self.shared for candidate in candidates)
+        if wanted and together:
+            broadcast_object_list([wanted])
+        if wanted:
+            self._extract(candidates, wanted, together)
+        self.seconds += time.perf_counter() - start
+
+    def streamed(self, key: str) -> Features:
+        """Features that are read from the cache as they are asked for."""
+        return lambda rows: self.cache.get(key, self.digests(rows)).float()
+
+    def table(self, key: str, rows: Tensor, columns: slice = slice(None)) -> Tensor:
+        """Features [n, D] in memory, in half precision."""
+        return torch.cat([self.cache.get(key, self.digests(chunk))[:, columns].clone() for chunk in rows.split(CHUNK)])
+
+    def pixels(self, config: dict, rows: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+        """Each of these rows with its pixels [3, H, W], as a data config describes them."""
+        preprocessing = Preprocessing(config)
+        reader = Reader(preprocessing.side, config["pixel_range"])
+        yield from reader.read("train", self.images, preprocessing.pixels, rows)
+        reader.check()
+
+    @contextmanager
+    def leading(self) -> Iterator[None]:
+        """In the first process: the others stop serving when this ends."""
         try:
-            _, cost = run_counted(viewer, torch.zeros(1, 3, look.size, look.size))
-        except (AssertionError, RuntimeError) as error:
-            raise InputError(f"{look.mother} does not run on {look.size}-pixel images: {summary(error)}.") from error
-        digest, weights = hashlib.sha256(), viewer.state_dict().values()
-        for tensor in weights:
-            digest.update(tensor.contiguous().numpy().data if tensor.ndim else b"")
-        key = f"{look} {digest.hexdigest()[:16]} {precision} {pixel_range}"
-        size = sum(tensor.nbytes for tensor in weights)
-        return cls(look, viewer, look_config(look, look.size, pixel_range), key, cost.macs, size)
+            yield
+        finally:
+            broadcast_object_list([None])
 
-    @torch.no_grad()
-    def features(self, pixels: Tensor, accelerator: Accelerator) -> Tensor:
-        with accelerator.autocast():
-            features = self.viewer(Normalizer(self.config, accelerator.device)(pixels)).float().cpu()
-        if not features.isfinite().all():
-            raise InputError(f"The features of {self.look} are not finite: use --precision fp32, or another look.")
-        return features
+    def serve(self) -> None:
+        while True:
+            (wanted,) = broadcast_object_list([None])
+            if wanted is None:
+                return
+            self._extract(self.shared, wanted, together=True)
 
-    def milliseconds(self, accelerator: Accelerator) -> float:
-        """For one image."""
-        times, pixels = [], torch.zeros(1, *self.config["input_size"], dtype=torch.uint8)
-        for _ in range(6):
-            start = time.perf_counter()
-            self.features(pixels, accelerator)
-            times.append(1000 * (time.perf_counter() - start))
-        return statistics.median(times[1:])
+    def _extract(self, candidates: Sequence[Candidate], wanted: Wanted, together: bool) -> None:
+        accelerator = self.accelerator
+        keys = {key for own in wanted.values() for key in own}
+        needed = {candidate.key: candidate for candidate in candidates if candidate.key in keys}
+        for candidate in needed.values():
+            place(candidate.viewer, accelerator.device)
+        sizes = {candidate.look.size: Preprocessing(candidate.config) for candidate in needed.values()}
+        # JPEG decodes faster at a smaller scale. The scale must not depend on which looks are still in the running.
+        reader = Reader(max(candidate.look.size for candidate in self.shared), candidates[0].reading.pixel_range)
 
+        def at_each_size(picture: Image.Image) -> dict[int, Tensor]:
+            return {size: preprocessing.pixels(picture) for size, preprocessing in sizes.items()}
 
-def extract(
-    candidates: Sequence[Candidate],
-    splits: Mapping[str, Split],
-    wanted: Mapping[str, Mapping[int, Sequence[str]]],
-    cache: FeatureCache,
-    accelerator: Accelerator,
-    batch_size: int,
-) -> None:
-    """`wanted` gives, for each split, the keys that each row lacks. The first process's cache gets them all."""
-    by_key, rank, processes = (
-        {each.key: each for each in candidates},
-        accelerator.process_index,
-        accelerator.num_processes,
-    )
-    for each in candidates:
-        place(each.viewer, accelerator.device)
-    preparations = {each.look.size: Preprocessing(each.config) for each in candidates}
-    reader = Reader(max(preparations), candidates[0].config["pixel_range"])
+        def work(rows: Sequence[int]) -> int:
+            return sum(needed[key].macs for row in rows for key in wanted[row])
 
-    def keep(picture: Image.Image) -> dict[Any, Tensor]:
-        return {size: each.pixels(picture) for size, each in preparations.items()} | {PRINTS: perceptual_hash(picture)}
-
-    def features(key: str, kept: list[dict[Any, Tensor]]) -> Tensor:
-        if key == PRINTS:
-            return torch.stack([each[PRINTS] for each in kept])
-        pixels = torch.stack([each[by_key[key].look.size] for each in kept])
-        return torch.cat([by_key[key].features(batch, accelerator) for batch in pixels.split(batch_size)])
-
-    def work(keys: Sequence[str]) -> int:
-        return sum(by_key[key].macs if key in by_key else 1 for key in keys)
-
-    step = max(ROUND, batch_size)
-    with progress_bar("Looking", sum(work(keys) for rows in wanted.values() for keys in rows.values())) as bar:
-        for name, lacking in wanted.items():
-            rows = list(lacking)
-            stream = reader.read(name, splits[name], keep, rows[rank::processes])
+        rows = sorted(wanted)
+        processes = accelerator.num_processes if together else 1
+        step = max(ROUND, self.batch_size)
+        stream = reader.read("train", self.images, at_each_size, rows[accelerator.process_index :: processes])
+        with progress_bar("Looking", work(rows)) as bar:
             for start in range(0, len(rows), step * processes):
-                kept, done = dict(islice(stream, step)), []
-                for key in (*by_key, PRINTS):
-                    if own := [row for row in kept if key in lacking[row]]:
-                        done.append((key, own, features(key, [kept[row] for row in own])))
+                pictures = dict(islice(stream, step))
                 reader.check()
-                for key, own, values in gather_object(done):
+                done = []
+                for key, candidate in needed.items():
+                    own = [row for row in pictures if key in wanted[row]]
+                    if own:
+                        batches = torch.stack([pictures[row][candidate.look.size] for row in own]).split(
+                            self.batch_size
+                        )
+                        done.append(
+                            (key, own, torch.cat([candidate.features(batch, accelerator) for batch in batches]))
+                        )
+                for key, own, features in gather_object(done) if together else done:
                     if accelerator.is_main_process:
-                        cache.put(key, [splits[name].digests[row] for row in own], values)
-                bar.update(sum(work(lacking[row]) for row in rows[start : start + step * processes]))
+                        self.cache.put(key, self.digests(torch.tensor(own)), features)
+                bar.update(work(rows[start : start + step * processes]))

@@ -1,31 +1,34 @@
 """Looks with their mothers' pretrained weights."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 import timm
-from timm.models import get_pretrained_cfg
+from timm.models import PretrainedCfg, get_pretrained_cfg
 
 from ..errors import InputError, summary
+from ..models.looks import LookTree
 from ..mothers import check_pretrained
 from ..mothers.looks import Look, Viewer
 
 
 def pretrained_viewers(looks: Sequence[Look]) -> list[Viewer]:
-    """One for each look. If some cannot be had, the error names them all."""
+    """One for each look. If some cannot be downloaded, the error names them all."""
     for look in looks:
         check_pretrained(look.mother)
-    viewers, failures = [], {}
+    viewers = []
+    failures: dict[str, str] = {}
     for look in looks:
         try:
-            viewers += [] if look.mother in failures else [_viewer(look, [look.size])]
+            if look.mother not in failures:
+                viewers.append(_pretrained_viewer(look))
         except InputError:
             raise
         except Exception as error:  # The Hub client, torch.hub and safetensors each raise their own.
             failures[look.mother] = summary(error)
     if failures:
-        sources: list[Any] = [get_pretrained_cfg(name) for name in failures]
-        wanted = " and ".join(cfg.hf_hub_id or cfg.url or name for cfg, name in zip(sources, failures, strict=True))
+        configs = [get_pretrained_cfg(name) or PretrainedCfg() for name in failures]
+        wanted = " and ".join(cfg.hf_hub_id or cfg.url or name for cfg, name in zip(configs, failures, strict=True))
         raise InputError(
             f"This needs to download {wanted} from huggingface.co, once, and cannot ({next(iter(failures.values()))}): "
             "connect to the network, or copy the Hugging Face cache from a machine that has them."
@@ -33,18 +36,33 @@ def pretrained_viewers(looks: Sequence[Look]) -> list[Viewer]:
     return viewers
 
 
-def _viewer(look: Look, sizes: Collection[int]) -> Viewer:
-    return Viewer(look, sizes, pretrained=True).eval()
+def _pretrained_viewer(look: Look) -> Viewer:
+    try:
+        return Viewer(look, [look.size], pretrained=True).eval()
+    except RuntimeError as error:
+        own_size = Look.resolve(look.mother).size
+        Viewer(look, [own_size], pretrained=True)  # If this fails too, the size is not to blame.
+        raise InputError(
+            f"The weights of {look.mother} do not fit {look.size}-pixel images: give {look.mother}@{own_size}."
+        ) from error
 
 
-def look_tree(looks: Sequence[Look], classes: int, viewers: Sequence[Viewer] | None = None, **arguments: Any) -> Any:
-    """With pretrained mothers and new solvers. `viewers` are those of the looks, if they are loaded already."""
-    viewers = viewers or pretrained_viewers(looks)
-    tree: Any = timm.create_model(
-        "sebow_look_tree", looks=[look.to_json() for look in looks], num_classes=classes, **arguments
-    )
+def shared_viewer(looks: Sequence[Look], viewers: Sequence[Viewer]) -> Viewer:
+    """One viewer for looks that differ only in size, from the viewers of each."""
+    cfg = get_pretrained_cfg(looks[0].mother)
+    if len(looks) == 1 or not (cfg and cfg.fixed_input_size):
+        return viewers[0]
+    largest = max(range(len(looks)), key=lambda place: looks[place].size)
+    shared = Viewer(looks[0], {look.size for look in looks})
+    shared.load_state_dict(viewers[largest].state_dict())
+    return shared.eval()
+
+
+def look_tree(looks: Sequence[Look], classes: int, viewers: Sequence[Viewer], **arguments: object) -> LookTree:
+    """A tree of these looks' `viewers`, with new solvers."""
+    described = [look.to_json() for look in looks]
+    tree = cast(LookTree, timm.create_model("sebow_look_tree", looks=described, num_classes=classes, **arguments))
     for index in range(len(tree.viewers)):
-        own = [place for place, each in enumerate(tree.viewer_of) if each == index]
-        sizes = {looks[place].size for place in own}
-        tree.viewers[index] = viewers[own[0]] if len(sizes) == 1 else _viewer(looks[own[0]], sizes)
+        places = [place for place, viewer in enumerate(tree.viewer_of) if viewer == index]
+        tree.viewers[index] = shared_viewer([looks[place] for place in places], [viewers[place] for place in places])
     return tree.eval()

@@ -1,11 +1,12 @@
-"""`fit`, as stages: prepare the candidates, look at the images, wire a tree, measure it, and save it."""
+"""`fit`: find the subjects, judge the looks, tune the cheap one where that pays, choose a tree, and measure it."""
 
-import math
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import starmap
-from typing import Any
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,42 +14,65 @@ from accelerate.utils import broadcast_object_list
 from torch import Tensor
 
 from ..config.fit import FitConfig
-from ..data.batches import StreamedSet, find_unreadable
-from ..data.decoding import find_pixel_range
-from ..data.findings import Findings, doubt, examine, printed_rows
+from ..data.batches import StreamedSet
+from ..data.copies import Seen, describe_copies
+from ..data.decoding import Reader, find_pixel_range
 from ..data.photo_index import PhotoIndex
 from ..data.splits import Data
+from ..data.subjects import describe_subjects
 from ..errors import InputError
 from ..heads.class_tree import folder_hierarchy, given_hierarchy
-from ..looks.cache import FeatureCache, open_cache
-from ..looks.choice import Option, choose, file_bytes, path_macs, wirings
-from ..looks.extraction import PRINTS, Candidate, extract, look_config
-from ..looks.mothers import pretrained_viewers
-from ..looks.solving import Solving
-from ..models.cascade import route
+from ..heads.recall import recall_targets
+from ..heads.symmetry import Symmetry
+from ..looks.building import build_tree, can_share, solver_features
+from ..looks.cache import open_cache
+from ..looks.candidates import Candidate, Reading, pretrained_candidates
+from ..looks.cascades import Cascades, Option
+from ..looks.choice import THRESHOLDS, Limits, best_of, buildable_options, choose, try_wirings
+from ..looks.estimate import findings_of, held_out_answers
+from ..looks.extraction import Extractor
+from ..looks.pool import POOLED, Appearances, Pool, pooled_images, subjects_by_look
+from ..looks.recall import with_recall
+from ..looks.record import points
+from ..looks.tournament import Finalists, run_tournament
+from ..looks.tuning import Tuner, find_symmetry, whether_to_tune
 from ..models.hierarchy import Hierarchy
 from ..models.looks import MAX_LOOKS
 from ..mothers.looks import Look
-from ..progress import say
+from ..progress import say, warn
+from ..records import DroppedLook, LooksRecord, Tuning
+from ..reports.answers import Surveyed
 from ..reports.results import final_figures
 from ..runs.folder import RunFolder
 from ..runs.job import Job, Made
-from ..training.evaluation import Columns, Pass, Survey, outcome_columns, stacked, survey
+from ..training.evaluation import Pass, survey
 from ..training.runtime import Normalizer
-from ..training.tasks import Outcome
 
 DEFAULT_LOOKS = (
-    *(f"mobilenetv3_large_100.ra_in1k@{size}" for size in (128, 160, 224)),
-    *(f"vit_small_patch14_dinov2.lvd142m@{size}" for size in (112, 168)),
+    "mobilenetv3_large_100.ra_in1k@128",
+    "mobilenetv3_large_100.ra_in1k@224",
+    "vit_small_patch14_dinov2.lvd142m@112",
+    "vit_small_patch14_dinov2.lvd142m@168",
 )
 MAX_CLASSES = 10_000
-MAX_FEATURES = 16_384
+
+
+class Choice(NamedTuple):
+    """
+    Args:
+        by_fold: The tree that answers for each fold's images, in the estimate.
+        bias: Of every solver [K].
+    """
+
+    tree: Option
+    by_fold: dict[int, Option]
+    bias: Tensor
 
 
 def plan_fit(config: FitConfig, data: Data, processes: int) -> dict[str, Any]:
-    looks = list(
-        dict.fromkeys(str(Look.resolve(look)) for look in (DEFAULT_LOOKS if config.looks is None else config.looks))
-    )
+    """The run's record of what it is to do. Whatever can be refused without looking at an image is refused here."""
+    named = DEFAULT_LOOKS if config.looks is None else config.looks
+    looks = list(dict.fromkeys(str(Look.resolve(look)) for look in named))
     if not 1 <= len(looks) <= MAX_LOOKS:
         raise InputError(f"--looks takes 1 to {MAX_LOOKS} looks, not {len(looks)}.")
     if len(data.class_names) > MAX_CLASSES:
@@ -58,8 +82,8 @@ def plan_fit(config: FitConfig, data: Data, processes: int) -> dict[str, Any]:
     if config.reuse and not RunFolder(config.reuse).features.is_file():
         raise InputError(f"--reuse takes the folder of an earlier fit, and {config.reuse} has no features.sqlite.")
     groups = _stated_hierarchy(config, data)
-    settings = config.requested() | {"looks": looks}
-    return {"settings": settings, "hierarchy": groups and groups.to_json()}
+    recall_targets(config.recall, data.class_names, groups)
+    return {"settings": config.requested() | {"looks": looks}, "hierarchy": groups and groups.to_json()}
 
 
 def _stated_hierarchy(config: FitConfig, data: Data) -> Hierarchy | None:
@@ -71,146 +95,228 @@ def _stated_hierarchy(config: FitConfig, data: Data) -> Hierarchy | None:
 
 
 def fit(job: Job) -> Made:
-    candidates, main, clock = _candidates(job), job.accelerator.is_main_process, [time.perf_counter()]
+    """The first process fits the tree. Any others help it to look at images, and to measure the result."""
+    config = job.config
+    started = time.perf_counter()
+    limits = Limits(len(job.data.class_names), config.max_macs, config.max_megabytes, config.threshold)
+    candidates = limits.usable(_candidates(job))
+    appearances = _read_images(job, candidates[0].reading)
+    job.claim()
+    job = _without_copies(job, appearances)
+
+    made = None
+    with _extractor(job, candidates) as extractor:
+        if job.accelerator.is_main_process:
+            with extractor.leading():
+                appearances.store(extractor.cache)
+                made = _fit_tree(job, candidates, appearances, extractor, limits)
+    ((tree, data_config),) = broadcast_object_list([made and (made.model, made.data_config)])
+    made = made or Made(tree, data_config, None, None, None)
+
+    fitted = time.perf_counter()
+    made = _measured(job, made)
+    seconds = job.metrics.setdefault("seconds", {})
+    seconds["looking"] = extractor.seconds
+    seconds["wiring"] = fitted - started - sum(seconds.values())
+    seconds["measuring"] = time.perf_counter() - fitted
+    return made
+
+
+def _fit_tree(
+    job: Job, candidates: Sequence[Candidate], appearances: Appearances, extractor: Extractor, limits: Limits
+) -> Made:
+    config = job.config
+    stated = Hierarchy.from_json(job.plan["hierarchy"]) if job.plan["hierarchy"] else None
+    data, pool = _with_subjects(job.data, candidates[0], appearances, extractor)
+
+    finalists = run_tournament(candidates, pool, extractor, limits, config.seed)
+    trial = finalists.trial
+    cascades = Cascades(trial, finalists.judged, stated)
+    options = try_wirings(cascades, finalists.judged, limits)
+
     with ExitStack() as stack:
-        cache = _look(job, candidates, stack)
-        clock.append(time.perf_counter())
-        tree, findings, index = _wire(job, candidates, cache) if main else (None, None, None)
-    (tree,) = broadcast_object_list([tree])
-    clock.append(time.perf_counter())
-    inputs = look_config(tree.looks[0], max(tree.sizes), candidates[0].config["pixel_range"])
-    if split := next((name for name in ("test", "validation") if name in job.data.splits), None):
-        device, workers = job.accelerator.device, job.config.workers
-        images = StreamedSet(job.data.splits[split], inputs, 0 if workers is None and device.type == "cpu" else workers)
-        over = Pass(images, Normalizer(inputs, device), job.accelerator, 4 * job.config.batch_size, "Measuring")
-        job.metrics["final"] = final_figures(tree, inputs["input_size"], split, survey(tree.to(device), over).figures())
-    spans = np.diff([*clock, time.perf_counter()]).tolist()
-    job.metrics["seconds"] = dict(zip(("looking", "wiring", "measuring"), spans, strict=True))
-    return Made(tree, inputs, None, findings, index)
+        tuning, frozen = _look_to_tune(config, candidates, finalists, options, limits)
+        symmetry = Symmetry(mirror=False, turns=False)
+        if frozen:
+            symmetry = _symmetry(job, frozen, pool, extractor)
+            say(f"Tuning {frozen.look}, with {' and '.join(_views(symmetry)) or 'no mirrors or turns'}.")
+            tuner = stack.enter_context(Tuner(frozen, pool, extractor, symmetry, job.folder.path, config.seed))
+            tuned = tuner.judge(trial)
+            options += try_wirings(cascades, [tuned, *finalists.judged], limits, including=tuned)
+
+        options = buildable_options(
+            options, limits, cache(partial(can_share, rows=trial.rows[:4], extractor=extractor))
+        )
+        choice = _choice(job, options, cascades, limits)
+        looks = [tuner.final() if own.candidate.look.tuned else own.candidate for own in choice.tree.wiring]
+        job.metrics["seconds"] = {"tuning": tuner.seconds if frozen else 0.0}
+
+    answers = held_out_answers(cascades, choice.by_fold, choice.tree, choice.bias)
+    record = _record(job, options, choice, cascades, answers["rank_single_path"] == 0)
+    record["subjects"] = len(trial.held_out.subjects.unique()) if pool.by_subject else None
+    record["dropped"] = [
+        DroppedLook(look=look, images=count, accuracy=share) for look, count, share in finalists.dropped
+    ]
+    record["tuning"] = tuning
+    record["views"] = _views(symmetry)
+
+    tree = build_tree(choice.tree, looks, cascades, pool, extractor, choice.bias)
+    data_config = looks[0].reading.data_config(tree.looks[0], max(tree.sizes))
+    figures = replace(answers.figures(), leaf_traffic=choice.tree.shares)
+    estimate = final_figures(tree, data_config["input_size"], "cross-validation", figures)
+    job.metrics.update(looks=record, cross_validation=estimate, final=estimate)
+
+    judged_images = extractor.images.select(np.isin(np.arange(len(pool)), trial.rows[trial.held_out.rows]))
+    findings = findings_of(data, appearances, cascades, best_of(options))
+    rows = pool.training_rows
+    index = PhotoIndex.of(
+        config, data, torch.zeros(tree.num_features), rows, solver_features(tree, looks, rows, extractor)
+    )
+    return Made(tree, data_config, Surveyed("held-out", judged_images, answers), findings, index)
 
 
 def _candidates(job: Job) -> list[Candidate]:
-    """Cheapest first, and without those that no tree within the limits could have."""
-    config, classes = job.config, len(job.data.class_names)
-    looks = [Look.resolve(look) for look in job.plan["settings"]["looks"]]
-    if pixel_range := find_pixel_range(job.data.splits["train"]):
+    pixel_range = find_pixel_range(job.data.splits["train"])
+    if pixel_range:
         say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*pixel_range))
+    reading = Reading(job.config.crop != "centre", pixel_range, job.metrics["hardware"]["precision"])
     with job.accelerator.local_main_process_first():
-        viewers = pretrained_viewers(looks)
-    precision = job.metrics["hardware"]["precision"]
-    candidates = [
-        Candidate.of(look, viewer, pixel_range, precision) for look, viewer in zip(looks, viewers, strict=True)
-    ]
-    smallest = min(file_bytes([each], classes) for each in candidates) / 1e6
-    if not (candidates := [each for each in candidates if _small_enough(config, [each], classes)]):
-        raise InputError(f"The smallest look needs {smallest:.1f} MB, more than --max-megabytes: raise it.")
-    cheapest = min(int(path_macs([each], classes)) for each in candidates)
-    if config.max_macs is not None and cheapest > config.max_macs:
-        raise InputError(
-            f"The cheapest look needs {cheapest:,} MACs, more than --max-macs: raise it, or give smaller --looks."
-        )
-    if (width := sum(each.viewer.width for each in candidates)) > MAX_FEATURES:
-        raise InputError(f"The looks have {width:,} features together, and the limit is {MAX_FEATURES:,}: give fewer.")
-    return sorted(candidates, key=lambda each: each.macs)
+        return pretrained_candidates([Look.resolve(look) for look in job.plan["settings"]["looks"]], reading)
 
 
-def _small_enough(config: FitConfig, looks: list[Candidate], classes: int) -> bool:
-    return config.max_megabytes is None or file_bytes(looks, classes) <= 1e6 * config.max_megabytes
+def _reused_cache(config: FitConfig, folder: RunFolder) -> Path | None:
+    is_other = config.reuse and config.reuse.resolve() != folder.path.resolve()
+    return RunFolder(config.reuse).features if config.reuse and is_other else None
 
 
-def _look(job: Job, candidates: list[Candidate], stack: ExitStack) -> FeatureCache:
-    """Fill the cache. The test split is only compared for duplicates."""
-    splits, main, path = job.data.splits, job.accelerator.is_main_process, job.folder.features
-    keys = [PRINTS, *(each.key for each in candidates)]
-    reused = job.config.reuse and RunFolder(job.config.reuse).features
-    with ExitStack() as reading:
-        earlier = [
-            reading.enter_context(open_cache(each)) for each in (path, reused) if main and each and each.exists()
-        ]
-        known = {key: set().union(*(each.digests(key) for each in earlier)) for key in keys}
-        wanted = {}
-        for name, split in splits.items() if main else ():
-            own = keys[:1] if name == "test" else keys
-            lacking = (
-                (row, tuple(key for key in own if digest not in known[key])) for row, digest in enumerate(split.digests)
-            )
-            wanted[name] = {row: each for row, each in lacking if each}
-    (wanted,) = broadcast_object_list([wanted])
-    new = {
-        name: splits[name].select(np.isin(np.arange(len(splits[name])), list(rows))) for name, rows in wanted.items()
-    }
-    find_unreadable(replace(job.data, splits=new), progress=True).check()
-
-    job.claim()
-    cache = stack.enter_context(open_cache(path if main else None))
-    if main and reused and reused.resolve() != path.resolve():
-        with open_cache(reused) as other:
-            for key in keys:
-                cache.adopt(other, key, [digest for split in splits.values() for digest in split.digests])
-    seen, unseen = (sum(len(each[name]) for name in splits if name != "test") for each in (splits, wanted))
-    say(f"Looking at {unseen:,} new image(s) with {len(candidates)} look(s); {seen - unseen:,} are cached.")
-    extract(candidates, splits, wanted, cache, job.accelerator, job.config.batch_size)
-    return cache
+def _read_images(job: Job, reading: Reading) -> Appearances:
+    """Only the first process reads them, and every process learns of those that cannot be read."""
+    appearances = Appearances(job.data.splits, reading.pixel_range)
+    if job.accelerator.is_main_process:
+        with ExitStack() as stack:
+            paths = (job.folder.features, _reused_cache(job.config, job.folder))
+            appearances.read([stack.enter_context(open_cache(path, writable=False)) for path in paths])
+    (failures,) = broadcast_object_list([appearances.reader.failures])
+    Reader(1, failures=failures).check()
+    return appearances
 
 
-def _wire(job: Job, candidates: list[Candidate], cache: FeatureCache) -> tuple[Any, Findings, PhotoIndex]:
-    config, data, classes = job.config, job.data, len(job.data.class_names)
-    solving = Solving(candidates, data, cache)
-    hierarchy = Hierarchy.from_json(job.plan["hierarchy"]) if job.plan["hierarchy"] else solving.found_hierarchy()
-    dial = {} if config.threshold is None else {"thresholds": [config.threshold]}
-    tried = [
-        option
-        for wiring in wirings(candidates)
-        if _small_enough(config, [candidates[index] for index in wiring], classes)
-        for option in solving.options(wiring, hierarchy, **dial)
-    ]
-    chosen = choose(tried, config.max_macs)
-    plain = [each for each in tried if len(each.wiring) == 1]
-    job.metrics["looks"] = _comparison(job, solving, plain, solving.options(chosen.wiring, hierarchy), chosen)
-    tree, probes = solving.build(chosen, hierarchy)
+def _without_copies(job: Job, appearances: Appearances) -> Job:
+    """Take the copies of training images out of the other splits, and out of `appearances`."""
+    splits = job.data.splits
+    copies = {}
+    if job.accelerator.is_main_process:
+        seen = Seen.of(splits["train"], appearances.of["train"])
+        seen.save(job.folder.path)
+        copies = {name: seen.copies_in(splits[name], appearances.of[name]) for name in splits if name != "train"}
+    (copies,) = broadcast_object_list([copies])
+    counts = {name: int(mask.sum()) for name, mask in copies.items() if mask.any()}
+    for line in describe_copies(counts):
+        warn(line)
+    job.copies.update(counts)
+    appearances.leave_out({name: copies[name] for name in counts})
+    return replace(job, data=replace(job.data, splits=dict(appearances.splits)))
 
-    def left_out(rows: Tensor, logits: list[Tensor]) -> Columns:
-        (output, taken), labels = route(logits, tree.layout, tree.threshold, tree.hold), solving.labels[rows]
-        return outcome_columns(Outcome(output, output, taken), labels, hierarchy) | doubt(rows, logits[-1], labels)
 
-    table = stacked(starmap(left_out, solving.left_out(chosen.wiring, probes)), len(solving.labels))
-    prints = {}
-    for name, rows in printed_rows(data).items():
-        prints[name] = rows, cache.get(PRINTS, [data.splits[name].digests[row] for row in rows.tolist()])
-    findings, crossed = examine(data, table, prints), Survey(table, classes, len(probes))
-    figures = final_figures(tree, [3, *[max(tree.sizes)] * 2], "cross-validation", crossed.figures())
-    job.metrics.update(cross_validation=figures, final=figures)
-    columns = solving.columns(chosen.wiring)
-    index = PhotoIndex.of(
-        config, data, torch.zeros(len(columns)), table["row"], (x[:, columns] for _, x in solving.chunks())
+@contextmanager
+def _extractor(job: Job, candidates: Sequence[Candidate]) -> Iterator[Extractor]:
+    """Any process but the first serves that one here, and enters the context only when it is done."""
+    is_main = job.accelerator.is_main_process
+    with (
+        open_cache(job.folder.features if is_main else None) as own,
+        open_cache(_reused_cache(job.config, job.folder) if is_main else None, writable=False) as earlier,
+    ):
+        extractor = Extractor(pooled_images(job.data), own, earlier, job.accelerator, job.config.batch_size, candidates)
+        if not is_main:
+            extractor.serve()
+        yield extractor
+
+
+def _with_subjects(
+    data: Data, cheapest: Candidate, appearances: Appearances, extractor: Extractor
+) -> tuple[Data, Pool]:
+    pooled = torch.cat([appearances.of[name] for name in POOLED if name in data.splits])
+    subjects = subjects_by_look(extractor, cheapest, pooled)
+    pool = Pool.of(data, subjects)
+    for line in describe_subjects(subjects, pool.labels.numpy(), data.class_names):
+        say(line)
+    if not pool.by_subject:
+        warn("There are too few subjects to hold any out, so this run cannot tell how the tree does on new ones.")
+    train = data.splits["train"]
+    return replace(data, splits=data.splits | {"train": replace(train, subjects=subjects[: len(train)])}), pool
+
+
+def _look_to_tune(
+    config: FitConfig, candidates: Sequence[Candidate], finalists: Finalists, options: Sequence[Option], limits: Limits
+) -> tuple[Tuning, Candidate | None]:
+    """The cheapest look with stages, if tuning it may pay."""
+    if config.tune is False:
+        return "switched off", None
+    staged = [candidate for candidate in candidates if candidate.look.has_stages]
+    if config.tune is True:
+        return "tuned", (staged or candidates)[0]
+    if not staged:
+        return "no stages", None
+    cheap = next((judged for judged in finalists.judged if judged.candidate is staged[0]), None)
+    best = max((option.score.accuracy for option in options if limits.affords(option)), default=0.0)
+    tuning = whether_to_tune(cheap, finalists.trial, best) if cheap else "far behind"
+    return tuning, staged[0] if tuning == "tuned" else None
+
+
+def _symmetry(job: Job, frozen: Candidate, pool: Pool, extractor: Extractor) -> Symmetry:
+    if job.config.flip is False or (job.config.flip is None and not job.data.flip):
+        return Symmetry(mirror=False, turns=False)
+    found = find_symmetry(frozen, pool, extractor)
+    return found._replace(mirror=True) if job.config.flip else found
+
+
+def _views(symmetry: Symmetry) -> list[str]:
+    return [name for name, used in zip(("mirrors", "quarter turns"), symmetry, strict=True) if used]
+
+
+def _choice(job: Job, options: Sequence[Option], cascades: Cascades, limits: Limits) -> Choice:
+    """Each fold is answered by the tree that the other folds choose, so the estimate holds no luck of the choice."""
+    chosen = choose(options, limits)
+    targets = recall_targets(job.config.recall, job.data.class_names, cascades.hierarchy)
+    if not targets:
+        by_fold = {fold: choose(options, limits, fold) for fold in cascades.places}
+        return Choice(chosen, by_fold, torch.zeros(limits.classes))
+    biased = with_recall(chosen, targets, cascades, limits)
+    if biased is None:
+        raise InputError("With --recall, no tree keeps --max-macs at this --threshold: leave one of them out.")
+    job.metrics["recall"] = biased.met
+    return Choice(biased.option, dict.fromkeys(cascades.places, biased.option), biased.bias)
+
+
+def _record(job: Job, options: Sequence[Option], choice: Choice, cascades: Cascades, right: Tensor) -> LooksRecord:
+    """`right` [n] says which of the estimate's answers were right."""
+    held_out = cascades.held_out
+    alone = [option for option in options if len(option.wiring) == 1]
+    wiring = choice.tree.wiring
+    dial = cascades.options(wiring, THRESHOLDS, choice.bias) if len(wiring) > 1 else []
+    chosen, best, *rest = points(
+        [choice.tree, best_of(options), *alone, *dial], cascades.trial.classes, job.accelerator
     )
-    return tree, findings, index
+    chosen["accuracy"] = round(held_out.mean(right), 6)
+    return LooksRecord(
+        images=len(held_out),
+        standard_error=held_out.accuracy_error(right),
+        chosen=chosen,
+        probes=rest[: len(alone)],
+        dial=rest[len(alone) :],
+        best=best,
+    )
 
 
-def _comparison(job: Job, solving: Solving, plain: list[Option], dial: list[Option], chosen: Option) -> dict[str, Any]:
-    """What `metrics.json` holds under `looks`. A tree's time is its looks' own, weighted by its traffic."""
-    candidates, weights = solving.candidates, solving.judges.weights
-    times = [each.milliseconds(job.accelerator) for each in candidates]
-
-    def point(option: Option) -> dict[str, Any]:
-        own = [candidates[index] for index in option.wiring]
-        return {
-            "looks": [str(each.look) for each in own],
-            "threshold": option.threshold,
-            "accuracy": round(option.accuracy, 6),
-            "macs": round(option.macs),
-            "milliseconds": float(np.cumsum([times[index] for index in option.wiring]) @ option.shares),
-            "megabytes": file_bytes(own, solving.classes) / 1e6,
-            "shares": option.shares,
-        }
-
-    # With two more right and two more wrong (Agresti and Coull), so that a perfect score on few images is not certain.
-    count = float(weights.sum() ** 2 / weights.square().sum())
-    share = (chosen.accuracy * count + 2) / (count + 4)
-    return {
-        "images": len(weights),
-        "standard_error": math.sqrt(share * (1 - share) / (count + 4)),
-        "chosen": point(chosen),
-        "probes": list(map(point, plain)),
-        "dial": list(map(point, dial)) if len(chosen.wiring) > 1 else [],
-    }
+def _measured(job: Job, made: Made) -> Made:
+    """With the figures of the test split, or else of a validation split, if there is one."""
+    name = next((name for name in ("test", "validation") if name in job.data.splits), None)
+    if name is None:
+        return made
+    split = job.data.splits[name]
+    device = job.accelerator.device
+    images = StreamedSet(split, made.data_config, job.config.workers or 0)
+    over = Pass(images, Normalizer(made.data_config, device), job.accelerator, 4 * job.config.batch_size, "Measuring")
+    answers = survey(made.model.to(device), over)
+    job.metrics["final"] = final_figures(made.model, made.data_config["input_size"], name, answers.figures())
+    return made._replace(surveyed=Surveyed(name, split, answers))

@@ -112,7 +112,7 @@ class Anatomy:
     def _between(self, nodes: list[fx.Node], start: Joint, stop: Joint) -> fx.Graph:
         graph = fx.Graph()
         x: Any = fx.Proxy(graph.placeholder("x", Tensor))
-        made = {start.node: _restore(x, start.layout).node}
+        made = {start.node: from_map(x, start.layout).node}
 
         def number(value: Any) -> Any:
             if type(value) is int and value and value % BATCH == 0:
@@ -142,7 +142,7 @@ def as_map(x: Any, layout: str) -> Any:
     return x.transpose(1, 2).unsqueeze(3) if layout == "NLC" else x.permute(0, 3, 1, 2) if layout == "NHWC" else x
 
 
-def _restore(x: Any, layout: str) -> Any:
+def from_map(x: Any, layout: str) -> Any:
     return x.squeeze(3).transpose(1, 2) if layout == "NLC" else x.permute(0, 2, 3, 1) if layout == "NHWC" else x
 
 

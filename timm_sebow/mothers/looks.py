@@ -1,12 +1,13 @@
 """A look: a mother at one image size, as a learner that reads the image afresh."""
 
+import copy
 import functools
 import math
 import re
 import reprlib
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 import timm
 import torch
@@ -71,7 +72,7 @@ class Look:
         if value["patches"] is not False and not (value["patches"] is True and pools_token(value["mother"])):
             raise InputError(f"patches must be false, or true for a mother with a class token, in {value['mother']}.")
         mean, std = (tuple(map(float, value[key])) for key in ("mean", "std"))
-        return cls(**value | {"mean": mean, "std": std})._checked()
+        return replace(cls(**value), mean=mean, std=std)._checked()
 
     def _checked(self) -> "Look":
         if not isinstance(self.depths, list | tuple) or len(self.depths) > MOST_DEPTHS:
@@ -137,7 +138,7 @@ class Viewer(nn.Module):
     The features come in parts of these `widths`: the mother's own, the texture at each depth, and the layouts.
     """
 
-    reads_depths: Final[bool]
+    __constants__ = ("reads_depths",)
 
     def __init__(self, look: Look, sizes: Collection[int], in_chans: int = 3, pretrained: bool = False) -> None:
         super().__init__()
@@ -150,6 +151,15 @@ class Viewer(nn.Module):
         except (AssertionError, TypeError) as error:
             raise InputError(f"{look.mother} cannot be built for {sorted(sizes)} pixels: {summary(error)}.") from error
         self.prefix = self.mother.num_prefix_tokens if look.patches else 0
+        self._set_reading(look)
+
+    def read_as(self, look: Look) -> "Viewer":
+        """A copy for another look of the same mother and size, which needs no layer that this one lacks."""
+        viewer = copy.deepcopy(self)
+        viewer._set_reading(look)
+        return viewer
+
+    def _set_reading(self, look: Look) -> None:
         self.depths, self.grid, self.head = look.depths, look.grid, look.head
         self.reads_depths = bool(look.depths)
 

@@ -1,42 +1,137 @@
 """What a fit tried and chose, in words."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tabulate import tabulate
+
+from ..heads.recall import CONFIDENCE, Met
+from ..records import LooksRecord, Point
+
+SHOWN_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+# A tree that is further behind the best than this was held back by a limit.
+LEVEL = 0.005
+_NOT_TUNED = {
+    "no stages": "No look was tuned, as none is a model with stages.",
+    "few images": "No look was tuned, as there are too few images for that to pay.",
+    "no room": "No look was tuned, as the cheap one makes next to no mistakes.",
+    "far behind": "No look was tuned, as the cheap one is too far behind the others to catch up.",
+}
 
 
-def looks_sentences(looks: dict[str, Any]) -> list[str]:
-    chosen, best = looks["chosen"], max(looks["probes"], key=lambda probe: (probe["accuracy"], -probe["macs"]))
-    measured = (
-        f"Cross-validated, it gets {chosen['accuracy']:.1%}, give or take {100 * looks['standard_error']:.1f} points"
-    )
+class Row(NamedTuple):
+    name: str
+    point: Point
+
+
+def is_tuned(look: str) -> bool:
+    return look.endswith("(tuned)")
+
+
+def looks_sentences(looks: LooksRecord) -> list[str]:
+    """What was chosen and why, and how well it is expected to do."""
+    return [_choice(looks), *_tuning(looks), " ".join([_estimate(looks), *_best_probe(looks)])]
+
+
+def _choice(looks: LooksRecord) -> str:
+    chosen = looks["chosen"]
+    best = looks.get("best") or max(looks["probes"], key=lambda probe: probe["accuracy"])
+    measured = (point for point in (*looks["probes"], *looks["dial"]) if _same_tree(point, chosen))
+    is_level = next(measured, chosen)["accuracy"] >= best["accuracy"] - LEVEL
+    if len(chosen["looks"]) == 1 and is_level:
+        return f"One look is enough, as no dearer tree does clearly better: {chosen['looks'][0]}."
     if len(chosen["looks"]) == 1:
-        level = chosen["accuracy"] >= best["accuracy"] - 0.005
-        shape = f"One look is {'enough' if level else 'all that the limits allow'}: {chosen['looks'][0]}."
+        return f"One look is all that the limits allow: {chosen['looks'][0]}."
+    answers = zip(chosen["looks"], chosen["shares"], strict=True)
+    shares = "; ".join(f"{look} answers {share:.0%}" for look, share in answers)
+    reason = "the cheapest tree that is level with the best" if is_level else "the best tree that the limits allow"
+    return f"This is {reason}: at a threshold of {chosen['threshold']:g}, {shares}."
+
+
+def _same_tree(one: Point, other: Point) -> bool:
+    return one["looks"] == other["looks"] and one["threshold"] == other["threshold"]
+
+
+def _tuning(looks: LooksRecord) -> Iterator[str]:
+    if looks.get("tuning") in _NOT_TUNED:
+        yield _NOT_TUNED[looks["tuning"]]
+    accuracies = {probe["looks"][0]: probe["accuracy"] for probe in looks["probes"]}
+    for look in filter(is_tuned, accuracies):
+        frozen = look.removesuffix(" (tuned)")
+        views = " and ".join(looks.get("views", ())) or "no mirrors or turns"
+        before = f"from {accuracies[frozen]:.1%} " if frozen in accuracies else ""
+        unused = "" if look in looks["chosen"]["looks"] else ", and the tree does without it"
+        yield f"Tuning, with {views}, took {frozen} {before}to {accuracies[look]:.1%}{unused}."
+
+
+def _estimate(looks: LooksRecord) -> str:
+    accuracy = looks["chosen"]["accuracy"]
+    subjects = looks.get("subjects", looks["images"])
+    if subjects is None:
+        return (
+            f"It gets {accuracy:.1%} on other images of the subjects that it learned from. That says nothing of new "
+            "subjects: add more of them, or a test split."
+        )
+    error = 100 * looks["standard_error"]
+    return f"Cross-validated on {subjects:,} subjects, it gets {accuracy:.1%}, give or take {error:.1f} points."
+
+
+def _best_probe(looks: LooksRecord) -> Iterator[str]:
+    chosen = looks["chosen"]
+    frozen = [probe for probe in looks["probes"] if not is_tuned(probe["looks"][0])]
+    best = max(frozen, key=lambda probe: (probe["accuracy"], -probe["macs"]))
+    if best["looks"] != chosen["looks"]:
+        yield (
+            f"The best plain probe, {best['looks'][0]}, gets {best['accuracy']:.1%}, at "
+            f"{best['macs'] / chosen['macs']:.1f} times the MACs and "
+            f"{best['milliseconds'] / chosen['milliseconds']:.1f} times the time."
+        )
+
+
+def looks_table(looks: LooksRecord) -> str:
+    """Every look alone, and the tree along its dial."""
+    chosen = looks["chosen"]
+    rows = [Row(f"probe {probe['looks'][0]}", probe) for probe in looks["probes"] if probe["looks"] != chosen["looks"]]
+    for point in looks["dial"]:
+        if point["threshold"] in SHOWN_THRESHOLDS and point["threshold"] != chosen["threshold"]:
+            rows.append(Row(f"the tree at threshold {point['threshold']:g}", point))
+    if looks["dial"]:
+        rows.append(Row(f"chosen, at threshold {chosen['threshold']:g}", chosen))
     else:
-        parts = (f"{look} answers {share:.0%}" for look, share in zip(chosen["looks"], chosen["shares"], strict=True))
-        shape = f"At a threshold of {chosen['threshold']:g}, {'; '.join(parts)}."
-    if best["looks"] == chosen["looks"]:
-        return [shape, f"{measured}."]
-    return [
-        shape,
-        f"{measured}. The best plain probe, {best['looks'][0]}, gets {best['accuracy']:.1%}, at "
-        f"{best['macs'] / chosen['macs']:.1f} times the MACs and {best['milliseconds'] / chosen['milliseconds']:.1f} "
-        "times the time.",
+        rows.append(Row(f"chosen: probe {chosen['looks'][0]}", chosen))
+    cells = [
+        [
+            name,
+            f"{point['accuracy']:.1%}",
+            f"{point['macs'] / 1e6:,.1f}",
+            f"{point['milliseconds']:.1f}",
+            f"{point['megabytes']:.1f}",
+        ]
+        for name, point in sorted(rows, key=lambda row: row.point["macs"])
     ]
+    headers = ["", "accuracy", "million MACs", "ms", "MB"]
+    table = tabulate(cells, headers, "pipe", colalign=["left", *["right"] * 4], disable_numparse=True)
+    dropped = [
+        f"Gave up {look['look']} after {look['images']:,} images, at {look['accuracy']:.1%}."
+        for look in looks.get("dropped", ())
+    ]
+    heading = f"Cross-validated on {looks['images']:,} images, with every class counting alike:"
+    return "\n".join([heading, "", table, "", *dropped]).rstrip()
 
 
-def looks_table(looks: dict[str, Any]) -> str:
-    """Every plain probe, and the tree along its dial."""
-    dial = [each for each in looks["dial"] if each["threshold"] in (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)]
-    dial = [each for each in dial if each["threshold"] != looks["chosen"]["threshold"]]
-    rows = [(f"probe {each['looks'][0]}", each) for each in looks["probes"] if each != looks["chosen"]]
-    rows += [(f"the tree at threshold {each['threshold']:g}", each) for each in dial]
-    rows.append(("chosen" + f", at threshold {looks['chosen']['threshold']:g}" * bool(looks["dial"]), looks["chosen"]))
-    width = max(len(name) for name, _ in rows)
-    lines = [
-        f"| {'':<{width}} | accuracy | million MACs |      ms |     MB |",
-        f"|{'-' * (width + 2)}|---------:|-------------:|--------:|-------:|",
-    ]
-    for name, each in sorted(rows, key=lambda row: row[1]["macs"]):
-        figures = f"{each['accuracy']:>8.1%} | {each['macs'] / 1e6:>12,.1f} | {each['milliseconds']:>7.1f}"
-        lines.append(f"| {name:<{width}} | {figures} | {each['megabytes']:>6.1f} |")
-    return "\n".join([f"Cross-validated on {looks['images']:,} images, with every class counting alike:", "", *lines])
+def recall_sentences(targets: Sequence[Met]) -> Iterator[str]:
+    """How each recall target fares on held-out images, and what it costs."""
+    for met in targets:
+        caught = f"it catches {met['recall']:.1%} of {met['subjects']:,} held-out subjects"
+        cost = (
+            f"False alarms go from {met['false_alarms_before']:.1%} to {met['false_alarms']:.1%} of the other images."
+        )
+        bound = f"at least {met['lower_bound']:.1%} with {CONFIDENCE:.0%} confidence"
+        name = f"A recall of {100 * met['target']:g}% for {met['name']}"
+        if met["lower_bound"] >= met["target"]:
+            yield f"{name} is met: {caught}, so {bound}. {cost}"
+        elif met["subjects"] < met["subjects_needed"]:
+            needed = f"That takes {met['subjects_needed']:,} subjects"
+            yield f"{name} cannot be promised: {caught}, which shows only {bound}. {needed}. {cost}"
+        else:
+            yield f"{name} cannot be had beside the other targets: {caught}, so {bound}. {cost}"

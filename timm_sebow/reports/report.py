@@ -44,7 +44,7 @@ REPORT_MARK = '<meta name="generator" content="timm-sebow">'
 
 def summary_html(model: nn.Module, metrics: Metrics) -> str:
     """The top of the report, for a notebook."""
-    plots = tradeoff_plots(metrics["looks"]) if "looks" in metrics else []
+    plots = tradeoff_plots(metrics["looks"], metrics.get("final")) if "looks" in metrics else []
     told = [*shortfall(metrics), *verdict(metrics), *copies_left_out(metrics.get("final", {})), *cautions(metrics)]
     return render(
         "summary.html", title=describe(model), verdict=told, plots=plots, diagram=draw(model, class_names(model))
@@ -84,7 +84,7 @@ def write_report(
         shortfall=shortfall(metrics),
         verdict=verdict(metrics),
         cautions=list(cautions(metrics)),
-        tradeoff=tradeoff_plots(metrics["looks"]) if "looks" in metrics else [],
+        tradeoff=tradeoff_plots(metrics["looks"], metrics.get("final")) if "looks" in metrics else [],
         diagram=draw(model, names),
         groups=hierarchy_of(model) if len(names) <= MOST_ROWS else None,
         forest=isinstance(model, DeepForest),

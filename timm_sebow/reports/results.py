@@ -10,7 +10,7 @@ from torch import nn
 from ..models import LookTree
 from ..models.costs import cost_figures
 from .answers import Figures
-from .looks import looks_sentences, looks_table
+from .looks import looks_sentences, looks_table, recall_sentences
 
 Metrics = dict[str, Any]
 """Some or all of the keys of `metrics.json`."""
@@ -190,6 +190,7 @@ def comparisons(metrics: Metrics) -> list[str]:
     sentences = list(filter(None, [comparison(metrics)]))
     if metrics.get("looks"):
         sentences += looks_sentences(metrics["looks"])
+    sentences += recall_sentences(metrics.get("recall", ()))
     if metrics.get("probe"):
         probe = metrics["probe"]
         split = metrics["final"]["split"]

@@ -130,7 +130,7 @@ def for_pretrained(
     """
     if recipe.optimizer != "muon":
         return recipe
-    rate = _pretrained_rate(model)
+    rate = pretrained_rate(model)
     # A probe needs no larger steps than these, but a forest's splits start at random.
     is_one_rate = rate == BATCH_NORM_RATE and not isinstance(model, DeepForest)
     usual_epochs = min(10, max(4, round(50_000 / images)))
@@ -166,7 +166,7 @@ def for_copies(recipe: Recipe, tree: nn.Module, lr: float | None) -> Recipe:
     return replace(recipe, small_images=0.0)
 
 
-def _pretrained_rate(model: nn.Module) -> float:
+def pretrained_rate(model: nn.Module) -> float:
     if _has_only_batch_norm(model):
         return BATCH_NORM_RATE
     has_attention = any("Attention" in type(layer).__name__ for layer in model.modules())

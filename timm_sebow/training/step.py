@@ -20,7 +20,11 @@ from .winograd import Winograd
 
 
 class Stepper:
-    """Moves `model` to the device, and trains it in place over a schedule of `steps` steps."""
+    """Moves `model` to the device, and trains it in place over a schedule of `steps` steps.
+
+    Args:
+        alone: Whether this process trains it by itself, though there may be others.
+    """
 
     def __init__(
         self,
@@ -29,6 +33,7 @@ class Stepper:
         steps: int,
         accelerator: JobAccelerator,
         teacher: Callable[[Tensor], Tensor] | None = None,
+        alone: bool = False,
     ) -> None:
         self.model = model
         self.recipe = recipe
@@ -48,7 +53,7 @@ class Stepper:
         self.schedule = create_schedule(self.optimizer, recipe, steps)
         self.scaler = torch.GradScaler(accelerator.device.type, enabled=accelerator.mixed_precision == "fp16")
         self.prepared: nn.Module = self.task
-        if accelerator.num_processes > 1:
+        if accelerator.num_processes > 1 and not alone:
             self.prepared = DistributedDataParallel(self.task)
 
     def __call__(self, step: int, images: Tensor, labels: Tensor) -> Tensor:

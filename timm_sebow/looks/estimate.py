@@ -1,0 +1,37 @@
+"""What the held-out answers say: of the tree's accuracy on new images, and of the labels."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from ..data.appearance import hashes_of
+from ..data.findings import Findings, doubt, examine, printed_rows
+from ..data.splits import Data
+from ..training.evaluation import Survey, outcome_columns
+from ..training.tasks import Outcome
+from .cascades import Cascades, Option
+from .pool import Appearances
+
+
+def held_out_answers(cascades: Cascades, by_fold: Mapping[int, Option], chosen: Option, bias: Tensor) -> Survey:
+    """Each fold's images as its own tree and class tree answer them. Their routes are those of the `chosen` tree."""
+    output, _ = cascades.answers(by_fold, bias)
+    _, taken = cascades.answers(dict.fromkeys(by_fold, chosen), bias)
+    labels = cascades.held_out.labels
+    columns: dict[str, Tensor] = {}
+    for fold, places in cascades.places.items():
+        outcome = Outcome(output[places], output[places], taken[places])
+        for name, values in outcome_columns(outcome, labels[places], cascades.hierarchies[fold]).items():
+            columns.setdefault(name, values.new_empty(len(labels)))[places] = values
+    return Survey(columns, cascades.trial.classes, len(chosen.wiring))
+
+
+def findings_of(data: Data, appearances: Appearances, cascades: Cascades, best: Option) -> Findings:
+    """The labels that the `best` tree disputes, whatever it costs, and the images that are nearly the same."""
+    held_out = cascades.held_out
+    rows = cascades.trial.rows[held_out.rows]
+    trained = rows < len(data.splits["train"])
+    logits = cascades.solvers(best.wiring).logits[-1]
+    doubts = doubt(rows[trained], logits[trained], held_out.labels[trained])
+    hashes = {name: (rows, hashes_of(appearances.of[name][rows])) for name, rows in printed_rows(data).items()}
+    return examine(data, doubts, hashes)

@@ -1,0 +1,86 @@
+"""A mother in two parts: a frozen stem, whose maps are kept on disk, and the tail that learns from them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+import torch
+from torch import Tensor, nn
+
+from ..mothers.cutting import END, Anatomy, from_map
+from ..mothers.looks import Look, Viewer
+
+# The stem ends with the stage whose maps are this many times smaller than the image, along each side.
+STEM_REDUCTION = 8
+
+
+class Tail(nn.Module):
+    """The `stem`'s maps -> logits. It shares its layers with the viewer, so training it tunes that in place.
+
+    A mother that cannot be cut there has no stem, and its tail takes the images.
+    """
+
+    def __init__(self, look: Look, viewer: Viewer, classes: int) -> None:
+        super().__init__()
+        self.num_classes = classes
+        self.viewer = viewer
+        self.head = nn.Linear(viewer.widths[0], classes)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+        self.stem: nn.Module = nn.Identity()
+        self.body: nn.Module | None = None
+        anatomy = _anatomy(look)
+        pixels = (look.size // STEM_REDUCTION) ** 2
+        cuts = [name for name, joint in anatomy.joints.items() if joint.pixels >= pixels] if anatomy else []
+        if anatomy and cuts and END not in cuts:
+            self.stem, self.body = anatomy.cut(viewer.mother, [cuts[-1], END])
+            self.layout = anatomy.joints[END].layout
+
+    def get_classifier(self) -> nn.Module:
+        return self.head
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if self.body is None:
+            return self.head(self.viewer.pool(self.viewer.mother.forward_features(maps)))
+        return self.head(self.viewer.pool(from_map(self.body(maps), self.layout)))
+
+
+def _anatomy(look: Look) -> Anatomy | None:
+    with torch.device("meta"):
+        mother = Viewer(look, [look.size]).mother
+    try:
+        return Anatomy(mother, (3, look.size, look.size))
+    except Exception:  # Tracing fails in as many ways as there are mothers.
+        return None
+
+
+class MapFile:
+    """Maps of one shape [C, H, W], by number, in half precision. They are read as needed, so memory stays flat."""
+
+    def __init__(self, file: IO[bytes], shape: torch.Size) -> None:
+        self.file = file
+        self.shape = shape
+
+    def append(self, maps: Tensor) -> None:
+        largest = torch.finfo(torch.float16).max
+        self.file.write(maps.float().clamp(-largest, largest).half().permute(0, 2, 3, 1).cpu().numpy().tobytes())
+
+    def read(self, numbers: Tensor) -> Tensor:
+        """[B, C, H, W], channels last."""
+        channels, height, width = self.shape
+        size = 2 * self.shape.numel()
+        content = bytearray()
+        for number in numbers.tolist():
+            self.file.seek(number * size)
+            content += self.file.read(size)
+        maps = torch.frombuffer(content, dtype=torch.float16).view(-1, height, width, channels)
+        return maps.permute(0, 3, 1, 2).float()
+
+
+@contextmanager
+def map_file(folder: Path, shape: torch.Size) -> Iterator[MapFile]:
+    """The file is gone afterwards, even if the process is killed."""
+    with TemporaryFile(dir=folder) as file:
+        yield MapFile(file, shape)

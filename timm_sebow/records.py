@@ -1,0 +1,41 @@
+"""What a fit tried and chose, as `metrics.json` holds it under `looks`."""
+
+from typing import Literal, NotRequired, TypedDict
+
+Tuning = Literal["tuned", "switched off", "no stages", "few images", "no room", "far behind"]
+"""Whether a fit tuned a look, or why not."""
+
+
+class Point(TypedDict):
+    """A tree, or one look alone. `accuracy` is balanced, and `shares` are of the images that each look answers."""
+
+    looks: list[str]
+    threshold: float
+    accuracy: float
+    macs: int
+    milliseconds: float
+    megabytes: float
+    shares: list[float]
+
+
+class DroppedLook(TypedDict):
+    """A look that was given up, with its balanced accuracy on a sample of this many images."""
+
+    look: str
+    images: int
+    accuracy: float
+
+
+class LooksRecord(TypedDict):
+    """The keys that are not required came with run format 4."""
+
+    images: int  # That were held out
+    standard_error: float
+    chosen: Point  # Its accuracy is that of the whole method: each fold was answered by the other folds' choice.
+    probes: list[Point]
+    dial: list[Point]
+    best: NotRequired[Point]  # The tree with the best Brier score, whatever it costs
+    subjects: NotRequired[int | None]  # Of those images, or None if there were too few to hold any out
+    dropped: NotRequired[list[DroppedLook]]
+    tuning: NotRequired[Tuning]
+    views: NotRequired[list[str]]  # Of "mirrors" and "quarter turns", those that tuning used
