@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from timm_sebow.data import archives
-from timm_sebow.data.audit import overview
+from timm_sebow.data.audit import doubts, overview
 from timm_sebow.data.sources import load_data
 from timm_sebow.errors import InputError
 from timm_sebow.reports.rows import save_rows
@@ -376,6 +376,7 @@ def test_stated_subjects_hold_across_splits_and_are_never_the_label(read, tmp_pa
     data = load_data(source)
     assert data.class_names == LABELS[:3] and "Subjects are from the column 'Lesion ID'" in overview(data)
     assert subjects(data) == [[0, 0, 1, 2, 3, 4, 4, 5, 5], [0, 6, 7]]
+    assert "1 test image(s) have the 'Lesion ID' of a training image" in next(doubts(data))
     assert subjects(load_data(source, subject_column="id")) == [[0, 1] * 4 + [0], [1, 0, 1]]
     with pytest.raises(InputError, match=r"no column 'who': pass --subject-column with one of .*'Lesion ID'"):
         load_data(source, subject_column="who")

@@ -38,8 +38,8 @@ def provenance(data: Data) -> str:
     return " ".join(sentences)
 
 
-def doubts(data: Data, balanced: bool = True) -> Iterator[str]:
-    """What is allowed in the data, but may be a slip or may mislead. `balanced` makes no difference."""
+def doubts(data: Data) -> Iterator[str]:
+    """What is allowed in the data, but may be a slip or may mislead."""
     names = data.class_names
     spellings = Counter(map(fold, names))
     alike = [name for name in names if spellings[fold(name)] > 1]
@@ -53,8 +53,22 @@ def doubts(data: Data, balanced: bool = True) -> Iterator[str]:
             f"The classes are unequal: {names[most]!r} has {counts[most]:,} training images and {names[least]!r} "
             f"{counts[least]:,}. Judge by the balanced accuracy."
         )
+    yield from _subjects_in_two_splits(data)
     if sum(map(len, data.splits.values())) <= MAX_COMPARED:
         yield from _files_with_two_labels(data)
+
+
+def _subjects_in_two_splits(data: Data) -> Iterator[str]:
+    trained = data.splits["train"].subjects
+    for name, split in data.splits.items():
+        if name == "train" or trained is None or split.subjects is None:
+            continue
+        shared = np.flatnonzero(np.isin(split.subjects, trained))
+        if len(shared):
+            yield (
+                f"{len(shared):,} {name} image(s) have the {data.subject_column!r} of a training image, such as "
+                f"{split.describe(name, int(shared[0]))}. Expect less accuracy on new subjects than on that split."
+            )
 
 
 def _files_with_two_labels(data: Data) -> Iterator[str]:

@@ -2,10 +2,9 @@
 
 import glob
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import datasets
 import numpy as np
@@ -121,7 +120,7 @@ def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Readin
     )
 
 
-def _values(part: datasets.Dataset, column: str) -> list[Any]:
+def _values(part: datasets.Dataset, column: str) -> list[object]:
     return part.select_columns(column).with_format("arrow")[:][column].to_pylist()
 
 
@@ -129,12 +128,12 @@ def _cells(part: datasets.Dataset, column: str) -> list[str]:
     """A column as text, with a `ClassLabel`'s names in place of its numbers."""
     values = _values(part, column)
     if isinstance(part.features[column], datasets.ClassLabel):
-        names = dict(enumerate(part.features[column].names))
+        names: dict[object, object] = dict(enumerate(part.features[column].names))
         values = [names.get(value) for value in values]
     return [as_cell(value) for value in values]
 
 
-def _labels(part: datasets.Dataset, column: str, split: str) -> list[Any]:
+def _labels(part: datasets.Dataset, column: str, split: str) -> Sequence[str | int | None]:
     """Each row's name or number of a class, or None."""
     if column not in part.features:
         return [None] * len(part)
@@ -148,14 +147,15 @@ def _labels(part: datasets.Dataset, column: str, split: str) -> list[Any]:
     # pandas saves whole numbers as floats if one is missing.
     values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
     values = [None if isinstance(value, float) and np.isnan(value) else value for value in values]
-    if not all(value is None or isinstance(value, str | int) for value in values):
+    labels = [value for value in values if value is None or isinstance(value, str | int)]
+    if len(labels) < len(values):
         raise InputError(f"The column {column!r} must hold one class per image, as a name or a whole number.")
-    if any(isinstance(value, str) for value in values):
-        cells = pd.Series([value or "" for value in values], dtype=object, name=column)
+    if any(isinstance(label, str) for label in labels):
+        cells = pd.Series([label or "" for label in labels], dtype=object, name=column)
         return [label or None for label in checked_labels(cells, lambda row: f"Row {row:,} of the {split} split")]
-    if _class_label(part.features[column]) or (split == "test" and set(values) == {-1}):
-        return [None if value == -1 else value for value in values]
-    return values
+    if _class_label(part.features[column]) or (split == "test" and set(labels) == {-1}):
+        return [None if label == -1 else label for label in labels]
+    return labels
 
 
 def _class_label(feature: object) -> datasets.ClassLabel | None:

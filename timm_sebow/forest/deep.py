@@ -3,7 +3,7 @@
 import re
 import reprlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import timm
@@ -74,7 +74,7 @@ class DeepForest(RoutedModel):
         num_classes: int = 1000,
         in_chans: int = 3,
         global_pool: str | None = None,
-        backbone_args: dict[str, Any] | None = None,
+        backbone_args: dict[str, object] | None = None,
     ) -> None:
         super().__init__()
         check_backbone(backbone)
@@ -120,7 +120,7 @@ class DeepForest(RoutedModel):
         return args if self.pool_type is None else args | {"global_pool": self.pool_type}
 
     @torch.jit.ignore
-    def group_matcher(self, coarse: bool = False) -> Any:
+    def group_matcher(self, coarse: bool = False) -> Mapping[str, object] | Callable[[str], object]:
         """The backbone's own groups of layers. The forests are left over, and so come last."""
         if not hasattr(self.backbone, "group_matcher"):
             return {"backbone": r"^backbone\."}

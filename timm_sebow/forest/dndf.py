@@ -20,15 +20,15 @@ default_cfgs = generate_default_cfgs({"dndf": _CFG, "dndf_resnet18": _CFG})
 @register_model
 def dndf(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """A deep neural decision forest on any backbone."""
-    model_args: dict[str, Any] = {"backbone": "resnet10t"}
-    return _build("dndf", pretrained, **model_args | kwargs)
+    kwargs.setdefault("backbone", "resnet10t")
+    return _build("dndf", pretrained, **kwargs)
 
 
 @register_model
 def dndf_resnet18(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """A deep neural decision forest on ResNet-18."""
-    model_args: dict[str, Any] = {"backbone": "resnet18"}
-    return _build("dndf_resnet18", pretrained, **model_args | kwargs)
+    kwargs.setdefault("backbone", "resnet18")
+    return _build("dndf_resnet18", pretrained, **kwargs)
 
 
 class BackboneFeatures(FeatureGetterNet):
