@@ -140,6 +140,11 @@ def test_transformers_pipeline_gives_the_answers_of_predict(fitted, shades):
 
 
 @torch.no_grad()
+def test_a_fitted_tree_runs_under_torchscript_as_it_was_loaded(fitted):
+    images = torch.randn(3, *fitted.model.pretrained_cfg["input_size"])
+    torch.testing.assert_close(torch.jit.script(fitted.model)(images), fitted.model(images))
+
+
 def test_looks_at_several_depths_run_under_torchscript_and_leave_the_tree_as_it_is():
     looks = [Look.resolve(look).deepened().to_json() for look in ("test_vit@32", "test_resnet@64", "test_vit@64")]
     tree = timm.create_model("sebow_look_tree", looks=looks, num_classes=4, inference="single_path").eval()

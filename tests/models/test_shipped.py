@@ -80,3 +80,14 @@ def test_other_classes_and_channels_keep_the_learners():
 def test_its_weights_are_refused_by_another_architecture(change):
     with pytest.raises(ValueError, match="do not fit"):
         timm.create_model("sebow_a_vgg13.cifar10", pretrained=True, **change)
+
+
+def test_a_pretrained_tree_runs_under_torchscript():
+    tree = timm.create_model("sebow_lean_vgg13", pretrained=True, inference="single_path").eval()
+    images = torch.randn(4, 3, 32, 32)
+    torch.testing.assert_close(torch.jit.script(tree)(images), tree(images))
+
+
+def test_a_pretrained_backbone_loads_without_a_warning(caplog):
+    timm.create_model("sebow_a_vgg13", pretrained=True, features_only=True)
+    assert "Unexpected keys" not in caplog.text

@@ -1,6 +1,6 @@
 """What every model of this package tells timm about itself."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import nn
 
@@ -13,11 +13,12 @@ class TimmModel(nn.Module):
 
     __jit_unused_properties__: ClassVar[list[str]] = ["_model_args"]
 
-    num_classes: int
-    in_chans: int
-    inference: str
-    pretrained_cfg: dict[str, Any]
-    pretrained_model_args: ModelArgs
+    if TYPE_CHECKING:  # TorchScript would try to convert the values of a class's annotations, and fail at a config.
+        num_classes: int
+        in_chans: int
+        inference: str
+        pretrained_cfg: dict[str, Any]
+        pretrained_model_args: ModelArgs
 
     def model_args(self) -> ModelArgs:
         """The architecture in full, as `config.json` stores it."""

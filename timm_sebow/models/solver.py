@@ -111,6 +111,9 @@ class Solver(nn.Linear):
                 self.least_contrast = self.weight.new_zeros(())
             if "fingerprint" in saved:
                 self.fingerprint = self.weight.new_zeros(saved["fingerprint"])
+        else:  # timm drops a head's weights for `features_only`, and would warn of the memory that is left.
+            for name in MEMORY:
+                state.pop(prefix + name, None)
         super()._load_from_state_dict(state, prefix, *args)
 
 
