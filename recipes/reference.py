@@ -11,7 +11,7 @@ from timm_sebow.config.models import EvaluateConfig, ExportConfig, PredictConfig
 from timm_sebow.config.runs import RunConfig
 from timm_sebow.config.training import SearchConfig, TrainConfig, TrainingConfig
 from timm_sebow.explaining.explanation import Explanation
-from timm_sebow.explaining.predictions import Prediction
+from timm_sebow.inference.predictions import Prediction
 from timm_sebow.runs.result import Result
 
 INTRODUCTION = """# API reference

@@ -16,7 +16,7 @@ LAYERS = [
     {"looks", "hub", "tabular"},
     {"explaining"},
     {"runs"},
-    {"methods", "deployment"},
+    {"methods", "deployment", "inference"},
     {"api"},
     {"benchmark"},
     {"cli"},

@@ -17,10 +17,10 @@ from .config.shared import DataConfig
 from .config.training import SearchConfig, TrainConfig
 from .data.pictures import Encoded, ImageInput
 from .deployment.exporting import export_model
-from .explaining.predictions import Prediction, predict_all
+from .inference.evaluate import run_evaluation
+from .inference.predictions import Prediction, predict_all
 from .methods.run import run
 from .models.solver import KEEP_KNOWN
-from .runs.evaluate import run_evaluation
 from .runs.remembering import calibrate_again
 from .runs.result import Result
 

@@ -12,16 +12,16 @@ from ..config.models import EvaluateConfig, ExplainConfig, ExportConfig, Predict
 from ..config.runs import RunConfig
 from ..deployment.exporting import export_model
 from ..errors import InputError
-from ..explaining.predictions import prediction_rows
 from ..files import check_new
 from ..hub.onnx_files import is_onnx
 from ..hub.publishing import publish
+from ..inference.evaluate import graph_results, run_evaluation
+from ..inference.predictions import prediction_rows
+from ..inference.reporting import explain_image, report_on
 from ..methods.run import run as start_run
 from ..progress import printable, say
 from ..reports.results import results_table
 from ..reports.rows import save_rows, write_rows
-from ..runs.evaluate import graph_results, run_evaluation
-from ..runs.reporting import explain_image, report_on
 from ..tabular.job import is_forest, run_forest, table_rows
 
 

@@ -1,1 +1,1 @@
-"""What a model answers, and why."""
+"""Why a model gave its answer."""

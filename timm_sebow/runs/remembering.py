@@ -20,8 +20,8 @@ from ..models.labels import class_names
 from ..models.memory import Remembering, contrast
 from ..progress import progress_bar
 from ..training.runtime import runtime
-from .evaluate import is_nested, renumbered
 from .inputs import read_data, with_validation
+from .matching import is_nested, renumbered
 
 MOST_FOR_CONTRAST = 500
 MOST_REMEMBERED = 10_000

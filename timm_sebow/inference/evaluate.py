@@ -25,12 +25,12 @@ from ..models.tree import follow_second_branch
 from ..progress import warn
 from ..reports.report import Surveyed
 from ..reports.results import Final, cautions, final_figures
+from ..runs.inputs import read_data, with_validation
+from ..runs.matching import is_nested, renumbered, run_format, training_copies, validation_is_in_doubt
+from ..runs.record import RUN_FORMAT_VERSION
 from ..training.evaluation import Pass, Survey, evaluate_hedged, outcome_columns, survey
 from ..training.runtime import Normalizer, runtime
 from ..training.tasks import Outcome
-from .inputs import read_data, with_validation
-from .matching import is_nested, renumbered, run_format, training_copies, validation_is_in_doubt
-from .record import RUN_FORMAT_VERSION
 
 
 @unpacking()
