@@ -1,22 +1,24 @@
 """One optimiser step, as the loop and the benchmark both take it."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from accelerate.utils import reduce
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torchvision.transforms.v2 import MixUp
 
+from .cpu_bf16 import CpuBf16
 from .optimizers import create_optimizer, create_schedule
 from .recipes import Recipe
 from .runtime import JobAccelerator, place, tuned_kernels
 from .tasks import task_for
 from .winograd import Winograd
+
+_CPU_KERNELS: dict[str | None, Callable[[], AbstractContextManager[object]]] = {"no": Winograd, "bf16": CpuBf16}
 
 
 class Stepper:
@@ -44,10 +46,7 @@ class Stepper:
         self.mixup = MixUp(alpha=recipe.mixup, num_classes=model.num_classes) if recipe.mixup else None
 
         cpu_precision = accelerator.mixed_precision if accelerator.device.type == "cpu" else None
-        self.kernels = Winograd if cpu_precision == "no" else nullcontext
-        self.strided = []
-        if cpu_precision == "bf16":
-            self.strided = [layer for layer in model.modules() if type(layer) is nn.Conv2d and layer.stride == (2, 2)]
+        self.kernels = _CPU_KERNELS.get(cpu_precision, nullcontext)
 
         self.optimizer = create_optimizer(model, recipe)
         self.schedule = create_schedule(self.optimizer, recipe, steps)
@@ -63,9 +62,7 @@ class Stepper:
             images, labels = self.mixup(images, labels)
         with torch.no_grad(), self.accelerator.autocast(), self.kernels():
             taught = self.teacher(images) if self.teacher else None
-        with torch.enable_grad(), tuned_kernels(), ExitStack() as hooks:
-            for layer in self.strided:
-                hooks.enter_context(layer.register_forward_pre_hook(_avoid_single_pixel))
+        with torch.enable_grad(), tuned_kernels():
             total = partial(reduce, reduction="sum")
             with self.accelerator.autocast(), self.kernels():
                 trace = self.prepared(images)
@@ -75,11 +72,3 @@ class Stepper:
         self.scaler.update()
         self.optimizer.zero_grad()
         return loss.detach()
-
-
-def _avoid_single_pixel(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
-    """oneDNN's bf16 weight gradient reads uninitialised memory when a strided convolution meets a 1×1 map.
-
-    One more row and column of zeros leave the output as it is.
-    """
-    return F.pad(inputs[0], (0, 1, 0, 1)) if inputs[0].shape[2:] == (1, 1) else None
