@@ -32,7 +32,7 @@ from timm_sebow.models.costs import count_params
 from timm_sebow.models.network import node_key
 from timm_sebow.training import recipes
 from timm_sebow.training.loop import Trainer, derive_seed
-from timm_sebow.training.runtime import runtime
+from timm_sebow.training.runtime import JobAccelerator, runtime
 from timm_sebow.wiring.random_wiring import random_counts, random_tree
 from timm_sebow.wiring.selection import select
 
@@ -72,7 +72,8 @@ class FlowSupernet(Supernet):
         return super().train(mode)
 
     def _maps(self, x: Tensor) -> list[Tensor]:
-        maps = sources = [self.learners[0][0](x)]
+        sources = [self.learners[0][0](x)]
+        maps = sources
         reach = torch.zeros(len(x), 1, device=x.device)
         self.sent: list[Tensor] = []
         for section, learners in enumerate(self.learners[1:]):
@@ -82,7 +83,8 @@ class FlowSupernet(Supernet):
             stacked = torch.stack([source.permute(0, 2, 3, 1) for source in sources], 1)
             inputs = torch.einsum("bsl,bshwc->lbhwc", flow.softmax(1).to(stacked.dtype), stacked)
             sources = [learner(own.permute(0, 3, 1, 2)) for learner, own in zip(learners, inputs, strict=True)]
-            maps, self.sent = maps + sources, self.sent + sent
+            maps = maps + sources
+            self.sent += sent
             self.flows[section] += flow.detach().exp().sum(0)
         return maps
 
@@ -99,18 +101,17 @@ def remove_senders(model: Any) -> None:
         model.senders[key] = EvenSender(sender.fc.out_features)
 
 
-def run_seed(settings: Settings, seed: int, accelerator: Any) -> Iterator[dict[str, Any]]:
+def run_seed(settings: Settings, seed: int, accelerator: JobAccelerator) -> Iterator[dict[str, Any]]:
     data = load_data(settings.data).for_training(seed)
-    classes, images = len(data.class_names), len(data.splits["train"])
+    classes = len(data.class_names)
+    images = len(data.splits["train"])
     sketch = timm.create_model("sebow_supernet", width=settings.width, img_size=settings.img_size, num_classes=classes)
     config = resolve_model_data_config(sketch) | {"crop_pct": 1.0}
     sets = open_sets(data, config, None, progress=False)
     trainer = Trainer(accelerator, sets, config, data.flip, seed, settings.output / f"seed{seed}", 60)
     # The search's recipe has the mixture loss and no chain phase, so the trees take it too.
-    search, retrain = (
-        recipes.choose("fast", images, settings.img_size, True, epochs, settings.batch_size)
-        for epochs in (settings.search_epochs, settings.epochs)
-    )
+    search = recipes.choose("fast", images, settings.img_size, True, settings.search_epochs, settings.batch_size)
+    retrain = recipes.choose("fast", images, settings.img_size, True, settings.epochs, settings.batch_size)
 
     def searched(variant: str) -> Topology:
         torch.manual_seed(derive_seed(seed, "supernet weights"))

@@ -21,7 +21,7 @@ def main(run: Path, photo: Path, /, output: Path = Path("docs/images")) -> None:
 
     told = timm_sebow.explain(run, photo)
     pictures = [("the photo", told.picture), (f"what spoke for {told.predictions[0][0]}", told.heat_map)]
-    pictures += [(f"similar: {each.label}", each.picture) for each in told.similar[:3]]
+    pictures += [(f"similar: {match.label}", match.picture) for match in told.similar[:3]]
     figure = Figure(figsize=(9.6, 2.7), layout="constrained")
     figure.suptitle(textwrap.fill(told.story, 115), size=11, parse_math=False)
     for axes, (title, picture) in zip(figure.subplots(1, len(pictures)), pictures, strict=True):

@@ -19,6 +19,7 @@ import tyro
 from torch import Tensor, nn
 
 import timm_sebow
+from timm_sebow.config.shared import DataConfig
 from timm_sebow.data.augmentation import Request
 from timm_sebow.data.batches import open_sets
 from timm_sebow.data.pictures import data_config
@@ -30,12 +31,15 @@ from timm_sebow.hub.saving import save_model
 from timm_sebow.machine import keep_freed_memory
 from timm_sebow.models.labels import class_names
 from timm_sebow.models.network import node_key
+from timm_sebow.runs.inputs import with_validation
 from timm_sebow.training.runtime import Normalizer, place
 from timm_sebow.training.winograd import Winograd
 
-# Those of every shipped tree, so that no member has trained on a validation image.
-SEED, VALIDATION_SHARE = 0, 0.02
-SAMPLE, PLACES = 2500, 40_000
+# Give the members the same, so that none of them has trained on a validation image.
+SEED = 0
+VALIDATION_SHARE = 0.02
+SAMPLE = 2500
+PLACES = 40_000
 RIDGE = 0.01
 CPU = torch.device("cpu")
 
@@ -61,7 +65,8 @@ class Ensemble(nn.Module):
     def __init__(self, members: Sequence[Any]) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
-        self.pretrained_cfg, self.num_classes = members[0].pretrained_cfg, members[0].num_classes
+        self.pretrained_cfg = members[0].pretrained_cfg
+        self.num_classes = members[0].num_classes
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.stack([member(images) for member in self.members]).mean(0)
@@ -83,7 +88,9 @@ def need(seen: Tensor, weight: Tensor) -> Tensor:
     """
     inverse = damped(seen.T.cov()).inverse()
     use = (weight.T @ weight).double()
-    gone, lost, total = use.new_zeros(len(use), dtype=torch.bool), use.new_zeros(len(use)), 0.0
+    gone = use.new_zeros(len(use), dtype=torch.bool)
+    lost = use.new_zeros(len(use))
+    total = 0.0
     for _ in range(len(use)):
         cost, channel = (use.diagonal() / inverse.diagonal()).masked_fill(gone, torch.inf).min(0)
         stand_ins = inverse[channel] / inverse[channel, channel]
@@ -91,7 +98,8 @@ def need(seen: Tensor, weight: Tensor) -> Tensor:
         shared = use[channel] - use[channel, channel] / 2 * stand_ins
         use.addr_(shared, stand_ins, alpha=-1).addr_(stand_ins, shared, alpha=-1)
         total += max(0.0, float(cost))
-        gone[channel], lost[channel] = True, total
+        gone[channel] = True
+        lost[channel] = total
     return (lost / max(total, 1e-30)).float()
 
 
@@ -140,11 +148,11 @@ def merge_step(new: Any, old: Sequence[Any], readers: Sequence[Sequence[Any]], g
     kept = need(seen, weights).topk(len(new[0].weight)).indices.sort().values
 
     filters = [step[0].weight for step in old]
-    wanted = torch.cat([patches(x, 3) @ each.flatten(1).T for x, each in zip(given.theirs, filters, strict=True)], 1)
+    wanted = torch.cat([patches(x, 3) @ bank.flatten(1).T for x, bank in zip(given.theirs, filters, strict=True)], 1)
     if given.ours is given.theirs[0]:  # All read the image.
         weight = torch.cat(filters)[kept].flatten(1)
     else:
-        side_by_side = torch.block_diag(*(each.flatten(1) for each in filters)).unflatten(1, (-1, 9))
+        side_by_side = torch.block_diag(*(bank.flatten(1) for bank in filters)).unflatten(1, (-1, 9))
         weight = ridge(patches(given.ours, 3), wanted[:, kept], side_by_side[kept][:, given.kept].flatten(1))
     # Muon holds filters at unit norm. BatchNorm takes up the difference, and in a sender the next layer's fit does.
     length = weight.norm(dim=1)
@@ -170,7 +178,8 @@ def merge_layers(new: Any, old: Sequence[Any], last_readers: Sequence[Sequence[A
 
 def merge_linear(new: Any, old: Sequence[Any], maps: Maps) -> None:
     logits = torch.stack([layer(x.mean((2, 3))) for layer, x in zip(old, maps.theirs, strict=True)]).mean(0)
-    x, start = maps.ours.mean((2, 3)), torch.cat([layer.weight for layer in old], 1)[:, maps.kept] / len(old)
+    x = maps.ours.mean((2, 3))
+    start = torch.cat([layer.weight for layer in old], 1)[:, maps.kept] / len(old)
     new.weight.copy_(ridge(x - x.mean(0), logits - logits.mean(0), start))
     new.bias.copy_(logits.mean(0) - new.weight @ x.mean(0))
 
@@ -181,19 +190,22 @@ def merge(members: Sequence[Any], width: Sequence[int], images: Tensor) -> Any:
     tree = place(timm.create_model("sebow_tree", **shape, width=list(width), num_classes=first.num_classes), CPU).eval()
 
     def descend(node: tuple[int, int], maps: Maps) -> None:
-        key, children = node_key(node), tree.topology.children(node)
-        readers = [[steps(each.learners[s][j])[0] for s, j in children] or [each.solvers[key]] for each in members]
-        maps = merge_layers(
-            tree.learners[node[0]][node[1]], [each.learners[node[0]][node[1]] for each in members], readers, maps
-        )
+        section, index = node
+        key = node_key(node)
+        children = tree.topology.children(node)
+        readers = [
+            [steps(member.learners[s][j])[0] for s, j in children] or [member.solvers[key]] for member in members
+        ]
+        learners = [member.learners[section][index] for member in members]
+        maps = merge_layers(tree.learners[section][index], learners, readers, maps)
         if key in tree.senders:
-            senders = [each.senders[key] for each in members]
-            last = [each.fc for each in senders]
-            features = [each.features for each in senders]
-            hidden = merge_layers(tree.senders[key].features, features, [[each] for each in last], maps)
+            senders = [member.senders[key] for member in members]
+            last = [sender.fc for sender in senders]
+            features = [sender.features for sender in senders]
+            hidden = merge_layers(tree.senders[key].features, features, [[layer] for layer in last], maps)
             merge_linear(tree.senders[key].fc, last, hidden)
         if key in tree.solvers:
-            merge_linear(tree.solvers[key], [each.solvers[key] for each in members], maps)
+            merge_linear(tree.solvers[key], [member.solvers[key] for member in members], maps)
         for child in children:
             descend(child, maps)
 
@@ -203,11 +215,12 @@ def merge(members: Sequence[Any], width: Sequence[int], images: Tensor) -> Any:
 
 def sample(source: str, config: dict[str, Any]) -> list[tuple[Tensor, Tensor]]:
     """Some training images, and the validation images, each with their labels."""
-    splits = (data := load_data(source).for_training(SEED, VALIDATION_SHARE)).splits
+    data = with_validation(load_data(source), DataConfig(seed=SEED, validation_share=VALIDATION_SHARE))
+    splits = data.splits
     some = torch.randperm(len(splits["train"]), generator=torch.Generator().manual_seed(SEED)) < SAMPLE
     data = replace(data, splits={"train": splits["train"].select(some.numpy()), "validation": splits["validation"]})
     sets = open_sets(data, config, 0, False).values()
-    whole = [next(each.batches([Request(torch.arange(len(each)))])) for each in sets]
+    whole = [next(images.batches([Request(torch.arange(len(images)))])) for images in sets]
     return [(Normalizer(config, CPU)(pixels), labels) for pixels, labels in whole]
 
 
@@ -215,20 +228,23 @@ def calibrated(title: str, tree: Any, images: Tensor, labels: Tensor) -> Any:
     """So that each member has the same say."""
     place(tree, CPU).eval().set_inference("single_path")
     output = run(tree, images)
-    sharpness = best_inverse_temperature(output, labels, most=5, score=log_loss)
+    inverse_temperature = best_inverse_temperature(output, labels, most=5, score=log_loss)
     for solver in tree.solvers.values():
-        solver.sharpen(sharpness)
-    right, loss = (output.argmax(1) == labels).float().mean(), F.cross_entropy(sharpness * output, labels)
+        solver.sharpen(inverse_temperature)
+    right = (output.argmax(1) == labels).float().mean()
+    loss = F.cross_entropy(inverse_temperature * output, labels)
     print(f"{title}: validation {right:.1%}, log loss {loss:.4f}", flush=True)
     return tree
 
 
 def main(settings: Settings) -> None:
     torch.set_num_threads(settings.threads or torch.get_num_threads())
-    start, teachers = settings.output.with_name(f"{settings.output.name}-merged"), settings.teachers or settings.members
+    start = settings.output.with_name(f"{settings.output.name}-merged")
+    teachers = settings.teachers or settings.members
     with torch.no_grad():
         trees: dict[str, Any] = {name: load_model(name) for name in (*settings.members, *teachers)}
-        config, names = data_config(trees[teachers[0]]), class_names(trees[teachers[0]])
+        config = data_config(trees[teachers[0]])
+        names = class_names(trees[teachers[0]])
         (images, _), held_out = sample(settings.data, config)
         trees = {name: calibrated(name, tree, *held_out) for name, tree in trees.items()}
         if not start.exists():

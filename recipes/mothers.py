@@ -42,7 +42,9 @@ class Settings:
 
 def smallest(family: str) -> str | None:
     """By parameters. timm's toy models for tests do not count."""
-    best, fewest, count = None, math.inf, 0
+    best = None
+    fewest = math.inf
+    count = 0
 
     def give_up_early(module: torch.nn.Module, name: str, parameter: torch.Tensor) -> None:
         nonlocal count
@@ -56,14 +58,16 @@ def smallest(family: str) -> str | None:
             with suppress(OverflowError):
                 with torch.device("meta"):
                     timm.create_model(name, num_classes=0)
-                best, fewest = name, count
+                best = name
+                fewest = count
     return best
 
 
 def round_trip(mother: str, img_size: int) -> Any:
     """Returns the loaded tree. Raises if anything on the way is not as it should be."""
     shared = {"mother": mother, "learner": "copied", "img_size": img_size, "num_classes": len(CLASSES)}
-    images, labels = torch.randn(2, 3, img_size, img_size), torch.tensor([0, 1])
+    images = torch.randn(2, 3, img_size, img_size)
+    labels = torch.tensor([0, 1])
     supernet = timm.create_model("sebow_supernet", **shared)
     trace = supernet.trace(images)
     routed_loss(trace, labels, choose("paper", 2, img_size)).backward()
@@ -96,23 +100,26 @@ def outcome(mother: str) -> dict[str, Any]:
 def main(settings: Settings) -> None:
     results = read_json(settings.output) if settings.output.exists() else {}
     for family in timm.list_modules():
-        if family not in results and family not in ("sebow", "dndf", "look_entry") and (mother := smallest(family)):
+        if family in results or family in ("sebow", "dndf", "look_entry"):
+            continue
+        mother = smallest(family)
+        if mother:
             torch.manual_seed(0)
             start = time.perf_counter()
             results[family] = outcome(mother) | {"seconds": round(time.perf_counter() - start)}
             write_json(settings.output, results)
             print(family, results[family], flush=True)
 
-    works = {each["mother"]: each["work"] for each in results.values() if "work" in each}
+    works = {row["mother"]: row["work"] for row in results.values() if "work" in row}
     print(
         f"\n{len(works)} of {len(results)} families work ({len(works) / len(results):.0%}). A path's share of its MACs:"
     )
     for title, low, high in (("half or less", 0, 0.5), ("more than half", 0.5, 0.999), ("all", 0.999, 1)):
         names = [name for name, work in works.items() if low < work <= high]
         print(f"- {title} ({len(names)}): {', '.join(names)}")
-    for each in results.values():
-        if "error" in each:
-            print(f"- {each['mother']}, {each['error']}")
+    for row in results.values():
+        if "error" in row:
+            print(f"- {row['mother']}, {row['error']}")
 
 
 if __name__ == "__main__":

@@ -2,10 +2,12 @@
 
 import inspect
 import re
+from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, get_args
+from typing import get_args
 
 import timm_sebow
+from timm_sebow.config.base import Config
 from timm_sebow.config.fit import FitConfig
 from timm_sebow.config.models import EvaluateConfig, ExportConfig, PredictConfig
 from timm_sebow.config.runs import RunConfig
@@ -25,7 +27,7 @@ A function's keywords are its command's flags, with Python's own types: `--max-m
 - A function leaves your model and the process's settings as it found them. If you pass your own `accelerator`, its
   device and precision hold.
 - See also [`Topology`](models.md#topology) and [`BackpropForestClassifier`](tables.md#the-estimator)."""
-CONFIGS: dict[str, Any] = {
+CONFIGS: dict[str, tuple[type[Config], type[Config]]] = {
     "fit": (FitConfig, RunConfig),
     "search": (SearchConfig, TrainingConfig),
     "train": (TrainConfig, TrainingConfig),
@@ -35,20 +37,18 @@ CONFIGS: dict[str, Any] = {
 }
 
 
-def keywords(config: Any, base: Any = None, only: Any = None) -> str:
+def keywords(config: type[Config], base: type[Config] | None = None, only: set[str] | None = None) -> str:
     """A table of the config's fields, in which those that are as in `base` are only named."""
-    docs, shared = config.docs(), base.docs() if base else {}
-    own = [each for each in fields(config) if each.name != "data" and (only is None or each.name in only)]
-    rows = [
-        f"| `{each.name}={each.default!r}` | {docs[each.name]} |"
-        for each in own
-        if docs[each.name] != shared.get(each.name)
-    ]
-    named = ", ".join(f"`{each.name}`" for each in own if docs[each.name] == shared.get(each.name))
+    docs = config.docs()
+    shared = base.docs() if base else {}
+    defaults = {field.name: field.default for field in fields(config)}
+    names = [name for name in defaults if name != "data" and (only is None or name in only)]
+    rows = [f"| `{name}={defaults[name]!r}` | {docs[name]} |" for name in names if docs[name] != shared.get(name)]
+    named = ", ".join(f"`{name}`" for name in names if docs[name] == shared.get(name))
     return "\n".join(["| keyword | meaning |", "|---|---|", *rows, *([f"\nAs above: {named}."] if named else [])])
 
 
-def keyword_names(function: Any) -> set[str]:
+def keyword_names(function: Callable[..., object]) -> set[str]:
     """With those of its `**settings: Unpack[...]`."""
     names = set()
     for parameter in inspect.signature(function).parameters.values():
@@ -57,9 +57,9 @@ def keyword_names(function: Any) -> set[str]:
     return names
 
 
-def described(thing: Any) -> str:
+def described(thing: object) -> str:
     text, _, arguments = str(inspect.getdoc(thing)).partition("\n\nKeywords:")[0].partition("\n\nArgs:\n")
-    entries = (" ".join(each.split()).split(": ", 1) for each in re.split(r"\n(?=    \S)", arguments) if each)
+    entries = (" ".join(entry.split()).split(": ", 1) for entry in re.split(r"\n(?=    \S)", arguments) if entry)
     return "\n".join([text, "", *(f"- `{name}`: {meaning}" for name, meaning in entries)]).strip()
 
 

@@ -78,8 +78,11 @@ def train(settings: Settings, data: str, method: str, seed: int) -> Path:
     source = settings.data_root / data if settings.data_root else data
     flags = f"{METHODS[method]} --recipe paper --img-size {SIDES[data]} --seed {seed}"
     if settings.smoke:
-        generate(source := root / "data" / data, SIDES[data])
-        flags += " --epochs 1 --batch-size 2 --lr 0.001" + " --search-epochs 1" * method.startswith("SeBoW")
+        source = root / "data" / data
+        generate(source, SIDES[data])
+        flags += " --epochs 1 --batch-size 2 --lr 0.001"
+        if method.startswith("SeBoW"):
+            flags += " --search-epochs 1"
     run = root / f"{data}-{method}-{seed}"
     sebow([*flags.split(), "--data", str(source), "--output", str(run)])
     return run
@@ -131,13 +134,13 @@ def main(settings: Settings) -> None:
         raise SystemExit(f"Table {settings.table} has only {', '.join(method for _, method in ROWS[settings.table])}.")
     seeds = settings.seeds[:1] if settings.smoke else settings.seeds
     runs = [[train(settings, data, method, seed) for seed in seeds] for data, method in rows]
-    cells = [(time_cells if settings.table == 9 else accuracy_cells)(each) for each in runs]
+    cells = [(time_cells if settings.table == 9 else accuracy_cells)(row_runs) for row_runs in runs]
     if settings.table == 8:
-        speeds = speed_cells([each[0] for each in runs], 2 if settings.smoke else 256)
+        speeds = speed_cells([row_runs[0] for row_runs in runs], 2 if settings.smoke else 256)
         cells = [figures | speed for figures, speed in zip(cells, speeds, strict=True)]
     lines = [["data", "method", *cells[0]], ["---"] * (2 + len(cells[0]))]
-    lines += [[*row, *each.values()] for row, each in zip(rows, cells, strict=True)]
-    title = f"\nTable {settings.table}" + ", multi-path / single-path" * (settings.table != 9) + ":\n"
+    lines += [[*row, *figures.values()] for row, figures in zip(rows, cells, strict=True)]
+    title = "\nTable 9:\n" if settings.table == 9 else f"\nTable {settings.table}, multi-path / single-path:\n"
     PartialState().print(title, *(f"| {' | '.join(line)} |" for line in lines), sep="\n")
 
 

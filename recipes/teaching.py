@@ -71,18 +71,20 @@ class Remembered(Ensemble):
     def forward(self, images: Tensor) -> Tensor:
         file = self.folder / digest(images)
         if not file.exists():
-            save_file({"answer": super().forward(images).contiguous()}, draft := file.with_suffix(f".{os.getpid()}"))
+            draft = file.with_suffix(f".{os.getpid()}")
+            save_file({"answer": super().forward(images).contiguous()}, draft)
             draft.replace(file)
         return load_file(file)["answer"].to(images.device)
 
 
 def digest(*tensors: Tensor) -> str:
-    return sha256(b"".join(each.numpy(force=True).tobytes() for each in tensors)).hexdigest()
+    return sha256(b"".join(tensor.numpy(force=True).tobytes() for tensor in tensors)).hexdigest()
 
 
 def links(tree: Any, node: tuple[int, int] = (0, 0)) -> Iterator[tuple[Any, list[Any]]]:
     """Each convolution with what follows it, and the layers that read its output."""
-    key, children = node_key(node), tree.topology.children(node)
+    key = node_key(node)
+    children = tree.topology.children(node)
     last = [tree.learners[s][j][0] for s, j in children] or [tree.solvers[key]]
     chains = [(steps(tree.learners[node[0]][node[1]]), last)]
     if key in tree.senders and tree.sender_kind == "conv":
@@ -97,14 +99,16 @@ def links(tree: Any, node: tuple[int, int] = (0, 0)) -> Iterator[tuple[Any, list
 def renew(tree: Any, images: Tensor, share: float, split: bool = False) -> int:
     """Give each idle filter new weights, so that it can learn again, and the tree answers as it did."""
     seen: dict[nn.Module, Tensor] = {}
-    pairs, count = list(links(tree)), 0
-    hooks = [each[0].register_forward_pre_hook(lambda layer, x: seen.update({layer: x[0]})) for _, each in pairs]
+    pairs = list(links(tree))
+    count = 0
+    hooks = [readers[0].register_forward_pre_hook(lambda layer, x: seen.update({layer: x[0]})) for _, readers in pairs]
     tree.eval().trace(images)
     for hook in hooks:
         hook.remove()
     for step, readers in pairs:
         x = seen[readers[0]].transpose(0, 1).flatten(1)
-        moved = (x.var(1) * sum(each.weight.transpose(0, 1).flatten(1).square().sum(1) for each in readers)).sqrt()
+        gain = sum(reader.weight.transpose(0, 1).flatten(1).square().sum(1) for reader in readers)
+        moved = (x.var(1) * gain).sqrt()
         idle = moved < share * moved.median()
         count += int(idle.sum())
         for reader in readers:
@@ -128,7 +132,8 @@ def twin(step: Any, readers: list[Any], idle: Tensor, busy: Tensor) -> None:
     for reader in readers:
         read = reader.weight[:, busy]
         moved = read * (torch.rand_like(read) < 0.5)
-        reader.weight[:, idle], reader.weight[:, busy] = moved, read - moved
+        reader.weight[:, idle] = moved
+        reader.weight[:, busy] = read - moved
 
 
 def main(settings: Settings) -> None:

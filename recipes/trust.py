@@ -10,9 +10,9 @@ import random
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import tyro
+from torch import nn
 
 import timm_sebow
 
@@ -24,15 +24,16 @@ def photos(folder: Path) -> list[tuple[Path, str]]:
     return [(path, path.parent.name) for path in sorted(folder.glob("*/*"))]
 
 
-def flagged(model: Any, pairs: list[tuple[Path, str]]) -> float:
-    return mean(bool(each.unknown) for each in timm_sebow.predict(model, [path for path, _ in pairs]))
+def flagged(model: nn.Module | Path | str, pairs: list[tuple[Path, str]]) -> float:
+    return mean(bool(answer.unknown) for answer in timm_sebow.predict(model, [path for path, _ in pairs]))
 
 
 def main(
     caltech: Path, flowers: Path, caltech_run: Path, flowers_run: Path, /, looks: tuple[str, ...] | None = None
 ) -> None:
     """Print the share of strangers that are called unknown, and of swapped labels that are among the suspects."""
-    generator, tested = random.Random(0), photos(caltech / "test")
+    generator = random.Random(0)
+    tested = photos(caltech / "test")
     strangers = [pair for pair in tested if pair[1] not in FLOWER_CLASSES]
     print(
         f"The flowers tree calls {flagged(flowers_run, strangers):.1%} of Caltech's other photos unknown.", flush=True
@@ -42,13 +43,15 @@ def main(
     left_out = set(generator.sample(classes, len(classes) // 5))
     rest = [pair for pair in photos(caltech / "train") if pair[1] not in left_out]
     tree = timm_sebow.fit(rest, looks=looks, reuse=caltech_run).model
-    new, known = (flagged(tree, [pair for pair in tested if (pair[1] in left_out) == side]) for side in (True, False))
+    new = flagged(tree, [pair for pair in tested if pair[1] in left_out])
+    known = flagged(tree, [pair for pair in tested if pair[1] not in left_out])
     print(
         f"Without a fifth of Caltech's classes, a tree calls {new:.1%} of those unknown, and {known:.1%} of the rest."
     )
 
     train = dict(photos(flowers / "train"))
-    swapped, names = generator.sample(list(train), round(SWAPPED * len(train))), sorted(set(train.values()))
+    swapped = generator.sample(list(train), round(SWAPPED * len(train)))
+    names = sorted(set(train.values()))
     train |= {path: generator.choice([name for name in names if name != train[path]]) for path in swapped}
     with TemporaryDirectory() as scratch:
         timm_sebow.fit(list(train.items()), looks=looks, reuse=flowers_run, output=scratch)

@@ -16,18 +16,15 @@ spec = importlib.util.spec_from_file_location("sweep", Path(__file__).parents[2]
 sweep = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sweep)
 
-DOZEN = [
-    "resnet10t",
+# One of each way in which timm's models are put together. recipes/mothers.py tries every family.
+MOTHERS = [
+    "test_resnet",
     "test_convnext",
-    "regnetx_002",
     "test_efficientnet",
-    "mobilenetv3_small_050",
-    "densenet121",
     "swin_tiny_patch4_window7_224",
     "test_vit",
     "test_byobnet",
     "test_nfnet",
-    "poolformer_s12",
     "dla46_c",
 ]
 
@@ -37,7 +34,7 @@ def chain(mother, **kwargs):
     return timm.create_model("sebow_tree", mother=mother, learner="copied", **shape | kwargs).eval()
 
 
-@pytest.mark.parametrize("mother", DOZEN)
+@pytest.mark.parametrize("mother", MOTHERS)
 def test_a_mother_goes_from_supernet_to_loaded_tree(mother):
     tree = sweep.round_trip(mother, 64)
     assert tree.blueprint.copy.work() < 0.9 or mother == "test_nfnet"  # her convolutions standardise their weights

@@ -29,8 +29,8 @@ def test_learners_are_made_of_the_mothers_own_blocks():
     def sections(mother):
         return [section.learner() for section in Blueprint.resolve(mother, 16, 32).sections(3)]
 
-    assert [len(layers(each, nn.Conv2d)) for each in sections("vgg16")] == [2, 2, 3, 3]
-    assert [len(layers(each, BasicBlock)) for each in sections("resnet34")] == [3, 4, 6, 3]
+    assert [len(layers(section, nn.Conv2d)) for section in sections("vgg16")] == [2, 2, 3, 3]
+    assert [len(layers(section, BasicBlock)) for section in sections("resnet34")] == [3, 4, 6, 3]
     last = sections("seresnext26d_32x4d")[-1]
     assert (len(layers(last, Bottleneck)), len(layers(last, SEModule)), last[0].conv2.groups) == (2, 2, 32)
 

@@ -104,7 +104,7 @@ def test_an_idle_filter_becomes_a_twin_that_is_read_otherwise(varied_images, sen
     before = tree.eval()(varied_images)
     recipe("teaching")["renew"](tree, varied_images, 1e-3, split=True)
     torch.testing.assert_close(tree(varied_images), before, atol=1e-3, rtol=0)
-    (twin,) = (each for each in range(8) if each != 5 and torch.equal(filters.weight[each], filters.weight[5]))
+    (twin,) = (row for row in range(8) if row != 5 and torch.equal(filters.weight[row], filters.weight[5]))
     ours, theirs = reader.weight[:, 5], reader.weight[:, twin]
     assert ours.any() and theirs.any() and not (ours * theirs).any()
 
@@ -130,7 +130,7 @@ def test_a_taught_tree_keeps_a_frozen_root_and_is_shipped_with_its_command(split
     )
     taught = timm.create_model(f"local-dir:{run / 'tree'}", pretrained=True)
     same = [
-        torch.allclose(*(each.learners[s][0][0].weight for each in (first.model, taught)), atol=1e-5) for s in (0, 1)
+        torch.allclose(*(tree.learners[s][0][0].weight for tree in (first.model, taught)), atol=1e-5) for s in (0, 1)
     ]
     assert same == [True, False]
     assert "teaching.py --data cifar10 --init" in recipe("ship")["stage"](run, "cifar10")["command"]

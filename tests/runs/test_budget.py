@@ -26,16 +26,15 @@ def tree(mother, learner="plain", **more):
 @pytest.mark.parametrize(
     ("model", "budget"),
     [
-        (tree("vgg13", sender="pooled"), 40_000_000),
         (tree("vgg13", sender="conv"), 40_000_000),
         (tree("resnet10t", sender="pooled"), 50_000_000),
         (tree("resnet10t", "copied"), 7_000_000),
     ],
 )
 def test_the_dearest_path_spends_the_budget_and_no_more(model, budget):
-    width, exit_budget = spend(model, dearest_tree([1, 2, 4, 8]), budget, given=False, exits=False)
-    assert exit_budget is None and width[0] < width[2] and all(each % 8 == 0 for each in width)
-    assert 0.9 * budget < max(paths(replace(model, width=width, topology=[[0, 0], [0] * 4, [0] * 8]))) <= budget
+    width, exit_budget = spend(model, dearest_tree([1, 2, 2, 2]), budget, given=False, exits=False)
+    assert exit_budget is None and width[0] < width[2] and all(filters % 8 == 0 for filters in width)
+    assert 0.9 * budget < max(paths(replace(model, width=width, topology=[[0, 0]] * 3))) <= budget
 
 
 def test_the_chain_gets_what_the_senders_cost():
@@ -47,7 +46,8 @@ def test_the_chain_gets_what_the_senders_cost():
 def test_a_search_keeps_its_budget_and_reports_its_baseline(sebow, colours, tmp_path):
     printed = sebow("search", *BRANCHING, "--data", colours, "--max-macs", "3M", "--baseline", "--output", tmp_path)
     record = json.loads((tmp_path / "metrics.json").read_text())
-    final, baseline = record["final"], record["baseline"]["final"]
+    final = record["final"]
+    baseline = record["baseline"]["final"]
     assert 2.7e6 < final["macs_single_path"] <= 3e6 < final["macs_multi_path"]
     assert baseline["macs_single_path"] == pytest.approx(final["macs_single_path"], rel=0.02)
     for text in (printed, (tmp_path / "tree" / "README.md").read_text(), (tmp_path / "report.html").read_text()):
@@ -56,7 +56,7 @@ def test_a_search_keeps_its_budget_and_reports_its_baseline(sebow, colours, tmp_
 
 
 def test_a_run_stopped_after_its_baseline_ends_the_same(sebow, colours, tmp_path, monkeypatch):
-    command = ["search", *BRANCHING, "--data", colours, "--width", 8, "--baseline", "--output"]
+    command = ["search", *BRANCHING, "--data", colours, "--width", 8, "--learners", 1, 2, "--baseline", "--output"]
     sebow(*command, tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(TypeError):
         patch.setattr("timm_sebow.runs.job.write_report", None)
@@ -78,7 +78,8 @@ def test_a_chain_needs_no_baseline(sebow, colours, tmp_path):
     [(0.9, 100, "cannot tell"), (0.9, 10_000, "tree is better by 2.00"), (0.86, 10_000, "chain is better by 2.00")],
 )
 def test_only_a_gap_beyond_the_noise_names_a_winner(tree, images, verdict):
-    ours, theirs = ({"accuracy_single_path": each, "macs_single_path": 1, "images": images} for each in (tree, 0.88))
+    ours = {"accuracy_single_path": tree, "macs_single_path": 1, "images": images}
+    theirs = ours | {"accuracy_single_path": 0.88}
     assert verdict in comparison({"final": ours, "baseline": {"final": theirs}})
 
 

@@ -16,7 +16,8 @@ QUICK = ["--epochs", 3, "--batch-size", 64, "--precision", "fp32", "--validation
 def test_a_search_fits_its_exits_to_the_budget(sebow, tmp_path):
     printed = sebow("search", *QUICK, "--search-epochs", 1, "--max-macs", "2.5M", "--baseline", "--output", tmp_path)
     record = json.loads((tmp_path / "metrics.json").read_text())
-    final, baseline = record["final"], record["baseline"]["final"]
+    final = record["final"]
+    baseline = record["baseline"]["final"]
     tree = timm.create_model(f"local-dir:{tmp_path / 'tree'}", pretrained=True)
     assert "Exits, for a mean of at most 2,500,000 MACs" in printed and tree.exit_margins()
     assert final["macs_single_path"] <= 2.5e6 and final["accuracy_single_path"] > 0.8

@@ -81,10 +81,8 @@ def test_a_new_file_replaces_none_that_appears_meanwhile(tmp_path):
         ours.write_text("ours")
         with atomic(path, new=True) as theirs:
             theirs.write_text("theirs")
-    assert path.read_text() == "theirs" and sorted(each.read_text() for each in tmp_path.iterdir()) == [
-        "ours",
-        "theirs",
-    ]
+    assert path.read_text() == "theirs"
+    assert sorted(file.read_text() for file in tmp_path.iterdir()) == ["ours", "theirs"]
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
@@ -136,6 +134,5 @@ def test_poor_results_come_with_a_warning():
         "leaf_traffic": [1, 0, 0],
     }
     told = " ".join(cautions({"final": final | {"split": "test"}, "probe": {"accuracy": {"test": 0.99}}}))
-    assert all(
-        each in told for each in ("near chance", "balanced accuracy is 50.0%", "2 of the 3 leaves", "linear probe")
-    )
+    for warning in ("near chance", "balanced accuracy is 50.0%", "2 of the 3 leaves", "linear probe"):
+        assert warning in told

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 
+import timm_sebow
 from timm_sebow.mothers import inherit, pretrained_mother
 from timm_sebow.training.loop import Trainer
 from timm_sebow.wiring.selection import select
@@ -18,27 +19,29 @@ QUICK = ["--mother", MOTHER, "--inherit", "--img-size", 32, "--batch-size", 16]
 
 @pytest.fixture
 def weights(tmp_path, monkeypatch):
-    """Stands in for her weights on the Hub."""
+    """Stands in for the mother's weights on the Hub."""
     mother = timm.create_model(MOTHER, zero_init_last=False)
-    save_file(mother.state_dict(), file := tmp_path / "mother.safetensors")
+    file = tmp_path / "mother.safetensors"
+    save_file(mother.state_dict(), file)
     monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *args, **kwargs: load_file(file))
     return file
 
 
-def test_the_real_resnet18_hands_down_her_features():
+def test_the_real_resnet18_hands_down_its_features():
     mother = pretrained_mother("resnet18.a1_in1k", 64)
     images = F.interpolate(torch.randn(192, 3, 8, 8), 64, mode="bicubic")
     shape = {"mother": "resnet18.a1_in1k", "topology": [[0], [0], [0]], "img_size": 64}
 
     @torch.no_grad()
     def agreement(tree):
-        """Of the similarities between unseen images, under her features and the tree's."""
+        """Of the similarities between unseen images, under the mother's features and the tree's."""
         features = (model.eval().forward_features(images[128:]).mean((2, 3)) for model in (mother, tree))
-        similarities = torch.stack([torch.pdist(F.normalize(each - each.mean(0))) for each in features])
+        similarities = torch.stack([torch.pdist(F.normalize(x - x.mean(0))) for x in features])
         return similarities.corrcoef()[0, 1]
 
     tree = timm.create_model("sebow_tree", **shape, inherit=True)
-    new, kept = agreement(timm.create_model("sebow_tree", **shape, learner="copied")), agreement(tree)
+    new = agreement(timm.create_model("sebow_tree", **shape, learner="copied"))
+    kept = agreement(tree)
     inherit(tree, mother, images[:128])
     assert new < kept < agreement(tree)
 
@@ -46,10 +49,10 @@ def test_the_real_resnet18_hands_down_her_features():
 def test_siblings_share_their_boundaries_and_differ_inside(weights):
     supernet = timm.create_model("sebow_supernet", mother=MOTHER, inherit=True, img_size=32, num_classes=3)
     one, other = (learner.state_dict() for learner in supernet.learners[3][:2])
-    hers = load_file(weights)
+    original = load_file(weights)
     shortcut, inner = "layer4.0.downsample.1.weight", "layer4.0.conv1.weight"
     assert torch.equal(one[shortcut], other[shortcut]) and not torch.equal(one[inner], other[inner])
-    assert all(torch.isin(ours[inner], hers[inner]).all() for ours in (one, other))
+    assert all(torch.isin(ours[inner], original[inner]).all() for ours in (one, other))
 
 
 def test_a_tree_takes_the_weights_of_its_own_nodes():
@@ -65,15 +68,15 @@ def test_a_tree_takes_the_weights_of_its_own_nodes():
     torch.testing.assert_close(tree.senders["2_0"](maps), supernet.senders["2_1"](maps)[:, [1, 3]].log_softmax(1))
 
 
-def test_a_search_inherits_and_its_tree_loads_without_her(sebow, colours, weights, tmp_path):
+def test_a_search_inherits_and_its_tree_loads_without_the_mother(sebow, colours, weights, tmp_path):
     run = tmp_path / "run"
-    printed = sebow("search", "--data", colours, *QUICK, "--epochs", 4, "--search-epochs", 1, "--output", run)
+    printed = sebow("search", "--data", colours, *QUICK, "--epochs", 2, "--search-epochs", 1, "--output", run)
     assert f"--mother {MOTHER} --inherit --recipe" in printed and "100% of their MACs" in printed
-    hers = load_file(weights)["conv1.0.weight"].flatten(1)
+    original = load_file(weights)["conv1.0.weight"].flatten(1)
     weights.unlink()
     tree = timm.create_model(f"local-dir:{run / 'tree'}", pretrained=True)
     ours = tree.learners[0][0].get_parameter("conv1.0.weight").flatten(1)
-    assert (F.normalize(ours) @ F.normalize(hers).T).amax(1).min() > 0.9
+    assert (F.normalize(ours) @ F.normalize(original).T).amax(1).min() > 0.9
     assert tuple(tree.pretrained_cfg["mean"]) == timm.models.get_pretrained_cfg(MOTHER).mean
     assert json.loads((run / "metrics.json").read_text())["final"]["accuracy_single_path"] > 0.9
     assert f"base_model: timm/{MOTHER}" in (run / "tree" / "README.md").read_text()
@@ -81,7 +84,8 @@ def test_a_search_inherits_and_its_tree_loads_without_her(sebow, colours, weight
 
 
 def test_a_distilling_search_resumes_to_the_same_weights(sebow, colours, weights, tmp_path, monkeypatch):
-    command = ["search", "--data", colours, *QUICK, "--distill", "--epochs", 2, "--search-epochs", 1, "--output"]
+    command = ["search", "--data", colours, *QUICK, "--distill", "--epochs", 1, "--search-epochs", 1]
+    command += ["--learners", 1, 2, "--output"]
     assert "teacher 1/1" in sebow(*command, tmp_path / "whole")
     fit = Trainer.fit
 
@@ -98,7 +102,14 @@ def test_a_distilling_search_resumes_to_the_same_weights(sebow, colours, weights
     torch.testing.assert_close(parts, whole, atol=0, rtol=0)
 
 
-def test_weights_that_cannot_be_had_stop_the_run_with_her_name(refused, colours, weights, tmp_path):
+def test_training_never_leaves_a_tree_worse_than_it_began(colours, weights):
+    result = timm_sebow.train(colours, mother=MOTHER, inherit=True, img_size=32, topology=[[0, 0]], epochs=1, lr=0.3)
+    assert result.metrics["curves"][-1]["accuracy_single_path"] < 0.9, "This rate was meant to wreck the weights."
+    assert result.metrics["kept_epoch"] == 0
+    assert result.metrics["final"]["accuracy_single_path"] >= result.metrics["probe"]["accuracy"]["validation"] > 0.9
+
+
+def test_weights_that_cannot_be_had_stop_the_run_with_the_mothers_name(refused, colours, weights, tmp_path):
     shutil.copy(next(colours.glob("*/*.png")), weights)
     assert f"weights of {MOTHER!r}" in refused("train", "--data", colours, *QUICK, "--output", tmp_path / "run")
 

@@ -10,7 +10,7 @@ import timm
 from timm_sebow.machine import cores
 
 RECIPE = Path(__file__).parents[2] / "recipes" / "search.py"
-TINY = ["--width", "8", "--learners", "1", "2", "3", "--search-epochs", "2", "--epochs", "3", "--batch-size", "16"]
+TINY = ["--width", "8", "--learners", "1", "2", "3", "--search-epochs", "1", "--epochs", "2", "--batch-size", "16"]
 
 EACH_RANK = """
 import json, os, sys

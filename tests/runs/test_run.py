@@ -112,7 +112,7 @@ def test_any_timm_model_trains_as_a_baseline(sebow, colours, tmp_path):
 
 
 def test_fine_tuning_starts_from_the_tree_and_takes_the_new_classes(sebow, make_classes, colours, tmp_path):
-    sebow("train", *TINY, "--data", colours, "--output", tmp_path / "first")
+    sebow("train", *TINY, "--epochs", 1, "--data", colours, "--output", tmp_path / "first")
     other = make_classes(tmp_path / "other", {"warm": 10, "cool": 10})
     sebow(
         "train",
@@ -147,14 +147,14 @@ def test_evaluate_matches_classes_by_name(sebow, refused, colours, tmp_path):
 def test_a_finished_run_is_never_changed(sebow, refused, colours, tmp_path):
     data = shutil.copytree(colours, tmp_path / "data")
     run = tmp_path / "run"
-    command = ["train", *TINY, "--data", data, "--output", run]
+    command = ["train", *TINY, "--topology", "[[0]]", "--data", data, "--output", run]
     sebow(*command)
     before = snapshot(run)
 
     assert "finished already" in sebow(*command, "--mother", "vgg13", "--data", colours)
     assert "--epochs was 3 and is now 4" in refused(*command, "--epochs", 4)
     assert "--seed was 0 and is now 1" in refused(*command, "--seed", 1)
-    assert "sebow train" in refused("search", *command[1:])
+    assert "sebow train" in refused("search", *TINY, "--learners", 1, 2, "--data", data, "--output", run)
     shutil.copy(data / "red" / "0.png", data / "red" / "1.png")
     assert "--data" in refused(*command)
     assert snapshot(run) == before

@@ -67,7 +67,7 @@ def test_exits_and_inheritance_combine(mothers, monkeypatch, colours):
     width = [16, 32, 64, 64]
     budget = TreeSpec(MOTHER, "copied", 3, 32, width=width, topology=[[0]] * 3).paths()[0].macs - 1
     settings = {"mother": MOTHER, "inherit": True, "img_size": 32, "epochs": 1, "search_epochs": 1}
-    result = timm_sebow.search(colours, **settings, width=width, max_macs=budget)
+    result = timm_sebow.search(colours, **settings, width=width, learners=[1, 1, 1, 2], max_macs=budget)
     assert result.model.exit_margins() and result.metrics["final"]["macs_single_path"] <= budget
 
 
@@ -99,7 +99,8 @@ def test_the_time_left_covers_the_later_phases(colours, caplog, monkeypatch):
 
 
 def test_balancing_draws_a_small_class_as_often_as_a_large_one(make_classes, tmp_path, monkeypatch):
-    drawn, step = [], loop.Stepper.__call__
+    drawn = []
+    step = loop.Stepper.__call__
     monkeypatch.setattr(loop.Stepper, "__call__", lambda self, *call: drawn.append(call[2]) or step(self, *call))
-    timm_sebow.train(make_classes(tmp_path, {"a": 100, "b": 3}), **TINY, balance=True)
+    timm_sebow.train(make_classes(tmp_path, {"a": 100, "b": 3}), **TINY)
     assert torch.cat(drawn).float().mean() == pytest.approx(0.5, abs=0.1)

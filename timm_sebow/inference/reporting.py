@@ -20,7 +20,8 @@ def report_on(config: ExplainConfig) -> Path:
     check_new(output)
     with runtime(config) as accelerator:
         model = dialled(config, accelerator.device)
-        metrics, surveyed = run_metrics(model) or {}, None
+        metrics = run_metrics(model) or {}
+        surveyed = None
         if config.data is not None:
             data, surveyed, final = measure_model(model, config, accelerator)
             metrics = {key: value for key, value in metrics.items() if key not in ("baseline", "probe")}

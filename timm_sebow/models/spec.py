@@ -1,10 +1,13 @@
 """A tree or a supernet that is yet to be built."""
 
+import functools
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import timm
+from torch import nn
 
 from ..topology import Topology
 from .costs import Cost, count_params, measure
@@ -42,8 +45,8 @@ class TreeSpec:
         return timm.create_model(**{name: value for name, value in asdict(self).items() if value is not None}, **more)
 
     def sketch(self) -> Any:
-        """The model without its weights, for its shape and its cost."""
-        return self.create(device="meta")
+        """The model without its weights, for its shape and its cost. Equal specs share one, so leave it as it is."""
+        return _sketch(json.dumps(asdict(self)))
 
     def resolved(self) -> "TreeSpec":
         """With every default written out."""
@@ -59,4 +62,17 @@ class TreeSpec:
         return count_params(self.sketch())
 
     def paths(self) -> list[Cost]:
-        return measure(self.sketch(), (3, self.img_size, self.img_size))[1]
+        """The cost of the path to each solver."""
+        return list(_path_costs(json.dumps(asdict(self))))
+
+
+# A plan asks about the same few shapes many times, and torch is slow on the meta device.
+@functools.lru_cache(64)
+def _sketch(described: str) -> nn.Module:
+    return TreeSpec(**json.loads(described)).create(device="meta")
+
+
+@functools.lru_cache(256)
+def _path_costs(described: str) -> list[Cost]:
+    side = json.loads(described)["img_size"]
+    return measure(_sketch(described), (3, side, side))[1]

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..heads.exits import with_exits
-from ..models.costs import measure
 from ..models.spec import TreeSpec
 from ..mothers.blueprint import MAX_WIDTH
 from ..topology import Topology
@@ -101,10 +100,11 @@ def _most(spec: TreeSpec) -> Sequence[int]:
 
 
 def _paths(spec: TreeSpec, width: Sequence[int] | None) -> _Paths:
-    sketch = (spec if width == spec.width else replace(spec, width=width, channels=None)).sketch()
+    if width != spec.width:
+        spec = replace(spec, width=width, channels=None)
+    sketch = spec.sketch()
     topology = sketch.topology
-    _, costs = measure(sketch, (3, spec.img_size, spec.img_size))
-    macs = {solver: cost.macs for solver, cost in zip(topology.solvers, costs, strict=True)}
+    macs = {solver: cost.macs for solver, cost in zip(topology.solvers, spec.paths(), strict=True)}
     exits = {node for node in macs if sketch.exit_margins() and topology.children(node)}
     short = (cost for solver, cost in macs.items() if solver in exits or exits.isdisjoint(topology.path(solver)))
     return _Paths(max(short), max(macs.values()))
