@@ -137,14 +137,11 @@ def test_int8_is_never_judged_on_an_image_that_was_trained_on(trained, colours, 
     assert not judged.held_out and torch.cdist(images.flatten(1), originals.flatten(1)).min() > 1
 
 
-def test_a_look_trees_validation_images_do_not_pass_for_held_out_ones(make_classes, tmp_path, caplog):
-    for seed, split in enumerate(("train", "val")):
-        make_classes(tmp_path / split, {"red": 15, "green": 15}, seed=seed)
-    tree = timm.create_model("sebow_look_tree", looks=["test_resnet@16"], num_classes=2).eval()
-    judged, _ = judged_for_int8(tree, tmp_path)
-    assert not judged.held_out and "validation" not in judged.title
-    timm_sebow.evaluate(tree, tmp_path)
-    assert "trains on validation images too" in caplog.text
+def test_a_fits_training_images_do_not_pass_for_held_out_ones(fitted, shades, caplog):
+    judged, _ = judged_for_int8(load_model(fitted.folder), shades)
+    assert not judged.held_out and "crops" in judged.title
+    assert timm_sebow.evaluate(fitted.folder, shades, split="validation")["split"] == "train"
+    assert "say nothing of new ones" in caplog.text
 
 
 def test_evaluate_leaves_out_copies_and_re_saves_of_training_images(

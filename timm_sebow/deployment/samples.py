@@ -17,7 +17,7 @@ from ..data.batches import CPU, ImageSet, open_sets
 from ..data.splits import Split
 from ..errors import InputError
 from ..runs.inputs import read_data
-from ..runs.matching import is_nested, renumbered, training_copies, validation_is_in_doubt
+from ..runs.matching import is_nested, renumbered, training_copies
 from ..training.runtime import Normalizer
 
 BATCH = 16
@@ -113,7 +113,7 @@ class Sampler:
         return Samples(self._sample(calibration, "training images", CALIBRATED), judged, reported)
 
     def _calibrated_and_judged(self) -> tuple[Split, Sample]:
-        validation = None if validation_is_in_doubt(self.model) else self._held_out("validation")
+        validation = self._held_out("validation")
         if validation and len(validation) >= FEWEST_JUDGED:
             return self._some("train", CALIBRATED), self._sample(validation, "validation images", held_out=True)
 

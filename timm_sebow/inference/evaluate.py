@@ -26,7 +26,7 @@ from ..progress import warn
 from ..reports.report import Surveyed
 from ..reports.results import Final, cautions, final_figures
 from ..runs.inputs import read_data, with_validation
-from ..runs.matching import is_nested, renumbered, run_format, training_copies, validation_is_in_doubt
+from ..runs.matching import is_nested, renumbered, run_format, training_copies
 from ..runs.record import RUN_FORMAT_VERSION
 from ..training.evaluation import Pass, Survey, evaluate_hedged, outcome_columns, survey
 from ..training.runtime import Normalizer, runtime
@@ -142,8 +142,6 @@ def _open_split(model: nn.Module, config: MeasureConfig, accelerator: Accelerato
     elif copies is not None and copies.any():
         left_out = int(copies.sum())
         split = split.select(~copies)
-    elif name == "validation" and validation_is_in_doubt(model):
-        warn("`fit` trains on validation images too: if it was given these, the figures say nothing of new ones.")
 
     inputs = data_config(model)
     images = open_sets(replace(data, splits={name: split}), inputs, config.workers, progress=True)[name]

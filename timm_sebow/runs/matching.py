@@ -15,7 +15,6 @@ from ..data.splits import Split, fold
 from ..errors import InputError
 from ..files import read_json
 from ..hub.loading import run_folder_of
-from ..models import LookTree
 from ..models.labels import stated_names
 from ..models.routed import hierarchy_of
 
@@ -56,20 +55,11 @@ def training_copies(model: nn.Module, split: Split) -> np.ndarray | None:
     Args:
         split: With the model's class numbers.
     """
-    seen = _seen_by(model)
+    folder = run_folder_of(model)
+    seen = Seen.load(folder) if folder else None
     if seen is None:
         return None
     return seen.copies_in(split, read_appearances(split, data_config(model)["pixel_range"]))
-
-
-def validation_is_in_doubt(model: nn.Module) -> bool:
-    """`fit` trains on validation images too, and without its run's folder nothing tells which those were."""
-    return isinstance(model, LookTree) and _seen_by(model) is None
-
-
-def _seen_by(model: nn.Module) -> Seen | None:
-    folder = run_folder_of(model)
-    return Seen.load(folder) if folder else None
 
 
 def run_format(model: nn.Module) -> int | None:
