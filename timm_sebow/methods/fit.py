@@ -1,11 +1,10 @@
 """`fit`: find the subjects, judge the looks, tune the cheap one where that pays, choose a tree, and measure it."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,47 +13,44 @@ from accelerate.utils import broadcast_object_list
 from torch import Tensor
 
 from ..config.fit import FitConfig
-from ..data.batches import StreamedSet
-from ..data.copies import Seen, describe_copies
-from ..data.decoding import Reader, find_pixel_range
+from ..data.decoding import find_pixel_range
 from ..data.photo_index import PhotoIndex
 from ..data.splits import Data
-from ..data.subjects import describe_subjects
 from ..errors import InputError
 from ..heads.class_tree import folder_hierarchy, given_hierarchy
 from ..heads.recall import recall_targets
 from ..heads.symmetry import Symmetry
 from ..looks.building import build_tree, can_share, solver_features
-from ..looks.cache import open_cache
 from ..looks.candidates import Candidate, Reading, pretrained_candidates
 from ..looks.cascades import Cascades, Option
 from ..looks.choice import THRESHOLDS, Limits, best_of, buildable_options, choose, try_wirings
 from ..looks.estimate import findings_of, held_out_answers
 from ..looks.extraction import Extractor
-from ..looks.pool import POOLED, Appearances, Pool, pooled_images, subjects_by_look
+from ..looks.pool import Appearances
 from ..looks.recall import with_recall
 from ..looks.record import points
 from ..looks.tournament import Finalists, run_tournament
-from ..looks.tuning import Tuner, find_symmetry, whether_to_tune
+from ..looks.tuning import Tuner, whether_to_tune
 from ..models.hierarchy import Hierarchy
 from ..models.looks import MAX_LOOKS
 from ..mothers.looks import Look
-from ..progress import say, warn
+from ..progress import say
 from ..records import DroppedLook, LooksRecord, Tuning
 from ..reports.answers import Surveyed
 from ..reports.results import final_figures
 from ..runs.folder import RunFolder
 from ..runs.job import Job, Made
-from ..training.evaluation import Pass, survey
-from ..training.runtime import Normalizer
-
-DEFAULT_LOOKS = (
-    "mobilenetv3_large_100.ra_in1k@128",
-    "mobilenetv3_large_100.ra_in1k@224",
-    "vit_small_patch14_dinov2.lvd142m@112",
-    "vit_small_patch14_dinov2.lvd142m@168",
+from .looking import (
+    DEFAULT_LOOKS,
+    MAX_CLASSES,
+    allowed_symmetry,
+    measured,
+    open_extractor,
+    read_images,
+    view_names,
+    with_subjects,
+    without_copies,
 )
-MAX_CLASSES = 10_000
 
 
 class Choice(NamedTuple):
@@ -100,12 +96,12 @@ def fit(job: Job) -> Made:
     started = time.perf_counter()
     limits = Limits(len(job.data.class_names), config.max_macs, config.max_megabytes, config.threshold)
     candidates = limits.usable(_candidates(job))
-    appearances = _read_images(job, candidates[0].reading)
+    appearances = read_images(job, candidates[0].reading)
     job.claim()
-    job = _without_copies(job, appearances)
+    job = without_copies(job, appearances)
 
     made = None
-    with _extractor(job, candidates) as extractor:
+    with open_extractor(job, candidates) as extractor:
         if job.accelerator.is_main_process:
             with extractor.leading():
                 appearances.store(extractor.cache)
@@ -114,7 +110,7 @@ def fit(job: Job) -> Made:
     made = made or Made(tree, data_config, None, None, None)
 
     fitted = time.perf_counter()
-    made = _measured(job, made)
+    made = measured(job, made)
     seconds = job.metrics.setdefault("seconds", {})
     seconds["looking"] = extractor.seconds
     seconds["wiring"] = fitted - started - sum(seconds.values())
@@ -127,7 +123,7 @@ def _fit_tree(
 ) -> Made:
     config = job.config
     stated = Hierarchy.from_json(job.plan["hierarchy"]) if job.plan["hierarchy"] else None
-    data, pool = _with_subjects(job.data, candidates[0], appearances, extractor)
+    data, pool = with_subjects(job.data, candidates[0], appearances, extractor)
 
     finalists = run_tournament(candidates, pool, extractor, limits, config.seed)
     trial = finalists.trial
@@ -138,8 +134,8 @@ def _fit_tree(
         tuning, frozen = _look_to_tune(config, candidates, finalists, options, limits)
         symmetry = Symmetry(mirror=False, turns=False)
         if frozen:
-            symmetry = _symmetry(job, frozen, pool, extractor)
-            say(f"Tuning {frozen.look}, with {' and '.join(_views(symmetry)) or 'no mirrors or turns'}.")
+            symmetry = allowed_symmetry(job, frozen, pool, extractor)
+            say(f"Tuning {frozen.look}, with {' and '.join(view_names(symmetry)) or 'no mirrors or turns'}.")
             tuner = stack.enter_context(Tuner(frozen, pool, extractor, symmetry, job.folder.path, config.seed))
             tuned = tuner.judge(trial)
             options += try_wirings(cascades, [tuned, *finalists.judged], limits, including=tuned)
@@ -158,7 +154,7 @@ def _fit_tree(
         DroppedLook(look=look, images=count, accuracy=share) for look, count, share in finalists.dropped
     ]
     record["tuning"] = tuning
-    record["views"] = _views(symmetry)
+    record["views"] = view_names(symmetry)
 
     tree = build_tree(choice.tree, looks, cascades, pool, extractor, choice.bias)
     data_config = looks[0].reading.data_config(tree.looks[0], max(tree.sizes))
@@ -184,68 +180,6 @@ def _candidates(job: Job) -> list[Candidate]:
         return pretrained_candidates([Look.resolve(look) for look in job.plan["settings"]["looks"]], reading)
 
 
-def _reused_cache(config: FitConfig, folder: RunFolder) -> Path | None:
-    is_other = config.reuse and config.reuse.resolve() != folder.path.resolve()
-    return RunFolder(config.reuse).features if config.reuse and is_other else None
-
-
-def _read_images(job: Job, reading: Reading) -> Appearances:
-    """Only the first process reads them, and every process learns of those that cannot be read."""
-    appearances = Appearances(job.data.splits, reading.pixel_range)
-    if job.accelerator.is_main_process:
-        with ExitStack() as stack:
-            paths = (job.folder.features, _reused_cache(job.config, job.folder))
-            appearances.read([stack.enter_context(open_cache(path, writable=False)) for path in paths])
-    (failures,) = broadcast_object_list([appearances.reader.failures])
-    Reader(1, failures=failures).check()
-    return appearances
-
-
-def _without_copies(job: Job, appearances: Appearances) -> Job:
-    """Take the copies of training images out of the other splits, and out of `appearances`."""
-    splits = job.data.splits
-    copies = {}
-    if job.accelerator.is_main_process:
-        seen = Seen.of(splits["train"], appearances.of["train"])
-        seen.save(job.folder.path)
-        copies = {name: seen.copies_in(splits[name], appearances.of[name]) for name in splits if name != "train"}
-    (copies,) = broadcast_object_list([copies])
-    counts = {name: int(mask.sum()) for name, mask in copies.items() if mask.any()}
-    for line in describe_copies(counts):
-        warn(line)
-    job.copies.update(counts)
-    appearances.leave_out({name: copies[name] for name in counts})
-    return replace(job, data=replace(job.data, splits=dict(appearances.splits)))
-
-
-@contextmanager
-def _extractor(job: Job, candidates: Sequence[Candidate]) -> Iterator[Extractor]:
-    """Any process but the first serves that one here, and enters the context only when it is done."""
-    is_main = job.accelerator.is_main_process
-    with (
-        open_cache(job.folder.features if is_main else None) as own,
-        open_cache(_reused_cache(job.config, job.folder) if is_main else None, writable=False) as earlier,
-    ):
-        extractor = Extractor(pooled_images(job.data), own, earlier, job.accelerator, job.config.batch_size, candidates)
-        if not is_main:
-            extractor.serve()
-        yield extractor
-
-
-def _with_subjects(
-    data: Data, cheapest: Candidate, appearances: Appearances, extractor: Extractor
-) -> tuple[Data, Pool]:
-    pooled = torch.cat([appearances.of[name] for name in POOLED if name in data.splits])
-    subjects = subjects_by_look(extractor, cheapest, pooled)
-    pool = Pool.of(data, subjects)
-    for line in describe_subjects(subjects, pool.labels.numpy(), data.class_names):
-        say(line)
-    if not pool.by_subject:
-        warn("There are too few subjects to hold any out, so this run cannot tell how the tree does on new ones.")
-    train = data.splits["train"]
-    return replace(data, splits=data.splits | {"train": replace(train, subjects=subjects[: len(train)])}), pool
-
-
 def _look_to_tune(
     config: FitConfig, candidates: Sequence[Candidate], finalists: Finalists, options: Sequence[Option], limits: Limits
 ) -> tuple[Tuning, Candidate | None]:
@@ -261,17 +195,6 @@ def _look_to_tune(
     best = max((option.score.accuracy for option in options if limits.affords(option)), default=0.0)
     tuning = whether_to_tune(cheap, finalists.trial, best) if cheap else "far behind"
     return tuning, staged[0] if tuning == "tuned" else None
-
-
-def _symmetry(job: Job, frozen: Candidate, pool: Pool, extractor: Extractor) -> Symmetry:
-    if job.config.flip is False or (job.config.flip is None and not job.data.flip):
-        return Symmetry(mirror=False, turns=False)
-    found = find_symmetry(frozen, pool, extractor)
-    return found._replace(mirror=True) if job.config.flip else found
-
-
-def _views(symmetry: Symmetry) -> list[str]:
-    return [name for name, used in zip(("mirrors", "quarter turns"), symmetry, strict=True) if used]
 
 
 def _choice(job: Job, options: Sequence[Option], cascades: Cascades, limits: Limits) -> Choice:
@@ -306,17 +229,3 @@ def _record(job: Job, options: Sequence[Option], choice: Choice, cascades: Casca
         dial=rest[len(alone) :],
         best=best,
     )
-
-
-def _measured(job: Job, made: Made) -> Made:
-    """With the figures of the test split, or else of a validation split, if there is one."""
-    name = next((name for name in ("test", "validation") if name in job.data.splits), None)
-    if name is None:
-        return made
-    split = job.data.splits[name]
-    device = job.accelerator.device
-    images = StreamedSet(split, made.data_config, job.config.workers or 0)
-    over = Pass(images, Normalizer(made.data_config, device), job.accelerator, 4 * job.config.batch_size, "Measuring")
-    answers = survey(made.model.to(device), over)
-    job.metrics["final"] = final_figures(made.model, made.data_config["input_size"], name, answers.figures())
-    return made._replace(surveyed=Surveyed(name, split, answers))

@@ -1,0 +1,122 @@
+"""The steps that `fit` takes with labels and with a teacher alike."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from accelerate.utils import broadcast_object_list
+
+from ..config.fit import FitConfig
+from ..data.batches import StreamedSet
+from ..data.copies import Seen, describe_copies
+from ..data.decoding import Reader
+from ..data.splits import Data
+from ..data.subjects import describe_subjects
+from ..heads.symmetry import Symmetry
+from ..looks.cache import open_cache
+from ..looks.candidates import Candidate, Reading
+from ..looks.extraction import Extractor
+from ..looks.pool import POOLED, Appearances, Pool, pooled_images, subjects_by_look
+from ..looks.tuning import find_symmetry
+from ..progress import say, warn
+from ..reports.answers import Surveyed
+from ..reports.results import final_figures
+from ..runs.folder import RunFolder
+from ..runs.job import Job, Made
+from ..training.evaluation import Pass, survey
+from ..training.runtime import Normalizer
+
+DEFAULT_LOOKS = (
+    "mobilenetv3_large_100.ra_in1k@128",
+    "mobilenetv3_large_100.ra_in1k@224",
+    "vit_small_patch14_dinov2.lvd142m@112",
+    "vit_small_patch14_dinov2.lvd142m@168",
+)
+MAX_CLASSES = 10_000
+
+
+def _reused_cache(config: FitConfig, folder: RunFolder) -> Path | None:
+    is_other = config.reuse and config.reuse.resolve() != folder.path.resolve()
+    return RunFolder(config.reuse).features if config.reuse and is_other else None
+
+
+def read_images(job: Job, reading: Reading) -> Appearances:
+    """Only the first process reads them, and every process learns of those that cannot be read."""
+    appearances = Appearances(job.data.splits, reading.pixel_range)
+    if job.accelerator.is_main_process:
+        with ExitStack() as stack:
+            paths = (job.folder.features, _reused_cache(job.config, job.folder))
+            appearances.read([stack.enter_context(open_cache(path, writable=False)) for path in paths])
+    (failures,) = broadcast_object_list([appearances.reader.failures])
+    Reader(1, failures=failures).check()
+    return appearances
+
+
+def without_copies(job: Job, appearances: Appearances) -> Job:
+    """Take the copies of training images out of the other splits, and out of `appearances`."""
+    splits = job.data.splits
+    copies = {}
+    if job.accelerator.is_main_process:
+        seen = Seen.of(splits["train"], appearances.of["train"])
+        seen.save(job.folder.path)
+        copies = {name: seen.copies_in(splits[name], appearances.of[name]) for name in splits if name != "train"}
+    (copies,) = broadcast_object_list([copies])
+    counts = {name: int(mask.sum()) for name, mask in copies.items() if mask.any()}
+    for line in describe_copies(counts):
+        warn(line)
+    job.copies.update(counts)
+    appearances.leave_out({name: copies[name] for name in counts})
+    return replace(job, data=replace(job.data, splits=dict(appearances.splits)))
+
+
+@contextmanager
+def open_extractor(job: Job, candidates: Sequence[Candidate]) -> Iterator[Extractor]:
+    """Any process but the first serves that one here, and enters the context only when it is done."""
+    is_main = job.accelerator.is_main_process
+    with (
+        open_cache(job.folder.features if is_main else None) as own,
+        open_cache(_reused_cache(job.config, job.folder) if is_main else None, writable=False) as earlier,
+    ):
+        extractor = Extractor(pooled_images(job.data), own, earlier, job.accelerator, job.config.batch_size, candidates)
+        if not is_main:
+            extractor.serve()
+        yield extractor
+
+
+def with_subjects(data: Data, cheapest: Candidate, appearances: Appearances, extractor: Extractor) -> tuple[Data, Pool]:
+    pooled = torch.cat([appearances.of[name] for name in POOLED if name in data.splits])
+    subjects = subjects_by_look(extractor, cheapest, pooled)
+    pool = Pool.of(data, subjects)
+    for line in describe_subjects(subjects, pool.labels.numpy(), data.class_names):
+        say(line)
+    if not pool.by_subject:
+        warn("There are too few subjects to hold any out, so this run cannot tell how the tree does on new ones.")
+    train = data.splits["train"]
+    return replace(data, splits=data.splits | {"train": replace(train, subjects=subjects[: len(train)])}), pool
+
+
+def allowed_symmetry(job: Job, frozen: Candidate, pool: Pool, extractor: Extractor) -> Symmetry:
+    if job.config.flip is False or (job.config.flip is None and not job.data.flip):
+        return Symmetry(mirror=False, turns=False)
+    found = find_symmetry(frozen, pool, extractor)
+    return found._replace(mirror=True) if job.config.flip else found
+
+
+def view_names(symmetry: Symmetry) -> list[str]:
+    return [name for name, used in zip(("mirrors", "quarter turns"), symmetry, strict=True) if used]
+
+
+def measured(job: Job, made: Made) -> Made:
+    """With the figures of the test split, or else of a validation split, if there is one."""
+    name = next((name for name in ("test", "validation") if name in job.data.splits), None)
+    if name is None:
+        return made
+    split = job.data.splits[name]
+    device = job.accelerator.device
+    images = StreamedSet(split, made.data_config, job.config.workers or 0)
+    over = Pass(images, Normalizer(made.data_config, device), job.accelerator, 4 * job.config.batch_size, "Measuring")
+    answers = survey(made.model.to(device), over)
+    job.metrics["final"] = final_figures(made.model, made.data_config["input_size"], name, answers.figures())
+    return made._replace(surveyed=Surveyed(name, split, answers))
