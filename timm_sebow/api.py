@@ -44,7 +44,7 @@ def _documented_by(config: type[Config]) -> Callable[[Function], Function]:
 
 @_documented_by(FitConfig)
 def fit(data: object = None, *, accelerator: Accelerator | None = None, **settings: Unpack[FitKeywords]) -> Result:
-    """Wire pretrained models into a look tree for these photos, with no gradient steps."""
+    """Wire pretrained models into a look tree for these images, and tune the cheap one where that pays."""
     return run(FitConfig.of(data=data, **settings), accelerator)
 
 

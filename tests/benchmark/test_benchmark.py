@@ -1,5 +1,5 @@
 import json
-import re
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -85,19 +85,24 @@ def ratios_of(path):
     return {ratio["name"]: ratio for ratio in json.loads(path.read_text())["ratios"]}
 
 
-def test_a_look_tree_is_compared_with_the_best_of_its_probes(sebow, shades, mothers, tmp_path, monkeypatch):
+def test_a_look_tree_is_compared_with_a_fine_tune_and_a_probe(sebow, mothers, make_classes, tmp_path, monkeypatch):
     def in_this_process(arguments):
         sebow(*arguments)
         return 60.0, 10**9
 
     monkeypatch.setattr(fitting, "_command", in_this_process)
-    flags = ["--data", shades, "--rounds", 1, "--looks", *LOOKS, "--folder", tmp_path / "run"]
-    printed = sebow("benchmark", "--only", "fit", *flags, "--output", tmp_path / "fit.json")
-    probes = [float(accuracy) for accuracy in re.findall(r"Probe on .*: ([\d.]+)%", printed)]
-    final = json.loads((tmp_path / "run" / "metrics.json").read_text())["final"]
-    ratio = ratios_of(tmp_path / "fit.json")["test accuracy, the tree over the best probe"]
-    assert len(probes) == 2 and ratio["theirs"] == pytest.approx(max(probes), abs=0.01)
-    assert ratio["ours"] == pytest.approx(100 * final["accuracy_single_path"])
+    make_classes(tmp_path / "data" / "train", {"red": 8, "green": 8})
+    make_classes(tmp_path / "data" / "test", {"red": 3, "green": 3}, seed=1)
+    shutil.move(tmp_path / "data" / "test" / "red" / "0.png", tmp_path / "data" / "test" / "green" / "wrong.png")
+    flags = ["--data", tmp_path / "data", "--looks", "test_resnet.r160_in1k@32", "--folder", tmp_path / "run"]
+    sebow("benchmark", "--only", "fit", *flags, "--rounds", 1, "--seeds", 0, "--output", tmp_path / "fit.json")
+    ratios = ratios_of(tmp_path / "fit.json")
+    against_probe = ratios["test accuracy, the tree over the probe"]
+    assert against_probe["ours"] == against_probe["theirs"] == pytest.approx(100 * 5 / 6)
+    assert ratios["balanced accuracy, claimed over true"]["ratio"] == pytest.approx(1 / 0.875)
+
+    sebow("benchmark", "--only", "claims", *flags, "--claims", "copies", "--output", tmp_path / "claims.json")
+    assert [ratio["theirs"] for ratio in ratios_of(tmp_path / "claims.json").values()] == [87.5] * 3
 
 
 def test_a_look_trees_exports_are_measured_on_the_test_split(sebow, shades, fitted, tmp_path):

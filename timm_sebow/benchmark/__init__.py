@@ -10,10 +10,11 @@ from ..errors import InputError
 from ..files import check_new, write_json
 from ..progress import say
 from ..training.runtime import describe_hardware, runtime
+from .claims import claims_against_truth
 from .deployed import deployed_against_mother
 from .exported import onnxruntime_against_torch
 from .exports import exports_on_data
-from .fitting import tree_against_probes
+from .fitting import tree_against_rivals
 from .inference import single_path_against_chain
 from .serving import serving_costs
 from .timing import Ratio
@@ -29,7 +30,12 @@ _PARTS = {
     "deployed": deployed_against_mother,
 }
 # These read more of the settings.
-_WITH_CONFIG = {"serving": serving_costs, "fit": tree_against_probes, "export": exports_on_data}
+_WITH_CONFIG = {
+    "serving": serving_costs,
+    "fit": tree_against_rivals,
+    "claims": claims_against_truth,
+    "export": exports_on_data,
+}
 FORMAT_VERSION = 2
 
 

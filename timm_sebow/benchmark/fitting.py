@@ -1,135 +1,147 @@
-"""A look tree against what a capable user would do instead: a linear probe on one pretrained model."""
+"""`fit` against what a capable user would do instead: accuracy, cost, speed in onnxruntime, and time to fit."""
 
-import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import psutil
-import torch
+import timm
 from accelerate import Accelerator
-from torch import Tensor
 
+from ..api import export
 from ..config.benchmark import BenchmarkConfig
-from ..data.pictures import Preprocessing, data_config
+from ..data.appearance import read_appearances
+from ..data.copies import Seen
 from ..data.sources import load_data
-from ..data.splits import Split
-from ..deployment.folding import deploy
+from ..data.splits import Data, Split
 from ..errors import InputError
-from ..files import check_new
-from ..heads.probes import fit_probe
+from ..files import read_json, write_json
 from ..hub.loading import load_model
-from ..looks.candidates import Reading
-from ..looks.mothers import look_tree, pretrained_viewers
+from ..hub.onnx_files import session
 from ..methods.fit import DEFAULT_LOOKS
-from ..models.costs import measure
 from ..mothers.looks import Look
 from ..progress import say
-from ..training.runtime import Normalizer, place
+from .exports import answers
+from .images import CPU, sample
+from .rivals import Rivals, Scored
 from .timing import Ratio, milliseconds, seconds, take_turns
 
-BATCH_SIZES = (1, 64)
-TIMED = 192
-CPU = torch.device("cpu")
+# A tree's time depends on the image, and the probe's does not.
+TREE_IMAGES = 256
+PROBE_IMAGES = 16
 
 
-def tree_against_probes(config: BenchmarkConfig, accelerator: Accelerator) -> Iterator[Ratio]:
-    """On the CPU. The command runs in a process of its own.
+def tree_against_rivals(config: BenchmarkConfig, accelerator: Accelerator) -> Iterator[Ratio]:
+    """On the CPU. The first of the looks is fine-tuned, and the last is the probe. Times are the first seed's."""
+    data = load_data(config.data)
+    looks = [Look.resolve(look) for look in config.looks or DEFAULT_LOOKS]
+    rivals = rivals_on(data, config)
+    with ExitStack() as stack:
+        folder = config.folder or Path(stack.enter_context(TemporaryDirectory()))
+        trees, peak = _fits(config, folder)
+        tuned = [kept_score(folder, rivals, looks[0], seed) for seed in config.seeds]
+        probe = kept_score(folder, rivals, looks[-1])
+        tree_ms, probe_ms = _onnx_times(folder, looks[-1], rivals.test, config.rounds)
+        metrics = read_json(folder / "metrics.json")
 
-    Its time leaves out its test pass and the import of timm, as the bare loop's does. Both load the mothers.
-    """
-    check_new(config.folder)
-    data, looks = load_data(config.data), [Look.resolve(look) for look in config.looks or DEFAULT_LOOKS]
+    contestants = {"the tree": trees, f"{looks[0]}, fine-tuned": tuned, f"a probe on {looks[-1]}": [probe]}
+    for name, scores in contestants.items():
+        accuracies = ", ".join(f"{score.accuracy:.1%}" for score in scores)
+        million_macs = mean(score.macs for score in scores) / 1e6
+        say(f"{name}: {accuracies} on the test split, at {million_macs:,.0f} million MACs.")
+    accuracy = [100 * mean(score.accuracy for score in trees)]
+    macs = [mean(score.macs for score in trees) / 1e6]
+    claimed = [100 * metrics["cross_validation"]["balanced_accuracy"]]
+    yield Ratio(
+        "test accuracy, the tree over the fine-tune", "%", accuracy, [100 * mean(own.accuracy for own in tuned)]
+    )
+    yield Ratio("test accuracy, the tree over the probe", "%", accuracy, [100 * probe.accuracy])
+    yield Ratio("balanced accuracy, claimed over true", "%", claimed, [100 * trees[0].balanced_accuracy])
+    yield Ratio("MACs, the probe over the tree", "million", [probe.macs / 1e6], macs)
+    yield Ratio("time at batch 1 in onnxruntime, the probe over the tree", "ms an image", probe_ms, tree_ms)
+    yield Ratio("time to fit, the tree over the fine-tune", "s", [trees[0].seconds], [tuned[0].seconds])
+    say(f"The tree's calibration error is {metrics['final']['calibration_error']:.3f}, and its fit took {peak:.1f} GB.")
+
+
+def rivals_on(data: Data, config: BenchmarkConfig) -> Rivals:
+    """They are tested as the tree is, without the copies of training images."""
     if "test" not in data.splits:
         raise InputError("The fit benchmark needs data with a test split.")
-    with TemporaryDirectory() as scratch:
-        flags = ["--data", config.data, "--looks", *map(str, looks), "--threads", torch.get_num_threads()]
-        folder = config.folder or Path(scratch)
-        fitting, peak = _command(["fit", *flags, "--device", "cpu", "--output", folder])
-        metrics, tree = json.loads((folder / "metrics.json").read_text()), load_model(folder).eval()
-    fitting -= seconds(partial(subprocess.run, [sys.executable, "-c", "import timm"], check=True), CPU)
-    final, start = metrics["final"], time.perf_counter()
-    viewers = pretrained_viewers(looks)
-    features = {"train": bare_features(looks, viewers, data.splits["train"])}
-    bare = time.perf_counter() - start
-    features["test"] = bare_features(looks, viewers, data.splits["test"])
+    train = data.splits["train"]
+    test = data.splits["test"]
+    copies = Seen.of(train, read_appearances(train, None)).copies_in(test, read_appearances(test, None))
+    return Rivals(train, test.select(~copies), len(data.class_names), config.rival_crop == "whole", config.rival_flip)
 
-    probes, accuracies, labels = [], [], torch.tensor(data.splits["test"].labels)
-    for index, (look, viewer) in enumerate(zip(looks, viewers, strict=True)):
-        fitted = fit_probe(features["train"][index], torch.tensor(data.splits["train"].labels), tree.num_classes)
-        accuracies.append(
-            float((((features["test"][index] - fitted.centre) @ fitted.weight.T).argmax(1) == labels).float().mean())
+
+def kept_score(folder: Path, rivals: Rivals, look: Look, seed: int | None = None) -> Scored:
+    """That of the fine-tune with this seed, or with none, of the probe."""
+    kind = "probe" if seed is None else f"tuned {seed} flip={rivals.flip}"
+    work = partial(rivals.probe, look) if seed is None else partial(rivals.fine_tune, look, seed)
+    return Scored(*_kept(folder, f"{look} {kind} whole={rivals.whole}", work))
+
+
+def _kept(folder: Path, name: str, measure: Callable[[], Sequence[float]]) -> list:
+    """Figures are kept in the folder, so that a benchmark that was stopped goes on where it was."""
+    path = folder / "benchmark" / f"{name}.json"
+    if not path.exists():
+        figures = list(measure())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, {"figures": figures})
+    return read_json(path)["figures"]
+
+
+def _fits(config: BenchmarkConfig, folder: Path) -> tuple[list[Scored], float]:
+    """Each seed's tree, and the first fit's peak memory in GB. That fit is `folder`, and the others reuse it."""
+    looks = ["--looks", *config.looks] if config.looks else []
+    threads = ["--threads", config.threads] if config.threads else []
+    scores = []
+    peaks = []
+    for seed in config.seeds:
+        is_first = seed == config.seeds[0]
+        output = folder if is_first else folder / "benchmark" / f"seed-{seed}"
+        arguments = ["fit", "--data", config.data, *looks, *threads, "--device", "cpu", "--seed", seed]
+        arguments += ["--output", output] if is_first else ["--output", output, "--reuse", folder]
+        command_seconds, peak = _kept(folder, f"fit {seed}", partial(_command, arguments))
+        metrics = read_json(output / "metrics.json")
+        final = metrics["final"]
+        fit_seconds = command_seconds - metrics["seconds"]["measuring"]
+        scores.append(
+            Scored(final["accuracy_single_path"], final["balanced_accuracy"], final["macs_single_path"], fit_seconds)
         )
-        probes.append(look_tree([look], tree.num_classes, [viewer], inference="single_path"))
-        say(f"Probe on {look}: {accuracies[-1]:.2%} on the test split, at {_macs(probes[-1]):,} MACs.")
-    accuracy, chosen = final["accuracy_single_path"], metrics["looks"]["chosen"]
-    say(
-        f"Tree of {', '.join(chosen['looks'])} at {chosen['threshold']:g}: {accuracy:.2%}, "
-        f"at {final['macs_single_path']:,} MACs."
-    )
-    as_good = [probe for probe, each in zip(probes, accuracies, strict=True) if each >= min(accuracy, max(accuracies))]
-    rival = min(as_good, key=_macs)
-
-    yield Ratio(
-        "test accuracy, the tree over the best probe", "%", [100 * accuracy], [100 * max(accuracies)], "within 1 point"
-    )
-    name = f"the cheapest probe of its accuracy ({rival.looks[0]}) over the tree"
-    yield Ratio(f"MACs, {name}", "million", [_macs(rival) / 1e6], [final["macs_single_path"] / 1e6], "2x to 3x or more")
-    inputs = [sample(model, data.splits["test"], TIMED) for model in (rival, tree)]
-    models = [deploy(model, precision="fp32") for model in (rival, tree)]
-    for size in BATCH_SIZES:
-        sides = [partial(milliseconds, model, x, size) for model, x in zip(models, inputs, strict=True)]
-        theirs, ours = take_turns(sides, config.rounds)
-        yield Ratio(f"time at batch {size}, both deployed, {name}", "ms an image", theirs, ours, "1.7x to 2.5x or more")
-    yield Ratio(
-        "fitting over a bare loop on the training split",
-        "s",
-        [fitting - metrics["seconds"]["measuring"]],
-        [bare],
-        "1.25x or less",
-    )
-    yield Ratio("peak memory over 3 GB", "GB", [peak / 1e9], [3.0], "1x or less")
+        peaks.append(peak / 1e9)
+    return scores, peaks[0]
 
 
-def _macs(probe: Any) -> int:
-    return measure(probe, data_config(probe)["input_size"])[0].macs
-
-
-def _command(arguments: Sequence[Any]) -> tuple[float, int]:
-    """The seconds and the peak resident bytes of a `sebow` command."""
-    start, peak = time.perf_counter(), 0
+def _command(arguments: Sequence[object]) -> tuple[float, int]:
+    """The seconds of a `sebow` command, less the import of timm, which the rivals need too, and its peak bytes."""
+    importing = seconds(partial(subprocess.run, [sys.executable, "-c", "import timm"], check=True), CPU)
+    start = time.perf_counter()
+    peak = 0
     process = psutil.Popen([sys.executable, "-m", "timm_sebow", *map(str, arguments)], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
-        time.sleep(0.05)
+        time.sleep(0.1)
     if process.returncode:
         raise InputError(f"`sebow {arguments[0]}` failed.")
-    return time.perf_counter() - start, peak
+    return time.perf_counter() - start - importing, peak
 
 
-@torch.no_grad()
-def bare_features(looks: Sequence[Look], viewers: Sequence[Any], split: Split) -> list[Tensor]:
-    """Each image is decoded once, and shown to each look in batches, channels-last."""
-    configs, batches = [Reading().data_config(look) for look in looks], []
-    for start in range(0, len(split), 16):
-        pictures = [Preprocessing(configs[-1]).read(file) for file in split.images[start : start + 16]["image"]]
-        inputs = (
-            Normalizer(each, CPU)(torch.stack(list(map(Preprocessing(each).pixels, pictures)))) for each in configs
-        )
-        batches.append([place(viewer, CPU)(x) for viewer, x in zip(viewers, inputs, strict=True)])
-    return [torch.cat(each) for each in zip(*batches, strict=True)]
-
-
-def sample(model: Any, split: Split, count: int) -> Tensor:
-    """The model's input for images from all over the split, in a fixed random order."""
-    config = data_config(model)
-    rows = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))[:count].tolist()
-    prepare = Preprocessing(config)
-    return Normalizer(config, CPU)(
-        torch.stack([prepare.pixels(prepare.read(file)) for file in split.images[rows]["image"]])
-    )
+def _onnx_times(folder: Path, probe_look: Look, test: Split, rounds: int) -> list[list[float]]:
+    """The milliseconds of the tree and of the probe. The probe's weights make no difference, so they are random."""
+    tree = load_model(folder).eval()
+    probe = timm.create_model("sebow_look_tree", looks=[probe_look.to_json()], num_classes=tree.num_classes)
+    sides = []
+    with TemporaryDirectory() as scratch:
+        for model, count in ((tree, TREE_IMAGES), (probe, PROBE_IMAGES)):
+            path = Path(scratch, f"{len(sides)}.onnx")
+            export(model, path)
+            sides.append(
+                partial(milliseconds, partial(answers, session(path)), sample(model, test, count).contiguous(), 1)
+            )
+    return take_turns(sides, rounds)

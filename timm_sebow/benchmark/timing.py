@@ -19,7 +19,6 @@ class Ratio:
     unit: str
     ours: Sequence[float]
     theirs: Sequence[float]
-    target: str = ""  # Neither printed nor saved.
 
     def to_json(self) -> dict[str, Any]:
         ratios = [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]

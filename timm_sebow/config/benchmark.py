@@ -8,7 +8,10 @@ from ..errors import InputError
 from .base import Count, Epochs, Seed, Source, Within
 from .shared import MachineConfig
 
-Part = Literal["training", "winograd", "loop", "inference", "onnx", "deployed", "serving", "tradeoff", "fit", "export"]
+Part = Literal[
+    "training", "winograd", "loop", "inference", "onnx", "deployed", "serving", "tradeoff", "fit", "claims", "export"
+]
+Claim = Literal["renamed", "copies", "budget", "random"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +19,8 @@ class BenchmarkConfig(MachineConfig):
     """Measure speed on this machine, as ratios within one run, or what trees gain on your data."""
 
     only: tuple[Part, ...] = ("training", "loop", "inference", "onnx", "deployed", "serving")
-    """The parts to run. Three need --data: tradeoff trains trees and chains, fit compares a look tree with plain
-    probes, and export times --model in onnxruntime."""
+    """The parts to run. Some need --data: tradeoff trains trees and chains, fit compares a look tree with a
+    fine-tune and a probe, claims tests what fit says of itself, and export times --model in onnxruntime."""
     width: Annotated[int, Within(3, 2048)] = 96
     """The models' width. 96 is SeBoW-A."""
     rounds: Annotated[int, Within(1, 1000)] = 7
@@ -27,7 +30,16 @@ class BenchmarkConfig(MachineConfig):
     data: Source | None = None
     """The images, as for fit. For serving, they take the place of made-up ones."""
     looks: tuple[str, ...] | None = None
-    """For fit: the candidates. Default: those of the command. For serving: those of its untrained look tree."""
+    """For fit and claims: the candidates, of which the first is also fine-tuned and the last is the probe. Default:
+    those of the command. For serving: those of its untrained look tree."""
+    rival_crop: Literal["whole", "centre"] = "centre"
+    """For fit: what the fine-tune and the probe see of an image."""
+    rival_flip: bool = True
+    """For fit: whether the fine-tune mirrors images."""
+    claims: tuple[Claim, ...] = ("renamed", "copies", "budget", "random")
+    """For claims: the ways in which the training images are changed."""
+    max_macs: Count | None = None
+    """For claims: the budget. Default: 300M."""
     model: Source = "sebow_lean_vgg13"
     """For export and serving: a trained tree, for --data."""
     budgets: tuple[Count, ...] = (8_000_000, 12_000_000, 18_000_000)
@@ -35,19 +47,19 @@ class BenchmarkConfig(MachineConfig):
     epochs: Epochs = 6
     """For tradeoff: every model's epochs of training."""
     seeds: tuple[Seed, ...] = (0, 1, 2)
-    """For tradeoff: each tree and chain is trained once with each of them."""
+    """For tradeoff and fit: each model is trained once with each of them."""
     train_mother: bool = False
     """For tradeoff: train VGG-13 too, which takes long. Without this, it is only timed."""
     folder: Path | None = None
-    """For tradeoff: where the runs, the table and the plot go, to resume from. Default: runs/tradeoff. For fit: a new
-    folder to keep its run in."""
+    """For tradeoff: where the runs, the table and the plot go, to resume from. Default: runs/tradeoff. For fit: the
+    same, which then is the first seed's run. For claims: a fit whose features are reused."""
 
     def check(self) -> None:
-        needs_data = bool({"tradeoff", "fit", "export"} & set(self.only))
+        needs_data = bool({"tradeoff", "fit", "claims", "export"} & set(self.only))
         if needs_data and self.data is None:
-            raise InputError("--only tradeoff, fit and export need --data.")
+            raise InputError("--only tradeoff, fit, claims and export need --data.")
         if self.data is not None and not needs_data and "serving" not in self.only:
-            raise InputError("--data is for --only serving, tradeoff, fit or export.")
+            raise InputError("--data is for --only serving, tradeoff, fit, claims or export.")
         if not self.budgets or not self.seeds or len(set(self.seeds)) < len(self.seeds):
             raise InputError("Give one or more --budgets, and one or more different --seeds.")
 
