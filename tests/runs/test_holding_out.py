@@ -68,6 +68,14 @@ def test_a_run_claims_nothing_for_learning_its_subjects_by_heart(repeated, caplo
     assert result.metrics["final"]["accuracy_single_path"] < 0.7
 
 
+def test_a_resumed_run_keeps_its_split_though_other_subjects_would_be_found(repeated, tmp_path, monkeypatch):
+    settings = {"width": 4, "topology": [[0]], "epochs": 1, "output": tmp_path}
+    first = timm_sebow.train(repeated[0], **settings).metrics
+    shutil.rmtree(tmp_path / "tree")
+    monkeypatch.setattr(holding_out, "find_subjects", lambda split, _: np.arange(len(split)))
+    assert timm_sebow.train(repeated[0], **settings).metrics["final"] == first["final"]
+
+
 @pytest.mark.parametrize("most_compared", [0, 1000])
 def test_stated_subjects_stay_together_even_among_too_many_images_to_compare(
     colours, tmp_path, monkeypatch, most_compared

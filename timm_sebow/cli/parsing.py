@@ -30,8 +30,8 @@ COMMANDS: dict[str, type[Config]] = {
 # What --help lists first, after what is required. The other flags follow in a box of their own.
 _MAIN_FLAGS = {
     "fit": ("data", "output", "subject_column", "recall", "tune", "max_macs", "teacher", "reuse", "push_to_hub"),
-    "search": ("data", "output", "mother", "inherit", "width", "max_macs", "epochs", "search_epochs", "push_to_hub"),
-    "train": ("data", "output", "topology", "model", "init", "width", "epochs", "push_to_hub"),
+    "search": ("data", "output", "mother", "inherit", "width", "max_macs", "epochs", "recall", "push_to_hub"),
+    "train": ("data", "output", "topology", "model", "init", "width", "epochs", "recall", "push_to_hub"),
     "evaluate": ("data", "split", "output"),
     "predict": ("output", "top", "format"),
     "explain": ("data", "image", "output"),

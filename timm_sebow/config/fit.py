@@ -19,8 +19,6 @@ class FitConfig(RunConfig):
     """Whether to train the cheap look on your images. auto does where that may pay, and no takes no gradient step."""
     flip: bool | None = None
     """Whether tuning may mirror images. no rules out quarter turns too. Default: as the images show."""
-    recall: dict[str, Annotated[float, Within(0, 1, strict=True)]] | None = None
-    """The share of a class, or of a named group, that must be caught, such as crack=0.95."""
     max_macs: Count | None = None
     """The most that an image may cost on average, such as 500M."""
     max_megabytes: Positive | None = None

@@ -35,6 +35,7 @@ class DataKeywords(TypedDict, total=False):
 class RunKeywords(DataKeywords, total=False):
     output: PathLike | None
     crop: Literal["whole", "centre"] | None
+    recall: dict[str, float] | None
     precision: Precision
     threads: int | None
     device: Device
@@ -48,7 +49,6 @@ class FitKeywords(RunKeywords, total=False):
     looks: str | Sequence[str] | None
     tune: bool | Literal["auto"]
     flip: bool | None
-    recall: dict[str, float] | None
     max_macs: float | None
     max_megabytes: float | None
     hierarchy: PathLike | Mapping[str, object] | None

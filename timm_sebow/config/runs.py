@@ -24,6 +24,9 @@ class RunConfig(HubConfig, MachineConfig, DataConfig):
 
     crop: Literal["whole", "centre"] | None = None
     """What the model sees: the whole image, squeezed into a square, or only its centre. Default: whole."""
+    recall: dict[str, Annotated[float, Within(0, 1, strict=True)]] | None = None
+    """The share of a class that must be caught, such as crack=0.95. It may be of several together, as in
+    crack+break=0.95, or of a group of fit's --hierarchy."""
     output: Path | None = None
     """The run's folder. Default: runs/<the data's name> for a command, and none for a function."""
     push_to_hub: str | None = None

@@ -160,7 +160,7 @@ def _fit_tree(
     data_config = looks[0].reading.data_config(tree.looks[0], max(tree.sizes))
     figures = replace(answers.figures(), leaf_traffic=choice.tree.shares)
     estimate = final_figures(tree, data_config["input_size"], "cross-validation", figures)
-    job.metrics.update(looks=record, cross_validation=estimate, final=estimate)
+    job.metrics.update({"looks": record, "cross_validation": estimate, "final": estimate})
 
     judged_images = extractor.images.select(np.isin(np.arange(len(pool)), trial.rows[trial.held_out.rows]))
     findings = findings_of(data, appearances, cascades, best_of(options))

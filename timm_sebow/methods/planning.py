@@ -17,6 +17,7 @@ from ..data.splits import Data
 from ..errors import InputError, summary
 from ..forest import DeepForest
 from ..heads.exits import with_exits
+from ..heads.recall import recall_targets
 from ..hub.loading import as_model
 from ..models import Tree
 from ..models.labels import stated_names
@@ -37,6 +38,7 @@ from ..runs.plan import Plan, SearchPlan, TrainPlan
 from ..topology import Topology
 from ..training import recipes
 from ..training.widening import widen
+from .recall import check_takes_bias
 
 # Random crops make things look larger than in the whole centre square, so a photo's is cropped a little too.
 CENTRE_CROP = 0.875
@@ -182,6 +184,8 @@ def _plan_named(config: TrainConfig, data: Data, tagged: str) -> TrainPlan:
         ) from error
     if shape != (1, len(data.class_names)):
         raise InputError(f"{name} is not a classifier.")
+    if config.recall:
+        check_takes_bias(model)
     if is_ours(name):
         arguments |= model.model_args()
     return TrainPlan(**vars(shared), model=arguments)
@@ -198,6 +202,8 @@ def _plan_tuning(config: TrainConfig, data: Data) -> TrainPlan:
         if not isinstance(model, Tree):
             raise InputError("--width widens a tree, and --init names a deep forest.")
         widen(model, config.width)
+    if config.recall:
+        check_takes_bias(model)
     own_crop = config.crop is None and stated_names(model) == data.class_names
     shared = _shared_plan(config, data, model, img_size, {}, own_crop=own_crop)
     return TrainPlan(**vars(shared), model={"img_size": img_size})
@@ -217,6 +223,7 @@ def _shared_plan(
         chosen: The flags that the caller has settled.
         own_crop: Whether the model goes on seeing the part of an image that it was trained on.
     """
+    recall_targets(config.recall, data.class_names)
     inputs = data_config(sketch)
     whole = inputs["crop_mode"] == "squash" if own_crop else sees_whole_image(config)
     # Small images are shifted, which moves their edges out of sight. A pretrained model learns as well without that.

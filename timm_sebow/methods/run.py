@@ -30,6 +30,7 @@ from ..runs.folder import RunFolder
 from ..runs.holding_out import HeldOutRows
 from ..runs.inputs import FIRST_WITH_SUBJECTS, read_data, with_validation
 from ..runs.job import Job
+from ..runs.metrics import RunMetrics
 from ..runs.record import RUN_FORMAT_VERSION, RunRecord
 from ..runs.result import Result
 from ..training.runtime import JobAccelerator, describe_hardware, runtime
@@ -82,9 +83,13 @@ def _training_data(config: RunConfig, accelerator: JobAccelerator) -> Data:
 
 
 def _held_out(
-    config: RunConfig, accelerator: JobAccelerator, data: Data, run_format: int
+    config: RunConfig, accelerator: JobAccelerator, data: Data, run_format: int, stored: Path | None
 ) -> tuple[Data, HeldOutRows | None]:
-    """The data as the method gets it. `fit` cross-validates, and finds subjects and copies with its looks' help."""
+    """The data as the method gets it. `fit` cross-validates, and finds subjects and copies with its looks' help.
+
+    Args:
+        stored: Where an earlier run on these very images keeps the rows that it held out.
+    """
     fitting = isinstance(config, FitConfig)
     if fitting and (config.validation_share is None or "validation" in data.splits):
         return data, None
@@ -92,7 +97,9 @@ def _held_out(
     if run_format < FIRST_WITH_SUBJECTS:
         data = with_validation(data, config, run_format)
     else:
-        (rows,) = broadcast_object_list([HeldOutRows.find(data, config) if accelerator.is_main_process else None])
+        if accelerator.is_main_process:
+            rows = HeldOutRows.load(stored) if stored and stored.exists() else HeldOutRows.find(data, config)
+        (rows,) = broadcast_object_list([rows])
         if rows.subjects is not None and not fitting:
             for line in describe_subjects(rows.subjects, data.splits["train"].labels, data.class_names):
                 say(line)
@@ -104,7 +111,7 @@ def _held_out(
     return data, rows
 
 
-def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder: RunFolder) -> dict[str, Any]:
+def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder: RunFolder) -> RunMetrics:
     """Do what is left to do, and return what `metrics.json` holds."""
     fitting = isinstance(config, FitConfig)
     name, plan, make = _METHODS[type(config)]
@@ -112,14 +119,16 @@ def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder
     # All that an unfinished fit has are features, which hold whatever the settings.
     afresh = not earlier or (fitting and earlier.job == "fit" and not folder.tree.exists())
     run_format = earlier.format_version if earlier and not afresh else RUN_FORMAT_VERSION
-    data, held_out = _held_out(config, accelerator, data, run_format)
+    fingerprint = data.fingerprint()
+    is_same_data = earlier and not afresh and earlier.fingerprint == fingerprint
+    data, held_out = _held_out(config, accelerator, data, run_format, folder.held_out if is_same_data else None)
     record = RunRecord(
         format_version=RUN_FORMAT_VERSION,
         job=name,
         requested=config.requested(),
         plan=plan(config, data, accelerator.num_processes),
         data=config.data if isinstance(config.data, str) else data.name,
-        fingerprint=data.fingerprint(),
+        fingerprint=fingerprint if run_format >= FIRST_WITH_SUBJECTS else data.fingerprint(),
     )
     if earlier and not afresh:
         folder.check_same(earlier, record)
@@ -131,7 +140,7 @@ def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder
     hardware = describe_hardware(accelerator)
     say(f"Settings: {command_line(record.settings)}")
     say("Hardware: {name} ({device}), {precision}, {processes} process(es) of {threads} thread(s).".format(**hardware))
-    header = {
+    header: RunMetrics = {
         "format_version": run_format,
         "job": record.job,
         "requested": record.requested,
@@ -153,11 +162,15 @@ def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder
                 raise InputError(f"Another run has just used {folder.path}: choose another --output.")
             accelerator.wait_for_everyone()
             if accelerator.is_main_process and afresh:
+                if held_out and held_out.seen:
+                    held_out.seen.save(folder.path)
+                if held_out:
+                    held_out.save(folder.held_out)
                 write_json(folder.record, asdict(record))
 
         job = Job(config, accelerator, data, folder, record.plan, header, not afresh, claim)
         if held_out:
-            job = replace(job, seen=held_out.seen, copies=held_out.left_out())
+            job = replace(job, copies=held_out.left_out())
         job.save(make(job))
         accelerator.wait_for_everyone()
     return read_json(folder.metrics)

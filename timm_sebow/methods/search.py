@@ -11,6 +11,7 @@ from torch import nn
 
 from ..config.training import SearchConfig
 from ..files import read_json, write_json
+from ..heads.recall import recall_targets
 from ..hub.card import write_card
 from ..hub.loading import load_model
 from ..hub.saving import save_model
@@ -25,12 +26,14 @@ from ..runs.job import Job, Made
 from ..runs.migration import is_of_retired_method
 from ..runs.plan import SearchPlan
 from ..topology import Topology
-from ..training.loop import Curve, Trainer, seed_for
+from ..training.epochs import Curve
+from ..training.loop import Trainer, seed_for
 from ..wiring.selection import Decision, select
 from ..wiring.transfer import in_supernet, transfer
 from .inheriting import load_mother, start_from_mother, study_mother
 from .planning import plan_search
 from .probing import start_from_probe
+from .recall import meet_recall
 from .steps import decided_once, finish, restarted, start_trainer, train_and_record
 from .teachers import load_teacher, prepare_teacher
 
@@ -45,6 +48,12 @@ class Searched:
     decisions: list[Decision]
     curve: Curve
     class_reach: list[list[float]] | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "Searched":
+        stored = read_json(path)
+        decisions = TypeAdapter(list[Decision]).validate_python(stored["decisions"])
+        return cls(stored["topology"], decisions, stored["curve"], stored.get("class_reach"))
 
 
 def search(job: Job[SearchConfig]) -> Made:
@@ -91,7 +100,7 @@ def _search_supernet(
 ) -> Searched:
     """The outcome is stored, so that a resumed run cannot select another tree."""
     if job.folder.selection.exists():
-        searched = TypeAdapter(Searched).validate_python(read_json(job.folder.selection))
+        searched = Searched.read(job.folder.selection)
         say(f"search: done already, with the topology {searched.topology}.")
         trainer.skip(plan.search_recipe.epochs)
     else:
@@ -100,7 +109,9 @@ def _search_supernet(
             write_json(job.folder.selection, asdict(searched))
         job.accelerator.wait_for_everyone()
     selection = {key: value for key, value in asdict(searched).items() if key != "curve" and value is not None}
-    job.metrics.update(search_recipe=asdict(plan.search_recipe), curves=searched.curve, selection=selection)
+    job.metrics["search_recipe"] = asdict(plan.search_recipe)
+    job.metrics["curves"] = searched.curve
+    job.metrics["selection"] = selection
     return searched
 
 
@@ -187,6 +198,9 @@ def _train_baseline(
     if mother is not None:
         start_from_mother(trainer, chain, mother, plan.recipe)
     curve = trainer.fit("baseline", chain, plan.recipe, teacher=teacher)
+    targets = recall_targets(job.config.recall, job.data.class_names)
+    if targets:
+        meet_recall(trainer, chain, targets, plan.recipe)
 
     split = trainer.final_split
     final = final_figures(chain, input_size, split, trainer.evaluate(chain, split, plan.recipe))
@@ -195,11 +209,11 @@ def _train_baseline(
 
 
 def _save_beside(
-    job: Job[SearchConfig], plan: SearchPlan, model: nn.Module, path: Path, own_metrics: dict[str, Any]
+    job: Job[SearchConfig], plan: SearchPlan, model: nn.Module, path: Path, own_metrics: dict[str, object]
 ) -> None:
     """A model that is not the run's result, with a card of its own."""
     if not job.accelerator.is_main_process or path.exists():
         return
     names = job.data.class_names
-    shared = {key: value for key, value in job.metrics.items() if key not in ("selection", "kept_epoch")}
+    shared = {key: value for key, value in job.metrics.items() if key not in ("selection", "kept_epoch", "recall")}
     save_model(model, path, names, plan.config, write_card(model, names, shared | own_metrics))

@@ -12,17 +12,19 @@ from ..config.training import TrainingConfig
 from ..data.batches import open_sets
 from ..data.splits import Data
 from ..files import read_json, write_json
+from ..heads.recall import recall_targets
 from ..heads.symmetry import Symmetry
 from ..models import Tree
 from ..progress import say
 from ..reports.report import Surveyed
 from ..reports.results import final_figures
-from ..runs.calibration import calibrate
+from ..runs.calibration import remember_training, set_temperature
 from ..runs.job import Job, Made, Settings
 from ..runs.plan import Plan
 from ..training.growth import train_model
 from ..training.loop import Trainer
 from ..training.recipes import Recipe
+from .recall import meet_recall
 from .views import describe_views, probe_views
 
 Json = dict[str, Any]
@@ -69,14 +71,18 @@ def train_and_record(
 
 
 def finish(job: Job[TrainingConfig], trainer: Trainer, model: nn.Module, plan: Plan) -> Made:
-    """Calibrate a tree, and measure any model."""
-    findings, index = calibrate(job, trainer, model, plan.recipe) if isinstance(model, Tree) else (None, None)
+    """Calibrate a tree, meet the recall targets, and measure the model."""
+    if isinstance(model, Tree):
+        set_temperature(trainer, model, plan.recipe)
+    targets = recall_targets(job.config.recall, job.data.class_names)
+    if targets:
+        job.metrics["recall"] = meet_recall(trainer, model, targets, plan.recipe)
+    findings, index = remember_training(job, trainer, model, plan.recipe) if isinstance(model, Tree) else (None, None)
 
     survey = trainer.survey(model, "validation", plan.recipe)
-    surveyed = None
+    surveyed = Surveyed("validation", job.data.splits["validation"], survey)
     if isinstance(model, Tree):
         model.class_traffic = survey.class_traffic()
-        surveyed = Surveyed("validation", job.data.splits["validation"], survey)
 
     split = trainer.final_split
     figures = survey.figures() if split == "validation" else trainer.evaluate(model, split, plan.recipe)

@@ -1,7 +1,7 @@
 """A model's final figures: as `metrics.json` holds them, and as people read them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
@@ -12,7 +12,7 @@ from ..models.costs import cost_figures
 from .answers import Figures
 from .looks import looks_sentences, looks_table, recall_sentences
 
-Metrics = dict[str, Any]
+Metrics = Mapping[str, Any]
 """Some or all of the keys of `metrics.json`."""
 Final = dict[str, Any]
 """What `metrics.json` holds under `final`."""

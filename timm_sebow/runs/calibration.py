@@ -1,5 +1,8 @@
 """After a tree's training: its exits, its temperature, its groups of classes, and what it remembers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -27,12 +30,23 @@ MOST_HELD_OUT = 10_000
 MOST_INVERSE_TEMPERATURE = 5.0
 
 
+@contextmanager
+def exits_closed(tree: Tree) -> Iterator[None]:
+    """Within this context no image is sure enough to leave early, so each shows which leaf it would meet."""
+    margins = {solver: solver.margin for solver in tree.solvers.values() if solver.margin >= 0}
+    for solver in margins:
+        solver.margin = MAX_MARGIN
+    try:
+        yield
+    finally:
+        for solver, margin in margins.items():
+            solver.margin = margin
+
+
 def fit_exits(trainer: Trainer, tree: Tree, spec: TreeSpec, recipe: Recipe, budget: int) -> Tree:
     """The trained tree of `spec` with its exits set to the budget, and without those that are not worth keeping."""
-    for solver in tree.solvers.values():
-        if solver.margin >= 0:
-            solver.margin = MAX_MARGIN  # So that every image shows which leaf it would meet.
-    survey = trainer.survey(tree, "validation", recipe)
+    with exits_closed(tree):
+        survey = trainer.survey(tree, "validation", recipe)
     losses = survey["losses"] * recipe.image_weights(survey["labels"])[:, None]
     macs = [path.macs for path in spec.paths()]
     subjects = trainer.sets["validation"].subjects
@@ -46,8 +60,10 @@ def fit_exits(trainer: Trainer, tree: Tree, spec: TreeSpec, recipe: Recipe, budg
     return kept
 
 
-def calibrate(job: Job, trainer: Trainer, tree: Tree, recipe: Recipe) -> tuple[Findings | None, PhotoIndex | None]:
-    """Set the tree's temperature, its memory and its groups of classes, in place.
+def remember_training(
+    job: Job, trainer: Trainer, tree: Tree, recipe: Recipe
+) -> tuple[Findings | None, PhotoIndex | None]:
+    """Set the tree's memory and its groups of classes, in place. Its weights must be final.
 
     Returns:
         In the main process, what its features say of the training images, and their index.
@@ -56,15 +72,12 @@ def calibrate(job: Job, trainer: Trainer, tree: Tree, recipe: Recipe) -> tuple[F
 
     def read(images: Tensor, labels: Tensor) -> Columns:
         trace = tree.trace(images)
-        output = trace.solver_output[torch.arange(len(labels), device=labels.device), trace.taken]
-        return {"labels": labels, "taken": trace.taken, "output": output, "pooled": torch.cat([*trace.pooled], 1)}
+        return {"labels": labels, "taken": trace.taken, "pooled": torch.cat([*trace.pooled], 1)}
 
     subjects = trainer.sets["train"].subjects
     train_rows = even_sample(trainer.sets["train"].labels, MOST_EXAMINED, subjects)
-    shuffled = torch.randperm(len(trainer.sets["validation"]), generator=torch.Generator().manual_seed(0))
     train = trainer.over("train", recipe).collect(read, train_rows)
-    held_out = trainer.over("validation", recipe).collect(read, shuffled[:MOST_HELD_OUT])
-    _set_temperature(tree, held_out, recipe.image_weights(held_out["labels"]))
+    held_out = trainer.over("validation", recipe).collect(read, _held_out_rows(trainer))
     _set_memory(tree, train, held_out)
     if not trainer.accelerator.is_main_process:
         return None, None
@@ -75,7 +88,17 @@ def calibrate(job: Job, trainer: Trainer, tree: Tree, recipe: Recipe) -> tuple[F
     return findings, PhotoIndex.of(job.config, job.data, probe.centre, train_rows, [train["pooled"]])
 
 
-def _set_temperature(tree: Tree, held_out: Columns, weights: Tensor) -> None:
+def set_temperature(trainer: Trainer, tree: Tree, recipe: Recipe) -> None:
+    """Make the tree as sure as it is right on validation, in place. Its answers stay as they are."""
+    tree.to(trainer.accelerator.device).eval()
+
+    def read(images: Tensor, labels: Tensor) -> Columns:
+        trace = tree.trace(images)
+        output = trace.solver_output[torch.arange(len(labels), device=labels.device), trace.taken]
+        return {"labels": labels, "output": output}
+
+    held_out = trainer.over("validation", recipe).collect(read, _held_out_rows(trainer))
+    weights = recipe.image_weights(held_out["labels"])
     # By the Brier score, a tree that learned smoothed labels would stay too modest about its easy images.
     best = best_inverse_temperature(
         held_out["output"], held_out["labels"], weights, most=MOST_INVERSE_TEMPERATURE, score=log_loss
@@ -84,6 +107,11 @@ def _set_temperature(tree: Tree, held_out: Columns, weights: Tensor) -> None:
     limit = min(MAX_MARGIN / max(1, solver.margin) for solver in tree.solvers.values())
     for solver in tree.solvers.values():
         solver.sharpen(min(best, limit))
+
+
+def _held_out_rows(trainer: Trainer) -> Tensor:
+    shuffled = torch.randperm(len(trainer.sets["validation"]), generator=torch.Generator().manual_seed(0))
+    return shuffled[:MOST_HELD_OUT]
 
 
 def _set_memory(tree: Tree, train: Columns, held_out: Columns) -> None:

@@ -32,6 +32,7 @@ class RunFolder:
         self.checkpoints = path / checkpoints
         self.record = path / "checkpoints" / "run.json"
         self.selection = self.checkpoints / "selection.json"
+        self.held_out = path / "checkpoints" / "held-out.safetensors"
         self.views = self.checkpoints / "views.json"
         self.baseline_args = self.checkpoints / "baseline.json"
 

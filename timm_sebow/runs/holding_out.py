@@ -1,8 +1,11 @@
 """The splits that `search` and `train` judge on: whole subjects for validation, and no copies of training images."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
 
 from ..config.shared import DataConfig
 from ..data.appearance import read_appearances
@@ -12,6 +15,7 @@ from ..data.folds import held_out_share
 from ..data.splits import VALIDATION_SHARE, Data
 from ..data.subjects import find_subjects
 from ..errors import InputError
+from ..files import atomic
 
 # The most training images whose pictures are compared. Past it, only stated subjects are kept together.
 MOST_COMPARED = 500_000
@@ -24,6 +28,7 @@ class HeldOutRows:
         subjects: Of the data's training images [n].
         validation: A mask [n] of those that become the validation split. It is None if the data's own one serves.
         copies: For each held-out split of the data, a mask of its copies of training images.
+        seen: The images that train, as their copies are known. It has a file of its own, so `load` leaves it out.
     """
 
     subjects: np.ndarray | None
@@ -47,6 +52,24 @@ class HeldOutRows:
             return cls(subjects, None, copies, seen)
         validation = _validation(data, subjects, config)
         return cls(subjects, validation, copies, Seen.of(train.select(~validation), appearances["train"][~validation]))
+
+    def save(self, path: Path) -> None:
+        """Another release, or another machine's rounding, may find other subjects. A resumed run must keep these."""
+        arrays = {"subjects": self.subjects, "validation": self.validation}
+        arrays |= {f"copies.{name}": mask for name, mask in self.copies.items()}
+        content = save({name: np.array(array) for name, array in arrays.items() if array is not None})
+        with atomic(path) as partial:
+            partial.write_bytes(content)
+
+    @classmethod
+    def load(cls, path: Path) -> "HeldOutRows":
+        try:
+            arrays = load_file(path)
+        except SafetensorError as error:
+            raise InputError(f"{path} is damaged: choose another --output.") from error
+        subjects = arrays.pop("subjects", None)
+        validation = arrays.pop("validation", None)
+        return cls(subjects, validation, {name.removeprefix("copies."): mask for name, mask in arrays.items()}, None)
 
     def applied(self, data: Data) -> Data:
         """The data with a validation split, and with no copies in it or in the test split."""

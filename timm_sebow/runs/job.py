@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..config.runs import RunConfig
-from ..data.copies import Seen
 from ..data.findings import Findings
 from ..data.photo_index import PhotoIndex
 from ..data.pictures import range_notes
@@ -19,6 +18,7 @@ from ..reports.results import cautions
 from ..reports.rows import write_rows
 from ..training.runtime import JobAccelerator
 from .folder import RunFolder
+from .metrics import RunMetrics
 from .remembering import finish_memory
 
 _SUSPECTS = "file,label,suggested,"
@@ -42,8 +42,7 @@ class Job(Generic[Settings]):
         plan: As the run's record holds it.
         metrics: What `metrics.json` is to hold, so far.
         claim: Takes the folder. It is called once the input is known to be usable, so that bad input leaves nothing.
-        seen: The training images, as their copies are known.
-        copies: How many of those were taken out of each held-out split.
+        copies: How many copies of training images were taken out of each held-out split.
     """
 
     config: Settings
@@ -51,10 +50,9 @@ class Job(Generic[Settings]):
     data: Data
     folder: RunFolder
     plan: dict[str, Any]
-    metrics: dict[str, Any]
+    metrics: RunMetrics
     resuming: bool
     claim: Callable[[], None]
-    seen: Seen | None = None
     copies: dict[str, int] = field(default_factory=dict)
 
     def save(self, made: Made) -> None:
@@ -66,7 +64,7 @@ class Job(Generic[Settings]):
         names = self.data.class_names
         metrics = self.metrics
         finish_memory(model, self.data.splits["train"], data_config)
-        left_out = self.copies.get(metrics.get("final", {}).get("split"))
+        left_out = self.copies.get(metrics["final"]["split"])
         if left_out:
             metrics["final"]["copies_left_out"] = left_out
         for caution in cautions(metrics):
@@ -82,8 +80,6 @@ class Job(Generic[Settings]):
             path = folder.free_name("suspects.csv", _SUSPECTS)
             with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
                 write_rows(findings.suspect_rows(), "csv", file)
-        if self.seen:
-            self.seen.save(folder.path)
         if index:
             index.save(folder.path)
         save_model(model, folder.tree, names, data_config, write_card(model, names, metrics))

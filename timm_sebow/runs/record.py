@@ -23,7 +23,8 @@ class RunRecord:
         requested: The flags as they were typed.
         plan: The method's own plan, as JSON. Its `settings` are the flags with every default chosen.
         data: The data's name or place.
-        fingerprint: Tells the data from other data. The oldest finished runs have none.
+        fingerprint: Tells the data from other data: as it was read, or up to format 3 with the run's own splits. The
+            oldest finished runs have none.
     """
 
     format_version: int

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
 from ..reports.report import summary_html
 from ..reports.results import run_summary
+from .metrics import RunMetrics
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,7 +21,7 @@ class Result:
     """
 
     model: nn.Module
-    metrics: dict[str, Any]
+    metrics: RunMetrics
     folder: Path | None
 
     def __repr__(self) -> str:

@@ -5,13 +5,24 @@ import math
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import InputError, summary
 from ..files import atomic
+from .epochs import Curve
+
+State = dict[str, Any]
+
+
+class Stateful(Protocol):
+    """A model, an optimiser, or whatever else a checkpoint holds."""
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State, /) -> object: ...
 
 
 @dataclass
@@ -21,7 +32,7 @@ class Progress:
     step: int
     seconds: float = 0.0
     loss: float = 0.0
-    curve: list[dict[str, Any]] = field(default_factory=list)
+    curve: Curve = field(default_factory=list)
 
 
 @dataclass
@@ -38,21 +49,21 @@ class Best:
             self.epoch = epoch
             self.weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return dict(vars(self))
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         vars(self).update(state)
 
 
-def save_checkpoint(path: Path, progress: Progress, parts: dict[str, Any]) -> None:
+def save_checkpoint(path: Path, progress: Progress, parts: dict[str, Stateful]) -> None:
     content = io.BytesIO()  # Writing to a full disk, torch would hide the cause.
     torch.save({"progress": asdict(progress)} | {name: part.state_dict() for name, part in parts.items()}, content)
     with atomic(path) as partial:
         partial.write_bytes(content.getbuffer())
 
 
-def load_checkpoint(path: Path, parts: dict[str, Any]) -> Progress:
+def load_checkpoint(path: Path, parts: dict[str, Stateful]) -> Progress:
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch writes checksums, and does not read them.

@@ -5,7 +5,8 @@ from torch import nn
 from ..models import Tree
 from ..topology import Topology
 from ..wiring.transfer import in_chain, transfer
-from .loop import Curve, Trainer, seed_for
+from .epochs import Curve
+from .loop import Trainer, seed_for
 from .recipes import Recipe
 from .tasks import task_for
 

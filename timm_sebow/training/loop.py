@@ -19,7 +19,8 @@ from ..errors import DivergedError
 from ..heads.calibration import best_inverse_temperature, brier
 from ..models.costs import measure
 from ..progress import progress_bar, say
-from .checkpoints import Best, Progress, load_checkpoint, save_checkpoint
+from .checkpoints import Best, Progress, Stateful, load_checkpoint, save_checkpoint
+from .epochs import Curve, Epoch
 from .evaluation import Evaluation, Pass, Survey, survey
 from .recipes import Recipe, image_size
 from .runtime import JobAccelerator, Normalizer
@@ -28,7 +29,6 @@ from .step import Stepper
 
 # Reading the loss makes the host wait for a GPU, so it is read, and checkpoints are made, only this often.
 STEPS_PER_CHECK = 10
-Curve = list[dict[str, Any]]
 # What the log calls a phase, where its own name would mislead.
 TITLES = {"chain": "one path"}
 
@@ -130,7 +130,7 @@ class Trainer:
         per_epoch = self.steps_per_epoch(recipe)
         stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, teacher)
         best = Best()
-        parts = {"model": model, "optimizer": stepper.optimizer, "best": best}
+        parts: dict[str, Stateful] = {"model": model, "optimizer": stepper.optimizer, "best": best}
         if stepper.scaler.is_enabled():
             parts["scaler"] = stepper.scaler
         path = self.checkpoints / f"{phase}.pt"
@@ -216,14 +216,14 @@ class Trainer:
                     save()
                     saved = now
 
-    def _end_epoch(self, phase: str, stepper: Stepper, epoch: int, progress: Progress, best: Best) -> dict[str, Any]:
+    def _end_epoch(self, phase: str, stepper: Stepper, epoch: int, progress: Progress, best: Best) -> Epoch:
         start = time.perf_counter()
         recipe = stepper.recipe
         with self.accelerator.autocast():
             surveyed = self.survey(stepper.model, "validation", recipe, self._size(recipe, epoch), recipe.keep_best)
         result = surveyed.figures()
         steps = self.steps_per_epoch(recipe)
-        record = {
+        record: Epoch = {
             "phase": phase,
             "epoch": epoch + 1,
             "img_size": self._size(recipe, epoch)[0],
@@ -235,7 +235,8 @@ class Trainer:
             "accuracy_multi_path": result.accuracy_multi_path,
             "accuracy_single_path": result.accuracy_single_path,
             "leaf_traffic": result.leaf_traffic,
-        } | stepper.task.record(result.node_reach)
+        }
+        stepper.task.add_to(record, result.node_reach)
         if recipe.keep_best:
             best.offer(stepper.model, epoch + 1, _score(surveyed, recipe))
             record["best_epoch"] = best.epoch
@@ -244,7 +245,7 @@ class Trainer:
         progress.seconds = 0.0
         return record
 
-    def _log(self, title: str, stepper: Stepper, record: dict[str, Any], seconds_left: float) -> None:
+    def _log(self, title: str, stepper: Stepper, record: Epoch, seconds_left: float) -> None:
         say(
             f"{title} {record['epoch']}/{stepper.recipe.epochs}  {record['img_size']}px  "
             f"loss {record['train_loss']:.3f}  validation {stepper.task.describe(record)}  "

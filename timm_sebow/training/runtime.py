@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -146,7 +146,15 @@ def place(model: Model, device: torch.device) -> Model:
     return model.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
 
 
-def describe_hardware(accelerator: JobAccelerator) -> dict[str, Any]:
+class Hardware(TypedDict):
+    device: str
+    name: str | None
+    processes: int
+    threads: int
+    precision: str
+
+
+def describe_hardware(accelerator: JobAccelerator) -> Hardware:
     device = accelerator.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities().get("cpu_name")
     return {

@@ -11,6 +11,7 @@ from ..forest.layer import full_precision
 from ..models import LookTree, Supernet, Trace, Tree
 from ..models.network import mix
 from ..models.solver import KEEP_KNOWN
+from .epochs import Epoch
 from .losses import routed_loss
 from .recipes import Recipe, temperature
 
@@ -56,11 +57,10 @@ class Task(nn.Module):
         mixed = mix(trace.solver_reach, trace.solver_output)
         return Outcome(mixed, single, trace.taken, trace.solver_output.shape[1], trace=trace)
 
-    def record(self, node_reach: list[float]) -> dict[str, Any]:
-        """What an epoch's record keeps besides the usual."""
-        return {}
+    def add_to(self, record: Epoch, node_reach: list[float]) -> None:
+        """Add what an epoch's record keeps of this kind of model alone."""
 
-    def describe(self, record: dict[str, Any]) -> str:
+    def describe(self, record: Epoch) -> str:
         """An epoch's validation figures, for the log."""
         if len(record["leaf_traffic"]) <= 1:
             return f"{record['accuracy_single_path']:.1%}"
@@ -91,8 +91,9 @@ class SupernetTask(TreeTask):
     def begin_step(self, step: int, steps: int) -> None:
         self.model.set_temperature(temperature(step, steps))
 
-    def record(self, node_reach: list[float]) -> dict[str, Any]:
-        return {"node_reach": node_reach, "wiring": self.model.wiring()}
+    def add_to(self, record: Epoch, node_reach: list[float]) -> None:
+        record["node_reach"] = node_reach
+        record["wiring"] = self.model.wiring()
 
 
 class LookTask(Task):
@@ -121,7 +122,7 @@ class ForestTask(Task):
             hard = [forest.lookup(forest.descend(x)[0]) for forest, x in pairs]
         return Outcome(torch.cat(soft).mean(0).t().log(), torch.cat(hard).mean(0).t().log())
 
-    def describe(self, record: dict[str, Any]) -> str:
+    def describe(self, record: Epoch) -> str:
         return f"{record['accuracy_multi_path']:.1%}, or {record['accuracy_single_path']:.1%} with hard routing"
 
 
