@@ -60,6 +60,7 @@ def test_changed_weights_give_none_wherever_the_model_goes(model, photos, tmp_pa
         assert unknown(stale, photos[:2]) == [None, None]
     assert unknown(model, photos[:1], inference="multi_path") == [None]
     assert timm_sebow.explain(model, photos[0]).unknown is None
+    assert model.first_stage().run(torch.randn(2, *data_config(model)["input_size"])).answer.unknown is None  # Exports
 
 
 def test_new_batch_statistics_alone_are_a_change(model, photos):
@@ -120,15 +121,12 @@ def test_blank_frames_are_unknown_even_if_their_features_are_ordinary(model, pho
     assert not any(unknown(model, walls(), keep_known=1))
 
 
-def test_an_exported_tree_calls_blank_frames_unknown_unless_it_is_stale(trained, photos, tmp_path):
+def test_an_exported_tree_calls_blank_frames_unknown(trained, photos, tmp_path):
     tree = deepcopy(trained.model)
     for solver in tree.solver_list():
         solver.cutoffs.fill_(-2)
     timm_sebow.export(tree, tmp_path / "fresh.onnx", routes=True)
     assert unknown(tmp_path / "fresh.onnx", [*walls(), *photos]) == [True] * 4 + [False] * len(photos)
-    take_a_step(tree, photos)
-    timm_sebow.export(tree, tmp_path / "stale.onnx", "multi_path", routes=True)
-    assert unknown(tmp_path / "stale.onnx", photos[:1]) == [None]
 
 
 def test_plain_images_are_not_blank_where_a_class_is_plain():
