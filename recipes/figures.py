@@ -15,8 +15,9 @@ def main(run: Path, photo: Path, /, output: Path = Path("docs/images")) -> None:
     """Write `looks.png`, the run's accuracy against its cost, and `explained.png`, its explanation of a photo."""
     looks = read_json(run / "metrics.json")["looks"]
     figure = Figure(figsize=(9.6, 3.5), layout="constrained")
-    for axes, cost in zip(figure.subplots(1, 2), ("macs", "milliseconds"), strict=True):
-        plot_tradeoff(axes, looks, cost)
+    left, right = figure.subplots(1, 2)
+    plot_tradeoff(left, looks, "macs")
+    plot_tradeoff(right, looks, "milliseconds")
     figure.savefig(output / "looks.png", dpi=100)
 
     told = timm_sebow.explain(run, photo)

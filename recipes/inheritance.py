@@ -11,7 +11,6 @@ from pathlib import Path
 import tyro
 
 import timm_sebow
-from timm_sebow import Topology
 from timm_sebow.machine import keep_freed_memory
 
 MOTHERS = ("resnet18.a1_in1k", "mobilenetv3_large_100.ra_in1k", "vit_small_patch14_dinov2.lvd142m")
@@ -58,7 +57,7 @@ def main(settings: Settings) -> None:
         final = metrics["final"]
         probe = metrics["probe"]
         tuned = f"{fine_tuned_accuracy(settings, mother):.1%}" if mother in settings.fine_tune else "–"
-        leaves = len(Topology(metrics["selection"]["topology"]).solvers)
+        leaves = len(final["leaf_traffic"])
         print(
             f"| {mother} | {probe['accuracy'][final['split']]:.1%} | {tuned} | {final['accuracy_single_path']:.1%} "
             f"| {leaves} | {final['macs_single_path'] / probe['macs']:.0%} |",

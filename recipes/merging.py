@@ -251,10 +251,21 @@ def main(settings: Settings) -> None:
             merged = merge([trees[name] for name in settings.members], settings.width, images)
             save_model(calibrated("merged", merged, *held_out), start, names, config, "")
     if settings.epochs:
-        given = {name: getattr(settings, name) for name in ("epochs", "lr", "train_share", "threads", "output")}
-        fixed = {"seed": SEED, "validation_share": VALIDATION_SHARE, "batch_size": 256, "cutout": 10, "mixup": 0.2}
-        teacher = Ensemble([trees[name] for name in teachers])
-        timm_sebow.train(settings.data, init=str(start), teacher=teacher, **given, **fixed)
+        timm_sebow.train(
+            settings.data,
+            init=str(start),
+            teacher=Ensemble([trees[name] for name in teachers]),
+            epochs=settings.epochs,
+            lr=settings.lr,
+            batch_size=256,
+            cutout=10,
+            mixup=0.2,
+            train_share=settings.train_share,
+            seed=SEED,
+            validation_share=VALIDATION_SHARE,
+            threads=settings.threads,
+            output=settings.output,
+        )
         write_json(settings.output / "merging.json", asdict(settings) | {"output": str(settings.output)})
 
 

@@ -50,7 +50,7 @@ def keywords(config: type[Config], base: type[Config] | None = None, only: set[s
 
 def keyword_names(function: Callable[..., object]) -> set[str]:
     """With those of its `**settings: Unpack[...]`."""
-    names = set()
+    names: set[str] = set()
     for parameter in inspect.signature(function).parameters.values():
         unpacked = parameter.kind == parameter.VAR_KEYWORD
         names.update(get_args(parameter.annotation)[0].__annotations__ if unpacked else [parameter.name])

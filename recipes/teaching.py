@@ -148,9 +148,20 @@ def main(settings: Settings) -> None:
     if settings.answers:
         teacher = Remembered(teacher, settings.answers)
     tree.learners[0].requires_grad_(not settings.freeze_root)
-    given = {name: getattr(settings, name) for name in ("epochs", "lr", "mixup", "cutout", "threads", "output")}
-    fixed = {"seed": SEED, "validation_share": VALIDATION_SHARE, "batch_size": 256}
-    timm_sebow.train(settings.data, init=tree, teacher=teacher, **given, **fixed)
+    timm_sebow.train(
+        settings.data,
+        init=tree,
+        teacher=teacher,
+        epochs=settings.epochs,
+        lr=settings.lr,
+        batch_size=256,
+        cutout=settings.cutout,
+        mixup=settings.mixup,
+        seed=SEED,
+        validation_share=VALIDATION_SHARE,
+        threads=settings.threads,
+        output=settings.output,
+    )
     write_json(settings.output / "teaching.json", asdict(settings) | {"output": str(settings.output), "answers": None})
 
 

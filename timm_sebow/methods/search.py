@@ -61,12 +61,12 @@ def search(job: Job[SearchConfig]) -> Made:
     if is_of_retired_method(job.plan):
         job = restarted(job, plan_search)
     plan = SearchPlan.from_json(job.plan)
-    teacher = load_teacher(job.config.teacher, job.data.class_names, plan.config)
+    given = load_teacher(job.config.teacher, job.data.class_names, plan.config)
     probed = load_mother(job.config, plan.spec) if job.config.inherit else None
     trainer = start_trainer(job, plan, probed.backbone if probed else None)
     _forecast(job, trainer, plan)
 
-    teacher = prepare_teacher(trainer, teacher, plan.recipe)
+    teacher = prepare_teacher(trainer, given, plan.recipe)
     mother = None
     if probed:
         mother, own_teacher = study_mother(job, trainer, plan, plan.spec, probed)

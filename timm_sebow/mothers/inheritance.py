@@ -35,7 +35,7 @@ def pretrained_mother(name: str, img_size: int, in_chans: int = 3, num_classes: 
         raise InputError(f"Cannot get the pretrained weights of {name!r}: {summary(error)}.") from error
 
 
-def resized(mother: nn.Module, side: int) -> nn.Module:
+def resized(mother: Any, side: int) -> nn.Module:
     """A transformer has a position for each patch. Other mothers are left as they are."""
     if isinstance(mother, VisionTransformer):
         mother = copy.deepcopy(mother)

@@ -32,7 +32,7 @@ class Made(NamedTuple):
     data_config: dict[str, Any]
     surveyed: Surveyed | None
     findings: Findings | None
-    index: PhotoIndex | None
+    photos: PhotoIndex | None
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Job(Generic[Settings]):
         """Write the results, and last of all the model."""
         if not self.accelerator.is_main_process:
             return
-        model, data_config, surveyed, findings, index = made
+        model, data_config, surveyed, findings, photos = made
         folder = self.folder
         names = self.data.class_names
         metrics = self.metrics
@@ -80,6 +80,6 @@ class Job(Generic[Settings]):
             path = folder.free_name("suspects.csv", _SUSPECTS)
             with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
                 write_rows(findings.suspect_rows(), "csv", file)
-        if index:
-            index.save(folder.path)
+        if photos:
+            photos.save(folder.path)
         save_model(model, folder.tree, names, data_config, write_card(model, names, metrics))
