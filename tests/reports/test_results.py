@@ -1,6 +1,7 @@
 import pytest
 import timm
 
+import timm_sebow
 from timm_sebow.hub.card import write_card
 from timm_sebow.reports.report import summary_html, write_report
 from timm_sebow.reports.results import cautions, results_table, run_summary, shortfall
@@ -51,6 +52,14 @@ def test_top5_needs_more_than_ten_classes(classes, shown):
 )
 def test_a_shortfall_is_one_that_chance_and_missing_classes_do_not_explain(test, estimate, warned):
     assert bool(shortfall(fit_metrics(test, estimate))) == warned
+
+
+def test_a_trained_models_summary_leads_with_a_shortfall_too(make_classes, tmp_path):
+    make_classes(tmp_path / "data" / "train", {"red": 40, "green": 40})
+    make_classes(tmp_path / "data" / "test", {"green": 20, "red": 20}, seed=1)  # Each has the other's colour.
+    result = timm_sebow.train(tmp_path / "data", width=8, epochs=4, topology=[[0]], validation_share=0.25)
+    assert "far short of the" in str(result).splitlines()[0]
+    assert not any("learned next to nothing" in caution for caution in cautions(result.metrics))
 
 
 def test_every_account_leads_with_a_shortfall_and_counts_the_copies_left_out(fitted, tmp_path):

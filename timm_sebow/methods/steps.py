@@ -85,7 +85,13 @@ def finish(job: Job[TrainingConfig], trainer: Trainer, model: nn.Module, plan: P
         model.class_traffic = survey.class_traffic()
 
     split = trainer.final_split
-    figures = survey.figures() if split == "validation" else trainer.evaluate(model, split, plan.recipe)
+    figures = survey.figures()
+    if split != "validation":
+        job.metrics["validation"] = {
+            "per_class_accuracy": figures.per_class_accuracy,
+            "per_class_images": figures.per_class_images,
+        }
+        figures = trainer.evaluate(model, split, plan.recipe)
     job.metrics["final"] = final_figures(model, plan.config["input_size"], split, figures)
     return Made(model, plan.config, surveyed, findings, index)
 

@@ -55,7 +55,7 @@ def tag_args(variant: str, pretrained: bool, kwargs: dict[str, Any]) -> dict[str
 
 def is_shipped(file: str | None) -> bool:
     """Whether these are the weights of one of the package's own models."""
-    return file in map(_file, _CONFIGS)
+    return any(file == _file(name) for name in _CONFIGS)
 
 
 def card_path(folder: Path) -> Path:

@@ -120,12 +120,13 @@ def copies_left_out(final: Final) -> list[str]:
 
 
 def shortfall(metrics: Metrics) -> list[str]:
-    """A warning, to be read first, if the model does far worse on other images than its fit estimated."""
-    if not {"final", "cross_validation", "looks"} <= metrics.keys():
+    """A warning, to be read first, if the model does far worse on other images than its run estimated."""
+    estimate = metrics.get("cross_validation" if "looks" in metrics else "validation")
+    if "final" not in metrics or estimate is None:
         return []
     final = metrics["final"]
     measured = _accuracy_by_class(final)
-    estimated = _accuracy_by_class(metrics["cross_validation"])
+    estimated = _accuracy_by_class(estimate)
     # A test split may lack some classes, and those may be the easy ones.
     classes = sorted(measured.keys() & estimated.keys())
     if not classes:
@@ -133,12 +134,15 @@ def shortfall(metrics: Metrics) -> list[str]:
     found = sum(measured[label] for label in classes) / len(classes)
     expected = sum(estimated[label] for label in classes) / len(classes)
     found_error = _balanced_error(found, [final["per_class_images"][label] for label in classes])
-    expected_error = metrics["looks"]["standard_error"] * math.sqrt(len(estimated) / len(classes))
+    if "looks" in metrics:
+        expected_error = metrics["looks"]["standard_error"] * math.sqrt(len(estimated) / len(classes))
+    else:
+        expected_error = _balanced_error(expected, [estimate["per_class_images"][label] for label in classes])
     if expected - found <= max(LEAST_SHORTFALL, 2 * math.hypot(found_error, expected_error)):
         return []
     return [
         f"On {final['images']:,} images ({final['split']}) its balanced accuracy is {found:.1%}, far short of the "
-        f"{expected:.1%} that was estimated from the training images. Expect the lower figure: the two sets may come "
+        f"{expected:.1%} that was estimated on held-out images. Expect the lower figure: the two sets may come "
         "from different sources, or the training images may show the same subjects several times."
     ]
 
@@ -216,7 +220,8 @@ def cautions(metrics: Metrics) -> Iterator[str]:
     accuracy = final["accuracy_single_path"]
     balanced = final.get("balanced_accuracy", accuracy)
     classes = len(_accuracy_by_class(final))
-    if classes > 1 and balanced < 1 / classes + min(0.1, 1 / classes):
+    near_chance = classes > 1 and balanced < 1 / classes + min(0.1, 1 / classes)
+    if near_chance and not shortfall(metrics):  # With a shortfall, it has learned, but from other images than these.
         yield f"The model is near chance, which is {1 / classes:.1%}: it has learned next to nothing."
     if accuracy - balanced > UNEQUAL_GAP:
         yield f"Its accuracy of {accuracy:.1%} rests on the large classes: the balanced accuracy is {balanced:.1%}."
