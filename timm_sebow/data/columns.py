@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import datasets
 import numpy as np
@@ -98,12 +99,11 @@ def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Readin
         if subject_column and subject_column in part.features:
             names = _cells(part, subject_column)
         for split in pieces:
-            rows = np.flatnonzero(has_label & (splits == split))
-            if len(rows):
+            rows = np.flatnonzero(has_label & (splits == split)).tolist()
+            if rows:
                 chosen = images if len(rows) == len(part) else images.select(rows, keep_in_memory=True)
-                pieces[split].append(
-                    _Rows(chosen, [labels[row] for row in rows], [subject_of(names[row]) for row in rows])
-                )
+                chosen_labels = cast(list[str | int], [labels[row] for row in rows])  # None of them is missing.
+                pieces[split].append(_Rows(chosen, chosen_labels, [subject_of(names[row]) for row in rows]))
 
     pieces = {split: rows for split, rows in pieces.items() if rows}
     if not pieces:

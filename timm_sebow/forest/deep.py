@@ -74,7 +74,7 @@ class DeepForest(RoutedModel):
         num_classes: int = 1000,
         in_chans: int = 3,
         global_pool: str | None = None,
-        backbone_args: dict[str, object] | None = None,
+        backbone_args: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__()
         check_backbone(backbone)
