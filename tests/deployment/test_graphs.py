@@ -137,6 +137,15 @@ def test_int8_is_never_judged_on_an_image_that_was_trained_on(trained, colours, 
     assert not judged.held_out and torch.cdist(images.flatten(1), originals.flatten(1)).min() > 1
 
 
+def test_the_comparison_says_when_int8_changes_more_answers_than_its_check_allows(trained, colours):
+    sample, _ = judged_for_int8(load_model(trained.folder), colours)
+    fp32 = onnx.load(trained.folder / "tree.onnx")
+    harmed = onnx.load(trained.folder / "tree.onnx")
+    harmed.graph.node[-1].op_type = "Neg"
+    assert "changes more answers" in quantising.comparison(fp32, harmed, sample)
+    assert "changes more answers" not in quantising.comparison(fp32, fp32, sample)
+
+
 def test_a_fits_training_images_do_not_pass_for_held_out_ones(fitted, shades, caplog):
     judged, _ = judged_for_int8(load_model(fitted.folder), shades)
     assert not judged.held_out and "crops" in judged.title

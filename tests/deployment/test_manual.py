@@ -1,4 +1,4 @@
-"""A look tree's file, and the programs that docs/deploying.md shows."""
+"""A look tree's file, and the programs that docs/deploying.md and docs/explaining.md show."""
 
 import json
 import re
@@ -118,3 +118,15 @@ def test_the_web_service_answers_uploads_at_once_and_refuses_what_is_no_image(fi
         assert answer["label"] == expected.label
         assert answer["probabilities"] == pytest.approx(expected.probabilities, abs=1e-3)
     assert "Cannot read" in replies[-2][1]["error"]
+
+
+def test_the_snippets_on_predicting_and_explaining_tell_of_the_same_answer(fitted, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    save_photo("rotated", "photo.jpg")
+    page = MANUAL.with_name("explaining.md").read_text(encoding="utf-8")
+    names = {}
+    for mark in ("predict(", "explain("):
+        exec(snippet(page, mark).replace("runs/flowers", fitted.folder.as_posix()), names)
+    fields, probabilities, headline, *_ = capsys.readouterr().out.splitlines()
+    label = names["answer"].label
+    assert fields.startswith(label) and probabilities.startswith(f"{{'{label}'") and headline.startswith(label)

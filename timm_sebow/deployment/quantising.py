@@ -106,7 +106,12 @@ def comparison(fp32: ModelProto, int8: ModelProto, sample: Sample) -> str:
         labels = _labels(sample)
         columns["accuracy"] = [f"{_share(answer == labels):.2%}" for answer in answers.values()]
     alignment = ["left"] + ["right"] * (len(columns) - 1)
-    return f"{heading}:\n\n{tabulate(columns, 'keys', 'pipe', disable_numparse=True, colalign=alignment)}\n"
+    text = f"{heading}:\n\n{tabulate(columns, 'keys', 'pipe', disable_numparse=True, colalign=alignment)}\n"
+    if _share(answers["int8"] == answers["fp32"]) < MIN_AGREEMENT:
+        text += (
+            "\nint8 changes more answers here than where it was judged. For a stricter check, add validation images.\n"
+        )
+    return text
 
 
 def _share(flags: Tensor) -> float:
