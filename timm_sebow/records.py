@@ -39,3 +39,33 @@ class LooksRecord(TypedDict):
     dropped: NotRequired[list[DroppedLook]]
     tuning: NotRequired[Tuning]
     views: NotRequired[list[str]]  # Of "mirrors" and "quarter turns", those that tuning used
+
+
+class DialPoint(TypedDict):
+    threshold: float
+    agreement: float
+    macs: int
+
+
+class Accuracies(TypedDict):
+    """Of a tree and of its teacher, on the images of one split that have labels."""
+
+    split: str
+    images: int
+    tree: float
+    teacher: float
+
+
+class ImitationRecord(TypedDict):
+    """What a fit with a teacher promises, as `metrics.json` holds it under `imitation`."""
+
+    looks: list[str]  # The last is the teacher.
+    teacher_macs: int
+    promised: float
+    lower_bound: float  # On the agreement, from the held-out images
+    subjects: int  # The number of independent cases that those images are worth
+    threshold: float
+    dial: list[DialPoint]
+    rare_classes: int  # Those that no probe was taught
+    test_agreement: float | None
+    accuracy: Accuracies | None

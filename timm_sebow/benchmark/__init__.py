@@ -17,6 +17,7 @@ from .exports import exports_on_data
 from .fitting import tree_against_rivals
 from .inference import single_path_against_chain
 from .serving import serving_costs
+from .teaching import in1k_against_resnet, tree_against_teacher
 from .timing import Ratio
 from .tradeoff import measure_tradeoff
 from .training import default_against_plain, loop_against_step, winograd_against_torch
@@ -35,6 +36,8 @@ _WITH_CONFIG = {
     "fit": tree_against_rivals,
     "claims": claims_against_truth,
     "export": exports_on_data,
+    "teacher": tree_against_teacher,
+    "in1k": in1k_against_resnet,
 }
 FORMAT_VERSION = 2
 

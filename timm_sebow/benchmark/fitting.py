@@ -24,7 +24,7 @@ from ..errors import InputError
 from ..files import read_json, write_json
 from ..hub.loading import load_model
 from ..hub.onnx_files import session
-from ..methods.fit import DEFAULT_LOOKS
+from ..methods.looking import DEFAULT_LOOKS
 from ..mothers.looks import Look
 from ..progress import say
 from .exports import answers

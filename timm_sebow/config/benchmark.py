@@ -9,7 +9,19 @@ from .base import Count, Epochs, Seed, Source, Within
 from .shared import MachineConfig
 
 Part = Literal[
-    "training", "winograd", "loop", "inference", "onnx", "deployed", "serving", "tradeoff", "fit", "claims", "export"
+    "training",
+    "winograd",
+    "loop",
+    "inference",
+    "onnx",
+    "deployed",
+    "serving",
+    "tradeoff",
+    "fit",
+    "claims",
+    "export",
+    "teacher",
+    "in1k",
 ]
 Claim = Literal["renamed", "copies", "budget", "random"]
 
@@ -20,7 +32,8 @@ class BenchmarkConfig(MachineConfig):
 
     only: tuple[Part, ...] = ("training", "loop", "inference", "onnx", "deployed", "serving")
     """The parts to run. Some need --data: tradeoff trains trees and chains, fit compares a look tree with a
-    fine-tune and a probe, claims tests what fit says of itself, and export times --model in onnxruntime."""
+    fine-tune and a probe, claims tests what fit says of itself, export times --model in onnxruntime, teacher
+    compares a tree with the ResNet-50 that taught it, and in1k does the same for the pretrained ImageNet tree."""
     width: Annotated[int, Within(3, 2048)] = 96
     """The models' width. 96 is SeBoW-A."""
     rounds: Annotated[int, Within(1, 1000)] = 7
@@ -52,14 +65,15 @@ class BenchmarkConfig(MachineConfig):
     """For tradeoff: train VGG-13 too, which takes long. Without this, it is only timed."""
     folder: Path | None = None
     """For tradeoff: where the runs, the table and the plot go, to resume from. Default: runs/tradeoff. For fit: the
-    same, which then is the first seed's run. For claims: a fit whose features are reused."""
+    same, which then is the first seed's run. For claims: a fit whose features are reused. For teacher and in1k:
+    where the models and their answers are kept."""
 
     def check(self) -> None:
-        needs_data = bool({"tradeoff", "fit", "claims", "export"} & set(self.only))
+        needs_data = bool({"tradeoff", "fit", "claims", "export", "teacher", "in1k"} & set(self.only))
         if needs_data and self.data is None:
-            raise InputError("--only tradeoff, fit, claims and export need --data.")
+            raise InputError("--only tradeoff, fit, claims, export, teacher and in1k need --data.")
         if self.data is not None and not needs_data and "serving" not in self.only:
-            raise InputError("--data is for --only serving, tradeoff, fit, claims or export.")
+            raise InputError("--data is for --only serving, tradeoff, fit, claims, export, teacher or in1k.")
         if not self.budgets or not self.seeds or len(set(self.seeds)) < len(self.seeds):
             raise InputError("Give one or more --budgets, and one or more different --seeds.")
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from .base import BatchSize, Count, Precision, Probability, Source, Switch, Within
+from ..errors import InputError
+from .base import BatchSize, Count, Precision, Probability, Source, Switch, Within, flag
 from .runs import Positive, RunConfig
 
 
@@ -12,9 +13,15 @@ from .runs import Positive, RunConfig
 class FitConfig(RunConfig):
     """Wire pretrained models into a look tree for your images, and tune the cheap one where that pays."""
 
-    looks: tuple[str, ...] | None = None
-    """The pretrained timm models to choose from, each as name@size. Default: MobileNetV3 at 128 and 224 pixels, and
-    DINOv2 at 112 and 168."""
+    looks: tuple[Source, ...] | None = None
+    """The pretrained timm models to choose from, each as name@size, or your own in the forms of --teacher. Default:
+    MobileNetV3 at 128 and 224 pixels, and DINOv2 at 112 and 168."""
+    teacher: Source | None = None
+    """A classifier to make cheaper, in place of labels: a pretrained name, a saved folder, hf-hub:id, a checkpoint of
+    timm's train.py, or architecture:file for bare weights. Add @size if it does not state its image size."""
+    agreement: Annotated[float, Within(0, 1, strict=True)] | None = None
+    """The least share of new images on which the tree gives the teacher's answer, with 90% confidence. Default:
+    0.98."""
     tune: Switch = "auto"
     """Whether to train the cheap look on your images. auto does where that may pay, and no takes no gradient step."""
     flip: bool | None = None
@@ -36,3 +43,17 @@ class FitConfig(RunConfig):
     """Hold out this share of the training images. Default: none, as every image is cross-validated."""
     precision: Precision = "fp32"
     """auto takes bf16 where the hardware has it."""
+
+    def check(self) -> None:
+        super().check()
+        if self.teacher is None:
+            if self.agreement is not None:
+                raise InputError("--agreement needs --teacher.")
+            return
+        for name in ("threshold", "max_macs", "max_megabytes", "recall", "validation_share"):
+            if getattr(self, name) is not None:
+                raise InputError(f"With --teacher, --agreement alone chooses the tree, so there is no {flag(name)}.")
+        if self.crop is not None:
+            raise InputError("With --teacher, images are prepared as for the teacher, so there is no --crop.")
+        if self.hierarchy == "folders":
+            raise InputError("With --teacher, the classes are the teacher's, so give --hierarchy as a YAML file.")

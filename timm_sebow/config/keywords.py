@@ -46,7 +46,9 @@ class RunKeywords(DataKeywords, total=False):
 
 
 class FitKeywords(RunKeywords, total=False):
-    looks: str | Sequence[str] | None
+    looks: Model | Sequence[Model] | None
+    teacher: Model | None
+    agreement: float | None
     tune: bool | Literal["auto"]
     flip: bool | None
     max_macs: float | None

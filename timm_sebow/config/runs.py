@@ -35,7 +35,7 @@ class RunConfig(HubConfig, MachineConfig, DataConfig):
     def requested(self) -> dict[str, Any]:
         """The flags that a rerun must repeat, as a run's record holds them."""
         names = [field.name for field in fields(self) if field.name not in _UNCOMPARED]
-        return json.loads(json.dumps({name: typed_as(name, getattr(self, name)) for name in names}))
+        return json.loads(json.dumps({name: typed_as(name, getattr(self, name)) for name in names}, default=str))
 
 
 def typed_as(name: str, value: Any) -> Any:

@@ -15,8 +15,8 @@ from ..config.models import ExportConfig
 from ..data.augmentation import Request
 from ..data.batches import CPU, ImageSet, open_sets
 from ..data.splits import Split
-from ..errors import InputError
-from ..runs.inputs import read_data
+from ..errors import InputError, NoLabelsError
+from ..runs.inputs import read_data, read_unlabelled
 from ..runs.matching import is_nested, renumbered, training_copies
 from ..training.runtime import Normalizer
 
@@ -37,7 +37,7 @@ class Sample:
     Args:
         rows: Those of `images` that are taken.
         title: What they are, such as "test images".
-        held_out: Whether they were set apart from training, so that accuracy on them means something.
+        held_out: Whether they were set apart from training and have labels, so that accuracy on them means something.
         cropped: Whether each shows only a random part of its image.
     """
 
@@ -92,7 +92,10 @@ class Sampler:
         self.config = config
         self.model = model
         self.inputs = inputs
-        self.data = read_data(config, accelerator, nested=is_nested(model, config))
+        try:
+            self.data = read_data(config, accelerator, nested=is_nested(model, config))
+        except NoLabelsError:
+            self.data = read_unlabelled(config, accelerator)
         self.normalize = Normalizer(inputs, CPU)
         self.generator = torch.Generator().manual_seed(config.seed)
 
@@ -148,13 +151,14 @@ class Sampler:
     def _some(self, name: str, count: int) -> Split:
         """At most `count` images of a split, with the model's class numbers."""
         split = self.data.splits[name]
-        return renumbered(split.select(self._mask(len(split), count)), self.data.class_names, self.model)
+        some = split.select(self._mask(len(split), count))
+        return renumbered(some, self.data.class_names, self.model) if self.data.class_names else some
 
     def _sample(self, split: Split, title: str, most: int = MOST_JUDGED, held_out: bool = False) -> Sample:
         split = split.select(self._mask(len(split), most))
         sets = open_sets(replace(self.data, splits={"sample": split}), self.inputs, self.config.workers, progress=True)
         rows = torch.randperm(len(split), generator=self.generator)
-        return Sample(sets["sample"], rows, self.normalize, title, held_out)
+        return Sample(sets["sample"], rows, self.normalize, title, held_out and bool(self.data.class_names))
 
 
 def _cropped(images: Tensor, generator: torch.Generator) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..models import LookTree
 from ..models.cascade import outputs_by_look
 from ..models.hierarchy import Hierarchy, sure_node
+from ..models.wary import WarySolver
 from ..reports.overview import look_names
 from .steps import Account, LookStep
 
@@ -26,6 +27,7 @@ class _Descent:
         names, speakers: What the classes and the looks are called.
         outputs: The log-probabilities [1, K] after each look that it got.
         reached: For each of those looks, the node that it was sure of. The last is the answer.
+        unfamiliar: For each of them, whether it passed the image on as unlike those that it learned from.
     """
 
     hierarchy: Hierarchy
@@ -33,6 +35,7 @@ class _Descent:
     speakers: Sequence[str]
     outputs: Sequence[Tensor]
     reached: Sequence[int]
+    unfamiliar: Sequence[bool]
 
     def title(self, node: int) -> str:
         return self.hierarchy.title(node, self.names)
@@ -70,7 +73,8 @@ class _Descent:
                 subject = "It"
             first, second = self.outputs[look][0].topk(2).indices.tolist()
             ending = "." if look < last - 1 else ","
-            sentences.append(f"{subject} could not tell {self.names[first]} from {self.names[second]}{ending}")
+            doubt = f"could not tell {self.names[first]} from {self.names[second]}"
+            sentences.append(f"{subject} {'had seen nothing like it' if self.unfamiliar[look] else doubt}{ending}")
         if passed:
             overruled = any(node not in self.hierarchy.path(label) for node in passed)
             sentences.append(f"so {self.speakers[last]} {'overruled it' if overruled else 'decided'}: {answer}.")
@@ -85,10 +89,13 @@ class _Descent:
 def look_account(tree: LookTree, x: Tensor, names: Sequence[str], output: Tensor, taken: Tensor) -> Account:
     hierarchy = tree.hierarchy
     label = int(output.argmax())
-    logits, heat = _logits(tree, x, int(taken) + 1)
+    inputs, heat = _solver_inputs(tree, x, int(taken) + 1)
+    solving = list(zip(tree.solvers, inputs, strict=False))
+    logits = [solver(features) for solver, features in solving]
+    unfamiliar = [isinstance(solver, WarySolver) and not solver.is_familiar(features) for solver, features in solving]
     outputs = outputs_by_look([own.detach() for own in logits], tree.layout, tree.threshold, tree.hold)
     sure_nodes = [int(sure_node(earlier, tree.layout, tree.threshold)[0]) for earlier in outputs[:-1]]
-    descent = _Descent(hierarchy, names, look_names(tree), outputs, [*sure_nodes, label])
+    descent = _Descent(hierarchy, names, look_names(tree), outputs, [*sure_nodes, label], unfamiliar)
 
     route = []
     turns = {}
@@ -106,8 +113,8 @@ def look_account(tree: LookTree, x: Tensor, names: Sequence[str], output: Tensor
     return Account(story, route, heat(logits[-1][0, label] - logits[-1][0].mean()), turns)
 
 
-def _logits(tree: LookTree, x: Tensor, looks: int) -> tuple[list[Tensor], Callable[[Tensor], Tensor]]:
-    """The logits [1, K] of the first solvers, and the function from a score made of them to its heat [H, W]."""
+def _solver_inputs(tree: LookTree, x: Tensor, looks: int) -> tuple[list[Tensor], Callable[[Tensor], Tensor]]:
+    """The inputs [1, C] of the first solvers, and the function from a score made of those to its heat [H, W]."""
     features = []
     sources = []
     for look in range(looks):
@@ -119,6 +126,8 @@ def _logits(tree: LookTree, x: Tensor, looks: int) -> tuple[list[Tensor], Callab
         scaled = (view - tree.centre[columns]) * tree.scale[columns]
         # With the lengths held still, as a score that no scaling changes would give every map a sum of zero.
         parts = [part / part.detach().norm().clamp(min=1e-12) for part in scaled.split(viewer.widths, 1)]
+        if viewer.classifies:
+            parts[-1] = scaled[:, -viewer.widths[-1] :]
         features.append(torch.cat(parts, 1))
         sources += [(own, viewer.mother if place >= len(viewer.depths) else None) for place, own in enumerate(maps)]
 
@@ -131,7 +140,8 @@ def _logits(tree: LookTree, x: Tensor, looks: int) -> tuple[list[Tensor], Callab
             total += F.interpolate((grid * grid.numel())[None, None], total.shape, mode="bilinear")[0, 0]
         return total - total.mean()
 
-    return [tree.solvers[look](torch.cat(features[: look + 1], 1)) for look in range(looks)], heat
+    inputs = [torch.cat(features[: look + 1], 1)[:, tree.starts[look] :] for look in range(looks)]
+    return inputs, heat
 
 
 def _by_place(values: Tensor, mother: nn.Module | None) -> Tensor:

@@ -13,9 +13,19 @@ from ..data.pictures import STEPS
 from ..forest import DeepForest
 from ..models import LookTree, Network, Tree
 from ..progress import printable
+from ..reports.imitation import imitation_table
 from ..reports.looks import looks_table
 from ..reports.overview import describe
-from ..reports.results import Metrics, comparisons, final_of, has_branches, results_table, shortfall, was_searched
+from ..reports.results import (
+    Metrics,
+    comparisons,
+    final_of,
+    has_branches,
+    results_table,
+    score_name,
+    shortfall,
+    was_searched,
+)
 
 PICTURE = "tree.svg"
 MOST_CLASSES = 100
@@ -67,7 +77,9 @@ def write_card(
         results = [results_table(final_of(metrics)), *comparisons(metrics)]
         if "looks" in metrics:
             results.append(looks_table(metrics["looks"]))
-        history = [made or (_fitting(metrics) if "looks" in metrics else _training(metrics))]
+        if "imitation" in metrics:
+            results.append(imitation_table(metrics["imitation"]))
+        history = [made or _history(metrics)]
     mothers = _pretrained_mothers(model, metrics)
     if mothers:
         history.append(_lineage(metadata, mothers))
@@ -102,7 +114,7 @@ def add_results(metadata: ModelCardData, name: str, metrics: Metrics) -> None:
     """
     final = final_of(metrics)
     data = printable(metrics["data"]["name"])
-    titles = {"single_path": "Accuracy"}
+    titles = {"single_path": score_name(final).capitalize()}
     if has_branches(final):
         titles = {"single_path": "Accuracy, single-path", "multi_path": "Accuracy, multi-path"}
     metadata.model_name = name
@@ -112,7 +124,7 @@ def add_results(metadata: ModelCardData, name: str, metrics: Metrics) -> None:
             dataset_type=_dataset_type(data),
             dataset_name=data,
             dataset_split=final["split"],
-            metric_type="accuracy",
+            metric_type="agreement" if final.get("against_teacher") else "accuracy",
             metric_name=title,
             metric_value=round(final[f"accuracy_{path}"], 4),
         )
@@ -177,6 +189,13 @@ def _about(model: nn.Module) -> list[str]:
     return [picture] if isinstance(model, Network) else ["An image classifier from timm."]
 
 
+def _history(metrics: Metrics) -> str:
+    if "imitation" in metrics:
+        teacher = metrics["imitation"]["looks"][-1].partition(" ")[0]
+        return f"`sebow fit` made it from the answers of `{teacher}` for {_training_images(metrics)}."
+    return _fitting(metrics) if "looks" in metrics else _training(metrics)
+
+
 def _training(metrics: Metrics) -> str:
     settings = metrics["settings"]
     epochs = settings["epochs"]
@@ -207,7 +226,7 @@ def _training_images(metrics: Metrics) -> str:
 
 def _pretrained_mothers(model: nn.Module, metrics: Metrics | None) -> list[str]:
     if isinstance(model, LookTree):
-        return list(dict.fromkeys(look.mother for look in model.looks))
+        return list(dict.fromkeys(look.mother for look in model.looks if not look.checkpoint))
     return [metrics["settings"]["mother"]] if metrics and metrics["settings"].get("inherit") else []
 
 

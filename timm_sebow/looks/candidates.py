@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from accelerate import Accelerator
@@ -14,12 +14,22 @@ from torch import Tensor
 from ..data.pictures import PixelRange
 from ..errors import InputError, summary
 from ..models.costs import run_counted
-from ..mothers.looks import Look, Viewer
+from ..mothers.checkpoints import Checkpoint
+from ..mothers.looks import Look, Viewer, adapted
 from ..training.runtime import Normalizer, place
 from .mothers import pretrained_viewers
 
 MAX_FEATURES = 16_384
 View = Literal["plain", "mirrored", "turned"]
+
+
+class Frame(NamedTuple):
+    """How a teacher's images are prepared. Its tree takes the same input, and shrinks that for each cheaper look."""
+
+    side: int
+    crop_pct: float
+    crop_mode: str
+    interpolation: str
 
 
 @dataclass(frozen=True)
@@ -28,20 +38,23 @@ class Reading:
 
     Args:
         whole: Whether the whole image is squeezed into a square. Otherwise its centre square is taken.
+        frame: If there is one, it holds in place of `whole`.
     """
 
     whole: bool = True
     pixel_range: PixelRange | None = None
     precision: str = "fp32"
+    frame: Frame | None = None
 
     def data_config(self, look: Look, size: int | None = None) -> dict[str, Any]:
         """timm's description of a look's input, at its own size unless one is given."""
         side = size or look.size
+        frame = self.frame or Frame(side, 1.0, "squash" if self.whole else "center", "bicubic")
         return {
             "input_size": [3, side, side],
-            "interpolation": "bicubic",
-            "crop_pct": 1.0,
-            "crop_mode": "squash" if self.whole else "center",
+            "interpolation": frame.interpolation,
+            "crop_pct": frame.crop_pct,
+            "crop_mode": frame.crop_mode,
             "mean": look.mean,
             "std": look.std,
             "pixel_range": self.pixel_range,
@@ -84,6 +97,12 @@ class Candidate:
     def config(self) -> dict[str, Any]:
         return self.reading.data_config(self.look)
 
+    @property
+    def pixel_config(self) -> dict[str, Any]:
+        """Of the pixels that `features` takes."""
+        frame = self.reading.frame
+        return self.reading.data_config(self.look, frame.side if frame else None)
+
     def shown(self, view: View) -> "Candidate":
         return self if view == self.view else replace(self, view=view, key=f"{self.key} {view}")
 
@@ -94,13 +113,14 @@ class Candidate:
 
     @torch.no_grad()
     def features(self, pixels: Tensor, accelerator: Accelerator) -> Tensor:
-        """Pixels [B, 3, size, size] from 0 to 255 -> [B, width], on the CPU."""
+        """Pixels [B, 3, H, W] from 0 to 255 -> [B, width], on the CPU."""
         if self.view == "mirrored":
             pixels = pixels.flip(3)
         if self.view == "turned":
             pixels = torch.stack([image.rot90(1 + int(image.sum()) % 3, (1, 2)) for image in pixels])
+        images = adapted(Normalizer(self.pixel_config, accelerator.device)(pixels), [self.look.size] * 2, [], [])
         with accelerator.autocast():
-            features = self.viewer(Normalizer(self.config, accelerator.device)(pixels)).float().cpu()
+            features = self.viewer(images).float().cpu()
         if not features.isfinite().all():
             raise InputError(f"The features of {self.look} are not finite: use --precision fp32, or another look.")
         return features
@@ -108,7 +128,7 @@ class Candidate:
     def milliseconds(self, accelerator: Accelerator) -> float:
         """For one image."""
         place(self.viewer, accelerator.device)
-        pixels = torch.zeros(1, *self.config["input_size"], dtype=torch.uint8)
+        pixels = torch.zeros(1, *self.pixel_config["input_size"], dtype=torch.uint8)
         times = []
         for _ in range(4):
             start = time.perf_counter()
@@ -117,18 +137,20 @@ class Candidate:
         return statistics.median(times[1:])
 
 
-def pretrained_candidates(looks: Sequence[Look], reading: Reading) -> list[Candidate]:
+def pretrained_candidates(looks: Sequence[Look | Checkpoint], reading: Reading) -> list[Candidate]:
     """Cheapest first. Each is read at several depths, if its mother allows that."""
-    candidates = [
-        Candidate.of(*_deepened(look, viewer), reading)
-        for look, viewer in zip(looks, pretrained_viewers(looks), strict=True)
-    ]
+    named = [look for look in looks if isinstance(look, Look)]
+    pairs = list(zip(named, pretrained_viewers(named), strict=True))
+    pairs += [(own.look, own.viewer(own.look)) for own in looks if isinstance(own, Checkpoint)]
+    candidates = [Candidate.of(*_deepened(look, viewer), reading) for look, viewer in pairs]
     return sorted(candidates, key=lambda candidate: candidate.macs)
 
 
 @torch.no_grad()
 def _deepened(look: Look, viewer: Viewer) -> tuple[Look, Viewer]:
     """Not every mother's `forward_intermediates` gives the maps that it lists, or ends as its `forward` does."""
+    if look.classes:
+        return look, viewer
     deep_look = look.deepened()
     deep = viewer.read_as(deep_look)
     image = torch.randn(1, 3, look.size, look.size, generator=torch.Generator().manual_seed(0))

@@ -106,7 +106,7 @@ class Extractor:
         needed = {candidate.key: candidate for candidate in candidates if candidate.key in keys}
         for candidate in needed.values():
             place(candidate.viewer, accelerator.device)
-        sizes = {candidate.look.size: Preprocessing(candidate.config) for candidate in needed.values()}
+        sizes = {candidate.look.size: Preprocessing(candidate.pixel_config) for candidate in needed.values()}
         # JPEG decodes faster at a smaller scale. The scale must not depend on which looks are still in the running.
         reader = Reader(max(candidate.look.size for candidate in self.shared), candidates[0].reading.pixel_range)
 

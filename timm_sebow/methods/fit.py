@@ -32,19 +32,17 @@ from ..looks.record import points
 from ..looks.tournament import Finalists, run_tournament
 from ..looks.tuning import Tuner, whether_to_tune
 from ..models.hierarchy import Hierarchy
-from ..models.looks import MAX_LOOKS
-from ..mothers.looks import Look
 from ..progress import say
 from ..records import DroppedLook, LooksRecord, Tuning
 from ..reports.answers import Surveyed
 from ..reports.results import final_figures
-from ..runs.folder import RunFolder
 from ..runs.job import Job, Made
 from .looking import (
-    DEFAULT_LOOKS,
     MAX_CLASSES,
     allowed_symmetry,
+    check_looks,
     measured,
+    named_looks,
     open_extractor,
     read_images,
     view_names,
@@ -67,16 +65,12 @@ class Choice(NamedTuple):
 
 def plan_fit(config: FitConfig, data: Data, processes: int) -> dict[str, Any]:
     """The run's record of what it is to do. Whatever can be refused without looking at an image is refused here."""
-    named = DEFAULT_LOOKS if config.looks is None else config.looks
-    looks = list(dict.fromkeys(str(Look.resolve(look)) for look in named))
-    if not 1 <= len(looks) <= MAX_LOOKS:
-        raise InputError(f"--looks takes 1 to {MAX_LOOKS} looks, not {len(looks)}.")
+    check_looks(config)
+    looks = [str(look) for look in named_looks(config)]
     if len(data.class_names) > MAX_CLASSES:
         raise InputError(f"fit takes up to {MAX_CLASSES:,} classes, and {data.name} has {len(data.class_names):,}.")
     if np.bincount(data.splits["train"].labels).max() < 2:
         raise InputError("No class has two training images, so there is nothing to cross-validate on.")
-    if config.reuse and not RunFolder(config.reuse).features.is_file():
-        raise InputError(f"--reuse takes the folder of an earlier fit, and {config.reuse} has no features.sqlite.")
     groups = _stated_hierarchy(config, data)
     recall_targets(config.recall, data.class_names, groups)
     return {"settings": config.requested() | {"looks": looks}, "hierarchy": groups and groups.to_json()}
@@ -177,7 +171,7 @@ def _candidates(job: Job) -> list[Candidate]:
         say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*pixel_range))
     reading = Reading(job.config.crop != "centre", pixel_range, job.metrics["hardware"]["precision"])
     with job.accelerator.local_main_process_first():
-        return pretrained_candidates([Look.resolve(look) for look in job.plan["settings"]["looks"]], reading)
+        return pretrained_candidates(named_looks(job.config), reading)
 
 
 def _look_to_tune(

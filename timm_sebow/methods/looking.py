@@ -14,12 +14,16 @@ from ..data.copies import Seen, describe_copies
 from ..data.decoding import Reader
 from ..data.splits import Data
 from ..data.subjects import describe_subjects
+from ..errors import InputError
 from ..heads.symmetry import Symmetry
 from ..looks.cache import open_cache
 from ..looks.candidates import Candidate, Reading
 from ..looks.extraction import Extractor
 from ..looks.pool import POOLED, Appearances, Pool, pooled_images, subjects_by_look
 from ..looks.tuning import find_symmetry
+from ..models.looks import MAX_LOOKS
+from ..mothers.checkpoints import Checkpoint
+from ..mothers.looks import Look
 from ..progress import say, warn
 from ..reports.answers import Surveyed
 from ..reports.results import final_figures
@@ -35,6 +39,22 @@ DEFAULT_LOOKS = (
     "vit_small_patch14_dinov2.lvd142m@168",
 )
 MAX_CLASSES = 10_000
+
+
+def named_looks(config: FitConfig) -> list[Look | Checkpoint]:
+    """Each once."""
+    named = DEFAULT_LOOKS if config.looks is None else config.looks
+    looks = [look if isinstance(look, Checkpoint) else Look.resolve(look) for look in named]
+    return list({look.look if isinstance(look, Checkpoint) else look: look for look in looks}.values())
+
+
+def check_looks(config: FitConfig) -> None:
+    """Refuse the `looks` and the `reuse` that no fit could take."""
+    count = len(named_looks(config))
+    if not 1 <= count <= MAX_LOOKS:
+        raise InputError(f"--looks takes 1 to {MAX_LOOKS} looks, not {count}.")
+    if config.reuse and not RunFolder(config.reuse).features.is_file():
+        raise InputError(f"--reuse takes the folder of an earlier fit, and {config.reuse} has no features.sqlite.")
 
 
 def _reused_cache(config: FitConfig, folder: RunFolder) -> Path | None:

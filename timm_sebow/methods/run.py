@@ -34,7 +34,9 @@ from ..runs.metrics import RunMetrics
 from ..runs.record import RUN_FORMAT_VERSION, RunRecord
 from ..runs.result import Result
 from ..training.runtime import JobAccelerator, describe_hardware, runtime
+from .checkpoints import with_checkpoints
 from .fit import fit, plan_fit
+from .imitate import imitate, imitation_data, plan_imitation
 from .search import plan_search, search
 from .train import plan_train, train
 
@@ -53,6 +55,8 @@ def run(config: RunConfig, accelerator: Accelerator | None = None, default_paren
         check_destination(config.push_to_hub, config.license)
     trackers = config.log_with if isinstance(config, TrainingConfig) else ()
     with runtime(config, accelerator, trackers) as processes, ExitStack() as stack:
+        with processes.local_main_process_first():
+            config = with_checkpoints(config)
         data = _training_data(config, processes)
         kept = config.output or (default_parent and default_parent / Path(data.name).name)
         path = kept or Path(broadcast_object_list([stack.enter_context(TemporaryDirectory())])[0])
@@ -73,6 +77,8 @@ def run(config: RunConfig, accelerator: Accelerator | None = None, default_paren
 
 
 def _training_data(config: RunConfig, accelerator: JobAccelerator) -> Data:
+    if isinstance(config, FitConfig) and config.teacher is not None:
+        return imitation_data(config, accelerator)
     data = read_data(config, accelerator, nested=isinstance(config, FitConfig) and config.hierarchy == "folders")
     data.check_trainable()
     say(overview(data))
@@ -115,6 +121,8 @@ def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder
     """Do what is left to do, and return what `metrics.json` holds."""
     fitting = isinstance(config, FitConfig)
     name, plan, make = _METHODS[type(config)]
+    if isinstance(config, FitConfig) and config.teacher is not None:
+        plan, make = plan_imitation, imitate
     earlier = folder.earlier_run()
     # All that an unfinished fit has are features, which hold whatever the settings.
     afresh = not earlier or (fitting and earlier.job == "fit" and not folder.tree.exists())

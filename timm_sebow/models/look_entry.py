@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from timm.models import generate_default_cfgs, get_pretrained_cfg, register_model
 from timm.models._features import FeatureGetterNet
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import InputError, check_format
-from ..mothers.looks import Look
+from ..mothers.looks import Look, adapted
 from .build import CfgFields, Family, Size, State, build_model, stem_names
-from .looks import FORMAT_VERSION, LookTree, resolve_looks
+from .looks import FORMAT_VERSION, LookTree, input_look, resolve_looks
 
 _LOOKS = ("mobilenetv3_large_100.ra_in1k@160", "vit_small_patch14_dinov2.lvd142m@168")
 default_cfgs = generate_default_cfgs(
@@ -25,6 +25,11 @@ class FirstLookFeatures(FeatureGetterNet):
     def __init__(self, model: LookTree, out_indices: int | Sequence[int] | None = None) -> None:
         mother = model.viewers[0].mother
         super().__init__(mother, min(5, len(mother.feature_info)) if out_indices is None else out_indices)
+        self.scale = model.scales[0][1:]
+        self.shift = model.shifts[0][1:]
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return super().forward(adapted(x, list(x.shape[2:]), self.scale, self.shift) if self.scale else x)
 
 
 def _construct(img_size: Size, **kwargs: Any) -> LookTree:
@@ -71,5 +76,5 @@ def sebow_look_tree(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     check_format(_LOOK_TREES.title, kwargs.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     looks = resolve_looks(kwargs.setdefault("looks", _LOOKS))
     side = max(look.size for look in looks)
-    new_cfg = {"input_size": (3, side, side), "mean": looks[0].mean, "std": looks[0].std}
+    new_cfg = {"input_size": (3, side, side), "mean": input_look(looks).mean, "std": input_look(looks).std}
     return build_model(_LOOK_TREES, "sebow_look_tree", pretrained, new_cfg, **kwargs)

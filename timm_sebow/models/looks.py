@@ -22,19 +22,24 @@ from .hierarchy import Hierarchy
 from .memory import Remembering, contrast
 from .routed import INFERENCES, Passage, Stage, at_route
 from .solver import KEEP_KNOWN, Answer, Solver, check_classes
+from .wary import MAX_PROTOTYPES, WarySolver
 
 FORMAT_VERSION = 2
 MAX_LOOKS = 8
 
 
 class LookTree(Remembering):
-    """The input is normalised as for the first look's mother. Solver i reads the features of looks 0 to i.
+    """The input is normalised as for `input_look`. Solver i reads the features of looks 0 to i.
 
-    It remembers the first part of look i's alone, and not centred: among few classes, centred strangers look like any.
+    If look i has a classifier of its own for the tree's classes, solver i reads only those logits, as they are.
+
+    A solver remembers the first part of its look alone, and not centred: among few classes, centred strangers look
+    like any.
 
     Args:
         threshold: The probability that a class must exceed for an image to leave.
         hold: The same for a group to bind the later looks, unless `threshold` is higher.
+        prototypes: If above 0, every solver that has learned its classes is a `WarySolver`, but for the last.
         inference: Both kinds give the same answer. `multi_path` runs every look on every image.
     """
 
@@ -52,11 +57,13 @@ class LookTree(Remembering):
         in_chans: int = 3,
         global_pool: str = "avg",
         drop_rate: float = 0.0,
+        prototypes: int = 0,
     ) -> None:
         super().__init__()
         self.looks = resolve_looks(looks)
         self.in_chans = check_int("in_chans", in_chans, 1, 1024)
         self.hold = _check_probability("hold", hold)
+        self.prototypes = check_int("prototypes", prototypes, 0, MAX_PROTOTYPES)
         self.drop = nn.Dropout(drop_rate)
 
         sharers: list[list[Look]] = []
@@ -68,13 +75,14 @@ class LookTree(Remembering):
             sharers[place].append(look)
             self.viewer_of.append(place)
         self.viewers: Any = nn.ModuleList(Viewer(own[0], {look.size for look in own}, in_chans) for own in sharers)
-        first = self.looks[0].mean, self.looks[0].std
-        conversions = [conversion(first, (look.mean, look.std), in_chans) for look in self.looks]
+        given = input_look(self.looks)
+        conversions = [conversion((given.mean, given.std), (look.mean, look.std), in_chans) for look in self.looks]
         self.sizes = [look.size for look in self.looks]
         # TorchScript cannot tell the type of an empty list, so each starts with a number that is not used.
         self.scales = [[0.0, *scale] for scale, _ in conversions]
         self.shifts = [[0.0, *shift] for _, shift in conversions]
         self.parts = [cast(Viewer, self.viewers[place]).widths for place in self.viewer_of]
+        self.own_classes = [look.classes for look in self.looks]
         self.ends = [0, *accumulate(map(sum, self.parts))]
         self.num_features = self.ends[-1]
         self.head_hidden_size = self.num_features
@@ -107,6 +115,7 @@ class LookTree(Remembering):
             "looks": [look.to_json() for look in self.looks],
             "threshold": self.threshold,
             "hold": self.hold,
+            "prototypes": self.prototypes,
             "hierarchy": self.hierarchy.to_json(),
         }
 
@@ -146,14 +155,23 @@ class LookTree(Remembering):
         self.global_pool = check_choice("global_pool", "avg" if global_pool is None else global_pool, ("avg", ""))
         if num_classes and not self.global_pool:
             raise InputError("Solvers need pooled features, so global_pool='' needs num_classes=0.")
-        placement = get_device_dtype(self.viewers)
-        solvers = [
-            Solver(end, num_classes, remembered=parts[0], **placement)
-            for end, parts in zip(self.ends[1:], self.parts, strict=True)
-            if num_classes
-        ]
+        pairs = zip(self.ends[1:], self.own_classes, strict=True)
+        self.starts = [end - classes if 0 < classes == num_classes else 0 for end, classes in pairs]
+        solvers = [self._new_solver(look) for look in range(len(self.looks)) if num_classes]
         self.solvers: Any = nn.ModuleList(solvers).train(self.training)
         self.set_hierarchy(Hierarchy.flat(max(1, num_classes)))
+
+    def _new_solver(self, look: int) -> Solver:
+        arguments = {"remembered": self.parts[look][0], **get_device_dtype(self.viewers)}
+        channels = self.ends[look + 1] - self.starts[look]
+        if self.starts[look]:
+            solver = Solver(channels, self.num_classes, **arguments)
+            nn.init.eye_(solver.weight)
+            nn.init.zeros_(solver.bias)
+            return solver
+        if self.prototypes and look < len(self.looks) - 1:
+            return WarySolver(channels, self.num_classes, self.prototypes, sum(self.parts[look]), **arguments)
+        return Solver(channels, self.num_classes, **arguments)
 
     def shown(self, look: int, x: Tensor) -> Tensor:
         """The model's input -> that of a look's mother."""
@@ -168,12 +186,15 @@ class LookTree(Remembering):
         return x
 
     def centred(self, look: int, view: Tensor) -> Tensor:
-        """As solvers read them: centred and scaled, with each part of unit length."""
+        """As solvers read them: centred and scaled, with each part but a mother's own logits of unit length."""
         start = self.ends[look]
         end = self.ends[look + 1]
         scaled = (view - self.centre[start:end]) * self.scale[start:end]
         parts = scaled.split(self.parts[look], 1)
-        return torch.cat([F.normalize(parts[place], dim=1) for place in range(len(self.parts[look]))], 1)
+        units = [F.normalize(parts[place], dim=1) for place in range(len(self.parts[look]))]
+        if self.own_classes[look] > 0:
+            units[-1] = parts[-1]
+        return torch.cat(units, 1)
 
     def _take_look(
         self, look: int, x: Tensor, features: Tensor | None, output: Tensor | None
@@ -188,7 +209,7 @@ class LookTree(Remembering):
         logits = so_far
         for index, solver in enumerate(self.solvers):  # TorchScript cannot index a module list by a variable.
             if index == look:
-                logits = solver(so_far)
+                logits = solver(so_far[:, self.starts[look] :])
         return view, so_far, refined(output, logits, self.layout, self.threshold, self.hold)
 
     def _descend(self, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
@@ -225,7 +246,7 @@ class LookTree(Remembering):
         """Each look's view of every image, the log-probabilities, and the look that answers."""
         views = [self.view(look, x) for look in range(len(self.looks))]
         features = torch.cat([self.centred(look, view) for look, view in enumerate(views)], 1)
-        output, taken = route(self._logits(features), self.layout, self.threshold, self.hold)
+        output, taken = route(self.logits_by_look(features), self.layout, self.threshold, self.hold)
         return views, output.to(x.dtype), taken
 
     def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
@@ -268,11 +289,11 @@ class LookTree(Remembering):
     def embed(self, x: Tensor) -> Tensor:
         return self.forward_features(x).flatten(1)
 
-    def _logits(self, features: Tensor) -> list[Tensor]:
+    def logits_by_look(self, features: Tensor) -> list[Tensor]:
         """The features of every look [B, num_features] -> each solver's logits [B, K]."""
         logits: list[Tensor] = []
         for look, solver in enumerate(self.solvers):
-            logits.append(solver(self.drop(features[:, : self.ends[look + 1]])))
+            logits.append(solver(self.drop(features[:, self.starts[look] : self.ends[look + 1]])))
         return logits
 
     def forward_features(self, x: Tensor) -> Tensor:
@@ -285,7 +306,7 @@ class LookTree(Remembering):
             x = x.flatten(1)
         if pre_logits or self.num_classes == 0:
             return x
-        logits = self._logits(x)
+        logits = self.logits_by_look(x)
         if self.training:  # An even mixture, so that every solver learns from every image.
             return (torch.stack(logits).float().log_softmax(2).logsumexp(0) - math.log(len(logits))).to(x.dtype)
         return route(logits, self.layout, self.threshold, self.hold)[0].to(x.dtype)
@@ -310,6 +331,11 @@ class LookTree(Remembering):
             parts += [viewing, solving]
             paths.append(total(parts))
         return paths[-1], paths
+
+
+def input_look(looks: Sequence[Look]) -> Look:
+    """The look whose normalisation a tree's input has. It is the first, unless the tree stands in for a classifier."""
+    return looks[-1] if looks[-1].classes else looks[0]
 
 
 def resolve_looks(looks: object) -> list[Look]:

@@ -17,12 +17,14 @@ from timm.models import get_pretrained_cfg
 from torch import Tensor, nn
 
 from ..errors import InputError, check_int, summary
+from .arguments import Arguments, checked_arguments
 from .blueprint import check_mother
 from .copied import pools_token
 from .readings import MOST_GRID, STATISTICS, layout, texture, usual_depths, usual_grid
 
 MIN_SIZE, MAX_SIZE = 16, 1024
 MOST_DEPTHS = 4
+MOST_CLASSES = 10_000
 _REQUIRED = {"mother", "size", "mean", "std", "patches"}
 
 
@@ -36,6 +38,9 @@ class Look:
         grid: The side of the grid on which the layout of those levels is read as well, or 0.
         head: Whether the mother runs to its end. Otherwise it stops at the last of `depths`.
         tuned: Whether its weights were trained further, and so are its own.
+        classes: If above 0, the mother keeps its own classifier, and that many logits end its features.
+        arguments: For `timm.create_model`, where the mother differs from its registered architecture.
+        checkpoint: A digest of the user's weights that it started from, if those were not timm's.
     """
 
     mother: str
@@ -47,6 +52,9 @@ class Look:
     grid: int = 0
     head: bool = True
     tuned: bool = False
+    classes: int = 0
+    arguments: Arguments = ()
+    checkpoint: str = ""
 
     @classmethod
     def resolve(cls, value: Any) -> "Look":
@@ -84,7 +92,10 @@ class Look:
         check_int("A look's grid", self.grid, 0, MOST_GRID if self.depths else 0)
         if type(self.head) is not bool or type(self.tuned) is not bool or not (self.head or self.depths):
             raise InputError("A look's head and tuned must be true or false, and one with no head needs depths.")
-        return replace(self, depths=tuple(self.depths))
+        check_int("A look's classes", self.classes, 0, 0 if self.depths or self.patches else MOST_CLASSES)
+        if not isinstance(self.checkpoint, str) or not re.fullmatch("[0-9a-f]{0,64}", self.checkpoint):
+            raise InputError(f"A look's checkpoint must be a digest, not {reprlib.repr(self.checkpoint)}.")
+        return replace(self, depths=tuple(self.depths), arguments=checked_arguments(self.arguments))
 
     @property
     def has_stages(self) -> bool:
@@ -105,13 +116,16 @@ class Look:
 
     def shares_with(self, other: "Look") -> bool:
         """Whether one viewer can serve both."""
-        return not self.tuned and replace(self, size=other.size) == other
+        return not self.tuned and not self.classes and replace(self, size=other.size) == other
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"mean": list(self.mean), "std": list(self.std), "depths": list(self.depths)}
+        lists = {"mean": list(self.mean), "std": list(self.std), "depths": list(self.depths)}
+        return asdict(self) | lists | {"arguments": dict(self.arguments)}
 
     def __str__(self) -> str:
-        name = f"{self.mother}@{self.size}"
+        name = f"{self.mother}#{self.checkpoint}@{self.size}" if self.checkpoint else f"{self.mother}@{self.size}"
+        if self.classes:
+            return f"{name} (own head)"
         if self.tuned:
             return f"{name} (tuned)"
         return name if self.head else f"{name} (first {self.depths[-1] + 1} blocks)"
@@ -133,16 +147,20 @@ def levels(mother: str) -> tuple[Level, ...]:
 
 
 class Viewer(nn.Module):
-    """The mother of one or more looks, with no classifier: images [B, C, size, size] -> features [B, width].
+    """The mother of one or more looks: images [B, C, size, size] -> features [B, width].
 
-    The features come in parts of these `widths`: the mother's own, the texture at each depth, and the layouts.
+    The features come in parts of these `widths`: the mother's own, the texture at each depth, and the layouts. If it
+    keeps its classifier, they are the mother's own and its logits.
+
+    Args:
+        loading: For `timm.create_model`, such as `pretrained`.
     """
 
-    __constants__ = ("reads_depths",)
+    __constants__ = ("reads_depths", "classifies")
 
-    def __init__(self, look: Look, sizes: Collection[int], in_chans: int = 3, pretrained: bool = False) -> None:
+    def __init__(self, look: Look, sizes: Collection[int], in_chans: int = 3, **loading: Any) -> None:
         super().__init__()
-        arguments: dict[str, Any] = {"num_classes": 0, "in_chans": in_chans, "pretrained": pretrained}
+        arguments: dict[str, Any] = dict(look.arguments) | {"num_classes": look.classes, "in_chans": in_chans} | loading
         if _checked_cfg(look.mother).fixed_input_size:
             # At several sizes, it resamples the largest one's position embedding, which hardly changes the features.
             arguments |= {"img_size": max(sizes)} | ({"dynamic_img_size": True} if len(sizes) > 1 else {})
@@ -151,6 +169,7 @@ class Viewer(nn.Module):
         except (AssertionError, TypeError) as error:
             raise InputError(f"{look.mother} cannot be built for {sorted(sizes)} pixels: {summary(error)}.") from error
         self.prefix = self.mother.num_prefix_tokens if look.patches else 0
+        self.classifies = look.classes > 0
         self._set_reading(look)
 
     def read_as(self, look: Look) -> "Viewer":
@@ -171,11 +190,16 @@ class Viewer(nn.Module):
             self.widths.insert(0, self.mother.head_hidden_size + self.mother.num_features * look.patches)
         else:
             self.mother.prune_intermediate_layers(list(look.depths))
+        if look.classes:
+            self.widths.append(look.classes)
         self.width = sum(self.widths)
 
     def pool(self, maps: Tensor) -> Tensor:
         pooled = self.mother.forward_head(maps, pre_logits=True)
-        return torch.cat([pooled, maps[:, self.prefix :].mean(1)], 1) if self.prefix > 0 else pooled
+        if self.classifies:
+            return torch.cat([pooled, self.mother.forward_head(maps)], 1)
+        else:  # As in `forward`.
+            return torch.cat([pooled, maps[:, self.prefix :].mean(1)], 1) if self.prefix > 0 else pooled
 
     def maps(self, x: Tensor) -> list[Tensor]:
         """The map [B, C, H, W] at each depth, and then with a head, the mother's last features in its own layout."""

@@ -10,6 +10,7 @@ from torch import nn
 from ..models import LookTree
 from ..models.costs import cost_figures
 from .answers import Figures
+from .imitation import imitation_sentences, imitation_table, imitation_warnings
 from .looks import looks_sentences, looks_table, recall_sentences
 
 Metrics = Mapping[str, Any]
@@ -61,6 +62,10 @@ def was_searched(metrics: Metrics) -> bool:
     return "selection" in metrics and any(record["phase"] == "search" for record in metrics["curves"])
 
 
+def score_name(final: Final) -> str:
+    return "agreement with the teacher" if final.get("against_teacher") else "accuracy"
+
+
 def figures_table(final: Final) -> Table:
     """Accuracy and cost: under both kinds of inference for a tree that branches, and else in one column."""
     if has_branches(final):
@@ -71,8 +76,8 @@ def figures_table(final: Final) -> Table:
         headers = ["", "result"]
         paths = ["single_path"]
         params = [final["params"]]
-    rows = [["accuracy", *(f"{final[f'accuracy_{path}']:.2%}" for path in paths)]]
-    if len(final.get("per_class_accuracy", ())) > FEW_CLASSES:
+    rows = [[score_name(final), *(f"{final[f'accuracy_{path}']:.2%}" for path in paths)]]
+    if len(final.get("per_class_accuracy", ())) > FEW_CLASSES and not final.get("against_teacher"):
         rows.append(["top-5 accuracy", *(f"{final[f'top5_{path}']:.2%}" for path in paths)])
     rows.append(["parameters", *(f"{count:,}" for count in params)])
     rows.append(["MACs per image", *(f"{final[f'macs_{path}']:,}" for path in paths)])
@@ -91,6 +96,8 @@ def results_table(final: Final) -> str:
 def remarks(final: Final) -> Iterator[str]:
     """The figures that stand below the table."""
     yield from copies_left_out(final)
+    if final.get("against_teacher"):
+        yield "In these figures, the teacher's answers stand for the labels."
     traffic = ", ".join(f"{share:.1%}" for share in final["leaf_traffic"])
     if has_branches(final):
         yield f"Traffic per leaf: {traffic}."
@@ -121,6 +128,8 @@ def copies_left_out(final: Final) -> list[str]:
 
 def shortfall(metrics: Metrics) -> list[str]:
     """A warning, to be read first, if the model does far worse on other images than its run estimated."""
+    if "imitation" in metrics:
+        return imitation_warnings(metrics)
     estimate = metrics.get("cross_validation" if "looks" in metrics else "validation")
     if "final" not in metrics or estimate is None:
         return []
@@ -163,8 +172,9 @@ def verdict(metrics: Metrics) -> list[str]:
     if "final" not in metrics:
         return []
     final = metrics["final"]
+    verb = "agrees with its teacher on" if final.get("against_teacher") else "is right for"
     score = (
-        f"It is right for {final['accuracy_single_path']:.1%} of {final['images']:,} images ({final['split']}), at "
+        f"It {verb} {final['accuracy_single_path']:.1%} of {final['images']:,} images ({final['split']}), at "
         f"{final['macs_single_path'] / 1e6:,.1f} million MACs an image."
     )
     return [score, *comparisons(metrics)]
@@ -194,6 +204,8 @@ def comparisons(metrics: Metrics) -> list[str]:
     sentences = list(filter(None, [comparison(metrics)]))
     if metrics.get("looks"):
         sentences += looks_sentences(metrics["looks"])
+    if "imitation" in metrics:
+        sentences += imitation_sentences(metrics)
     sentences += recall_sentences(metrics.get("recall", ()))
     if metrics.get("probe"):
         probe = metrics["probe"]
@@ -241,5 +253,7 @@ def run_summary(metrics: Metrics) -> str:
     paragraphs = shortfall(metrics)
     if "looks" in metrics:
         paragraphs.append(looks_table(metrics["looks"]))
+    if "imitation" in metrics:
+        paragraphs.append(imitation_table(metrics["imitation"]))
     paragraphs += [results_table(final_of(metrics)), "\n".join(comparisons(metrics))]
     return "\n\n".join(filter(None, paragraphs))

@@ -1,12 +1,13 @@
 """The data that a job's settings name."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from ..config.shared import DataConfig
 from ..data.batches import find_unreadable
-from ..data.sources import load_data
+from ..data.sources import load_data, load_unlabelled
 from ..data.splits import Data
 from ..errors import InputError
 from ..progress import warn
@@ -44,6 +45,25 @@ def read_data(config: DataConfig, accelerator: JobAccelerator, nested: bool = Fa
             encoding=config.encoding,
             skip_missing=config.skip_unreadable,
         )
+    return _usable(data, config)
+
+
+def read_unlabelled(config: DataConfig, accelerator: JobAccelerator) -> Data:
+    """Every image, whatever label it has or lacks, as if all were of one class with no name."""
+    with accelerator.local_main_process_first():
+        data = load_unlabelled(
+            config.data,
+            config.image_column,
+            config.data_config,
+            subject_column=config.subject_column,
+            encoding=config.encoding,
+            skip_missing=config.skip_unreadable,
+        )
+    splits = {name: split.with_labels(np.zeros(len(split), np.int64)) for name, split in data.splits.items()}
+    return _usable(replace(cast(Data, data), splits=splits), config)
+
+
+def _usable(data: Data, config: DataConfig) -> Data:
     for note in data.notes:
         warn(note)
     return _without_unreadable(data) if config.skip_unreadable else data

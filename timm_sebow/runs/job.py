@@ -61,7 +61,7 @@ class Job(Generic[Settings]):
             return
         model, data_config, surveyed, findings, photos = made
         folder = self.folder
-        names = self.data.class_names
+        names = self.metrics["class_names"]
         metrics = self.metrics
         finish_memory(model, self.data.splits["train"], data_config)
         left_out = self.copies.get(metrics["final"]["split"])

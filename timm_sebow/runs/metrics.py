@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from ..heads.recall import Met
-from ..records import LooksRecord
+from ..records import ImitationRecord, LooksRecord
 from ..reports.results import Final
 from ..training.epochs import Curve
 from ..training.runtime import Hardware
@@ -57,6 +57,7 @@ class RunMetrics(Header, total=False):
 
     # Of `fit`
     looks: LooksRecord
+    imitation: ImitationRecord
     cross_validation: Final
     seconds: dict[str, float]
 

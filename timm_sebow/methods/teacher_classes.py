@@ -1,0 +1,90 @@
+"""A teacher's classes: their names, and the labels that the data may have for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..config.fit import FitConfig
+from ..data.sources import load_data
+from ..data.splits import AnySplit, fold
+from ..errors import InputError
+from ..models import imagenet
+from ..models.labels import stated_names
+from ..mothers.checkpoints import Checkpoint
+from ..progress import say
+
+NO_LABEL = -1
+
+
+def named_classes(checkpoint: Checkpoint) -> list[str] | None:
+    """Like timm, this takes a thousand classes with no names for ImageNet's."""
+    names = stated_names(checkpoint.model)
+    if checkpoint.classes == imagenet.CLASSES and (names is None or tuple(names) == imagenet.synsets()):
+        return list(imagenet.imagenet_names())
+    return names if names and len(names) == checkpoint.classes else None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """
+    Args:
+        by_digest: The teacher's number for the class of each image that has one.
+        names: Those of the teacher's classes, if only the data has them.
+    """
+
+    by_digest: dict[bytes, int]
+    names: list[str] | None = None
+
+    def of(self, split: AnySplit) -> np.ndarray:
+        return np.array([self.by_digest.get(digest, NO_LABEL) for digest in split.digests])
+
+
+def find_labels(config: FitConfig, teacher: Checkpoint, images: AnySplit, answers: np.ndarray) -> Labels:
+    """Labels are only ever used to report accuracy. Subfolders that are no classes of the teacher are no labels.
+
+    Args:
+        answers: The teacher's for these `images`. They show whether unnamed classes are the data's, in its order.
+    """
+    try:
+        data = load_data(
+            config.data,
+            config.image_column,
+            config.label_column,
+            config.data_config,
+            config.top_folders,
+            labels_from=config.labels_from,
+            encoding=config.encoding,
+            skip_missing=config.skip_unreadable,
+        )
+    except InputError:
+        if config.label_column or config.labels_from:
+            raise
+        return Labels({})
+
+    known = named_classes(teacher)
+    numbers = _numbers(data.class_names, known) if known else list(range(len(data.class_names)))
+    by_digest = {
+        digest: numbers[label]
+        for split in data.splits.values()
+        for digest, label in zip(split.digests, split.labels, strict=True)
+    }
+    labels = Labels(by_digest, None if known else data.class_names)
+    given = labels.of(images)
+    right = (given == answers)[given != NO_LABEL]
+    if known:
+        fits = len(right) > 0
+    else:
+        fits = len(numbers) == teacher.classes and right.sum() > len(right) * (1 + 1 / teacher.classes) / 2
+    if not fits:
+        say(f"The labels of {data.name} do not match the teacher's classes, so no accuracy is reported.")
+        return Labels({})
+    return labels
+
+
+def _numbers(names: Sequence[str], known: Sequence[str]) -> list[int]:
+    number = {fold(name): label for label, name in enumerate(known)}
+    if tuple(known) == imagenet.imagenet_names():
+        number |= {synset: label for label, synset in enumerate(imagenet.synsets())}
+    number |= {name: label for label, name in enumerate(known)}
+    return [number.get(name, number.get(fold(name), NO_LABEL)) for name in names]
