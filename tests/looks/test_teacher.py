@@ -192,6 +192,19 @@ def test_a_saved_look_cannot_tell_timm_what_to_load(arguments):
         Look.resolve(Look.resolve(LOOK).to_json() | {"arguments": arguments})
 
 
+def test_a_tree_inherits_from_a_checkpoint_and_takes_its_normalisation(make_classes, tmp_path):
+    mother = timm.create_model(
+        "test_resnet", num_classes=3, pretrained_cfg_overlay=PREPARED | {"input_size": (3, 32, 32)}
+    )
+    timm.models.save_for_hf(mother, tmp_path / "secret", safe_serialization=True)
+    data = make_classes(tmp_path / "data", {"red": 8, "green": 8})
+    settings = {"topology": [[0], [0]], "epochs": 1, "lr": 1e-9, "flip": False, "output": tmp_path / "run"}
+    tree = timm_sebow.train(data, mother=tmp_path / "secret", inherit=True, **settings).model
+    assert tuple(tree.pretrained_cfg["mean"]) == PREPARED["mean"]
+    torch.testing.assert_close(next(tree.learners.parameters()), next(mother.parameters()), atol=1e-4, rtol=0)
+    assert all(b"secret" not in file.read_bytes() for file in (tmp_path / "run" / "tree").iterdir())
+
+
 def test_a_checkpoint_serves_as_a_look(teacher, make_classes, tmp_path):
     result = timm_sebow.fit(make_classes(tmp_path, {"red": 6, "green": 6}), looks=[teacher], tune=False)
     assert result.model.looks[0].mean == PREPARED["mean"]

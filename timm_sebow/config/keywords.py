@@ -60,7 +60,7 @@ class FitKeywords(RunKeywords, total=False):
 
 
 class TrainingKeywords(RunKeywords, total=False):
-    mother: str | None
+    mother: Model | None
     inherit: bool
     distill: bool
     learner: Literal["plain", "copied"] | None

@@ -11,8 +11,9 @@ from .runs import Positive, RunConfig
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig(RunConfig):
-    mother: str | None = None
-    """Any timm model, such as resnet18.a1_in1k or convnext_atto. Default: vgg13, or resnet18 with --inherit."""
+    mother: Source | None = None
+    """Any timm model, such as resnet18.a1_in1k or convnext_atto. With --inherit it may be your own: a saved folder,
+    hf-hub:id, a checkpoint of timm's train.py, or architecture:file. Default: vgg13, or resnet18 with --inherit."""
     inherit: bool = False
     """Start from the mother's pretrained weights. The learners keep its width, unless a flag sets the size."""
     distill: bool = False

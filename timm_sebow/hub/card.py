@@ -227,7 +227,8 @@ def _training_images(metrics: Metrics) -> str:
 def _pretrained_mothers(model: nn.Module, metrics: Metrics | None) -> list[str]:
     if isinstance(model, LookTree):
         return list(dict.fromkeys(look.mother for look in model.looks if not look.checkpoint))
-    return [metrics["settings"]["mother"]] if metrics and metrics["settings"].get("inherit") else []
+    inherited = [metrics["settings"]["mother"]] if metrics and metrics["settings"].get("inherit") else []
+    return [mother for mother in inherited if "#" not in mother]  # A user's checkpoint is named with its digest.
 
 
 def _lineage(metadata: ModelCardData, mothers: Sequence[str]) -> str:

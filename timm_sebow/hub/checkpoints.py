@@ -59,12 +59,14 @@ def load_checkpoint(source: object) -> Checkpoint:
             outputs = model(torch.zeros(1, 3, height, width)).shape[1]
     except (AssertionError, AttributeError, RuntimeError) as error:
         raise InputError(f"{title} does not classify {height}-pixel images: {summary(error)}.") from error
+    arguments = _own_arguments(model, architecture)
+    _check_layers(title, model, architecture, arguments)
     return Checkpoint(
         source=title,
         model=model,
         mother=architecture if is_own else str(named),
         digest=_digest(model, config) if is_own else "",
-        arguments=_own_arguments(model, architecture),
+        arguments=arguments,
         config=config,
         size=size or height,
         classes=0 if isinstance(model.get_classifier(), nn.Identity) else outputs,
@@ -140,6 +142,15 @@ def _own_arguments(model: nn.Module, architecture: str) -> Arguments:
         usual = get_model_args(timm.create_model(architecture))
     own = get_model_args(model).items()
     return checked_arguments({key: value for key, value in own if key not in OF_THE_LOOK and usual.get(key) != value})
+
+
+def _check_layers(title: str, model: nn.Module, architecture: str, arguments: Arguments) -> None:
+    """Without its classifier, timm would load a model that lacks a layer in silence."""
+    with torch.device("meta"):
+        rebuilt = timm.create_model(architecture, num_classes=0, **dict[str, Any](arguments))
+    missing = sorted(rebuilt.state_dict().keys() - model.state_dict().keys())
+    if missing:
+        raise InputError(f"{title} is not timm's {architecture} as it is built, since it has no {missing[0]}.")
 
 
 def _digest(model: nn.Module, config: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """`--inherit`: the mother's weights for the learners, and its probe to start from and to beat."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from ..models import Network
 from ..models.costs import measure
 from ..models.spec import TreeSpec
 from ..mothers import inherit, pretrained_mother
+from ..mothers.checkpoints import Checkpoint
 from ..progress import say
 from ..runs.defaults import mother_name
 from ..runs.job import Job
@@ -27,7 +29,11 @@ MIN_SAMPLE = 64
 
 def load_mother(config: TrainingConfig, spec: TreeSpec) -> ProbedMother:
     """Before the run takes its folder, so that a failed download leaves nothing."""
-    return ProbedMother(mother_name(config), spec.img_size, spec.num_classes).eval()
+    return ProbedMother(mother_name(config), spec.img_size, spec.num_classes, _overlay(config)).eval()
+
+
+def _overlay(config: TrainingConfig) -> dict[str, Any] | None:
+    return config.mother.overlay if isinstance(config.mother, Checkpoint) else None
 
 
 def study_mother(
@@ -52,7 +58,7 @@ def study_mother(
         return probed.backbone, probed
 
     seed_for(trainer.seed, "teacher weights")
-    mother = pretrained_mother(name, spec.img_size, num_classes=spec.num_classes)
+    mother = pretrained_mother(name, spec.img_size, num_classes=spec.num_classes, overlay=_overlay(job.config))
     start_from_probe(trainer, mother, plan.recipe)
     recipe = replace(plan.recipe, epochs=max(1, plan.recipe.epochs // 2), distill=0.0)
     job.metrics["teacher"] = trainer.fit("teacher", mother, recipe)

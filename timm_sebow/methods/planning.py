@@ -23,6 +23,7 @@ from ..models import Tree
 from ..models.labels import stated_names
 from ..models.spec import TreeSpec
 from ..mothers import SMALL_IMAGE, check_registered, is_ours
+from ..mothers.checkpoints import Checkpoint
 from ..runs.budget import GROWTH, dearest_tree, spend, usual_budget
 from ..runs.defaults import (
     FIRST_WIDTH,
@@ -225,6 +226,9 @@ def _shared_plan(
     """
     recall_targets(config.recall, data.class_names)
     inputs = data_config(sketch)
+    if isinstance(config.mother, Checkpoint):
+        inputs |= {key: config.mother.config[key] for key in ("mean", "std", "interpolation", "pixel_range")}
+        chosen = chosen | {"mother": config.mother.name}
     whole = inputs["crop_mode"] == "squash" if own_crop else sees_whole_image(config)
     # Small images are shifted, which moves their edges out of sight. A pretrained model learns as well without that.
     crops = typical_side(data, whole) > SMALL_IMAGE or (whole and config.pretrained)

@@ -23,11 +23,12 @@ class ProbedMother(nn.Module):
 
     Args:
         name: The model's, perhaps with the tag of its weights.
+        overlay: That of a `Checkpoint`, whose weights it then has.
     """
 
-    def __init__(self, name: str, img_size: int, num_classes: int) -> None:
+    def __init__(self, name: str, img_size: int, num_classes: int, overlay: dict[str, Any] | None = None) -> None:
         super().__init__()
-        self.backbone = pretrained_mother(name, img_size)
+        self.backbone = pretrained_mother(name, img_size, overlay=overlay)
         self.has_class_token = pools_token(name)
         with torch.no_grad():
             width = self.features(torch.zeros(1, 3, img_size, img_size)).shape[1]

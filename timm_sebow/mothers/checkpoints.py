@@ -45,21 +45,25 @@ class Checkpoint:
         return Look.resolve(Look.resolve(self.mother).to_json() | own)
 
     @property
-    def loading(self) -> dict[str, Any]:
-        """The arguments with which `timm.create_model` takes its weights, and fits them to another image size."""
-        overlay = {
+    def name(self) -> str:
+        """For what is published, which holds no path."""
+        return f"{self.mother}#{self.digest}" if self.digest else self.mother
+
+    @property
+    def overlay(self) -> dict[str, Any]:
+        """The `pretrained_cfg_overlay` with which timm loads its weights, and fits them to another image size."""
+        return {
             "state_dict": self.model.state_dict(),
             "input_size": tuple(self.config["input_size"]),
             "num_classes": self.classes,
             "label_offset": 0,
             "custom_load": False,
         }
-        return {"pretrained": True, "pretrained_cfg_overlay": overlay}
 
     def viewer(self, look: Look) -> Viewer:
         """For a look of this checkpoint."""
         try:
-            return Viewer(look, [look.size], **self.loading).eval()
+            return Viewer(look, [look.size], pretrained=True, pretrained_cfg_overlay=self.overlay).eval()
         except RuntimeError as error:
             raise InputError(
                 f"The weights of {self.source} do not fit timm's {self.mother} at {look.size} pixels: {summary(error)}."

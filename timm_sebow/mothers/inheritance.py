@@ -27,10 +27,16 @@ def check_pretrained(name: str) -> None:
         raise InputError(f"timm has no weights for {name!r} to inherit: see timm.list_pretrained().")
 
 
-def pretrained_mother(name: str, img_size: int, in_chans: int = 3, num_classes: int = 0) -> Any:
-    check_pretrained(name)
+def pretrained_mother(
+    name: str, img_size: int, in_chans: int = 3, num_classes: int = 0, overlay: dict[str, Any] | None = None
+) -> Any:
+    """With timm's weights, or with those of a `Checkpoint`, whose `overlay` is then given."""
+    if overlay is None:
+        check_pretrained(name)
     try:
-        return create(name, img_size, in_chans, pretrained=True, num_classes=num_classes)
+        return create(
+            name, img_size, in_chans, pretrained=True, num_classes=num_classes, pretrained_cfg_overlay=overlay
+        )
     except Exception as error:  # The Hub client, torch.hub and safetensors each raise their own.
         raise InputError(f"Cannot get the pretrained weights of {name!r}: {summary(error)}.") from error
 

@@ -18,6 +18,7 @@ from ..heads.exits import MIN_IMAGES
 from ..models import Network
 from ..models.spec import TreeSpec
 from ..mothers import SMALL_IMAGE, check_pretrained, check_registered, default_learner
+from ..mothers.checkpoints import Checkpoint
 from ..mothers.copied import pools_token
 from ..training import recipes
 from ..training.recipes import Recipe
@@ -58,6 +59,8 @@ def default_img_size(config: TrainingConfig, data: Data) -> int:
 
 def mother_name(config: TrainingConfig) -> str:
     """With the tag of its weights, if one was given. A tree's own arguments hold only the architecture."""
+    if isinstance(config.mother, Checkpoint):
+        return config.mother.mother
     return config.mother or ("resnet18" if config.inherit else "vgg13")
 
 
@@ -73,12 +76,14 @@ def tree_spec(config: TrainingConfig, data: Data) -> TreeSpec:
     classes = len(data.class_names)
     width = list(config.width) if config.width else None
     if config.inherit:
-        check_pretrained(mother)
+        own = config.mother if isinstance(config.mother, Checkpoint) else None
+        if own is None:
+            check_pretrained(mother)
         return TreeSpec(
             mother,
             "copied",
             classes,
-            config.img_size or _own_size(mother),
+            config.img_size or (own.size if own else _own_size(mother)),
             width=width,
             class_token=pools_token(architecture) or None,
             channels=None if is_sized(config) else {},
