@@ -12,13 +12,15 @@ import timm_sebow
 from timm_sebow.models import shipped
 from timm_sebow.models.shipped import CARDS, WEIGHTS
 
-NAMES = sorted(folder.name for folder in CARDS.iterdir())
+NAMES = sorted(path.parent.name for path in WEIGHTS.glob("*/model.safetensors"))
 
 
 def test_every_pretrained_name_has_one_card_picture_and_record():
-    assert NAMES and sorted(timm.list_pretrained("sebow*")) == NAMES
-    for name in NAMES:
+    with_cards = sorted(folder.name for folder in CARDS.iterdir())
+    assert sorted(timm.list_pretrained("sebow*")) == with_cards == sorted([*NAMES, "sebow_look_tree.in1k"])
+    for name in with_cards:
         assert {path.name for path in (CARDS / name).iterdir()} >= {"README.md", "tree.svg", "record.json"}
+    for name in NAMES:
         assert {path.name for path in (WEIGHTS / name).iterdir()} == {"config.json", "model.safetensors"}
 
 

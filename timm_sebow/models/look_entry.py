@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from timm.models import generate_default_cfgs, get_pretrained_cfg, register_model
+from timm.models import generate_default_cfgs, get_pretrained_cfg, register_model, resolve_pretrained_cfg
 from timm.models._features import FeatureGetterNet
 from torch import Tensor, nn
 
 from ..errors import InputError, check_format
 from ..mothers.looks import Look, adapted
+from . import in1k
 from .build import CfgFields, Family, Size, State, build_model, stem_names
+from .imagenet import imagenet_names
 from .looks import FORMAT_VERSION, LookTree, input_look, resolve_looks
 
 _LOOKS = ("mobilenetv3_large_100.ra_in1k@160", "vit_small_patch14_dinov2.lvd142m@168")
-default_cfgs = generate_default_cfgs(
-    {"sebow_look_tree": {"input_size": (3, 168, 168), "pool_size": (1, 1), "crop_pct": 1.0, "interpolation": "bicubic"}}
-)
+_NEW_CFG = {"input_size": (3, 168, 168), "pool_size": (1, 1), "crop_pct": 1.0, "interpolation": "bicubic"}
+default_cfgs = generate_default_cfgs({"sebow_look_tree": _NEW_CFG, in1k.NAME: in1k.registered_cfg()})
+# timm puts a tag with weights first, which would make every new tree take ImageNet's looks and classes.
+default_cfgs["sebow_look_tree"].tags.reverse()
 
 
 class FirstLookFeatures(FeatureGetterNet):
@@ -69,9 +72,28 @@ _LOOK_TREES = Family(
 )
 
 
+def _in1k(pretrained: bool, pretrained_cfg_overlay: CfgFields | None = None, **kwargs: Any) -> nn.Module:
+    saved = in1k.saved_config()
+    arguments = saved["model_args"]
+    overlay: CfgFields = {"label_names": list(imagenet_names())}
+    if pretrained:
+        looks = resolve_looks(arguments["looks"])
+        overlay["state_dict"] = in1k.assembled_weights(looks, saved["inverse_temperatures"], kwargs.get("cache_dir"))
+        kwargs["pretrained_model_args"] = arguments
+    overlay |= pretrained_cfg_overlay or {}
+    model: Any = build_model(
+        _LOOK_TREES, "sebow_look_tree", pretrained, {}, pretrained_cfg_overlay=overlay, **arguments | kwargs
+    )
+    model.pretrained_cfg.pop("state_dict", None)
+    return model
+
+
 @register_model
 def sebow_look_tree(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """A look tree. A new one has random weights, and takes images of its largest look's size."""
+    cfg = resolve_pretrained_cfg("sebow_look_tree", kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay"))
+    if cfg.file == str(in1k.CONFIG):
+        return _in1k(pretrained, **kwargs)
     # A later format may describe its looks in another way.
     check_format(_LOOK_TREES.title, kwargs.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     looks = resolve_looks(kwargs.setdefault("looks", _LOOKS))

@@ -1,7 +1,7 @@
 """The pretrained models inside the package.
 
 Each has two folders named `<architecture>.<tag>`: its config and weights in `WEIGHTS`, and its card, picture and record
-in `CARDS`.
+in `CARDS`. The one of `in1k.py` has no weights of its own.
 """
 
 import json
@@ -19,7 +19,8 @@ DEFAULT_TAG = "cifar10"
 LEAST_CONTRAST = 0.1
 """Where blank frames begin, for weights that do not say. All these models are of photos."""
 _SHAPE = ("mother", "width", "cuts", "stem", "learner", "sender", "topology", "exits")
-_CONFIGS = {path.parent.name: json.loads(path.read_bytes()) for path in WEIGHTS.glob("*/config.json")}
+_FOLDERS = [path.parent for path in WEIGHTS.glob("*/model.safetensors")]
+_CONFIGS = {folder.name: json.loads((folder / "config.json").read_bytes()) for folder in _FOLDERS}
 
 
 def shipped_cfgs() -> dict[str, dict[str, Any]]:
