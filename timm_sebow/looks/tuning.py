@@ -40,6 +40,8 @@ MOST_VIEWS = 8
 MOST_BYTES = 4_000_000_000
 BATCH_SIZE = 16
 MIN_CROP = 0.6
+# Over the usual rate for a whole fine-tune. The stem cannot be harmed, and the folds have few steps.
+RATE_SCALE = 2.0
 # A fold trains for this share of the last training's epochs.
 FOLD_SHARE = 0.6
 SYMMETRY_IMAGES = 400
@@ -100,7 +102,7 @@ class Tuner(ExitStack):
             "adamw",
             epochs=0,
             batch_size=BATCH_SIZE,
-            lr=pretrained_rate(frozen.viewer),
+            lr=RATE_SCALE * pretrained_rate(frozen.viewer),
             weight_decay=0.05,
             label_smoothing=0.05,
             one_cycle=True,
