@@ -56,10 +56,10 @@ def test_inherited_siblings_keep_their_own_weights_and_start_as_probes(colours, 
     assert result.metrics["probe"]["accuracy"]["validation"] == 1 and "linear probe on its mother" in str(result)
 
 
-def test_a_pretrained_baseline_starts_from_a_probe(colours, mothers):
+def test_a_pretrained_model_starts_from_a_probe_that_holds_in_training_too(colours, mothers):
     result = timm_sebow.train(colours, model=MOTHER, model_kwargs={"pretrained": True}, img_size=32, epochs=1, lr=1e-9)
-    head = result.model.get_classifier().weight
-    assert head.sum(0).abs().max() < 0.2 * head.abs().max()  # What it adds to one class, it takes from the others.
+    assert result.metrics["curves"][0]["train_loss"] < 1  # Chance would give 1.3.
+    assert result.metrics["final"]["accuracy_single_path"] > 0.9
 
 
 def test_exits_and_inheritance_combine(mothers, monkeypatch, colours):

@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from torch import nn
 
@@ -32,13 +32,13 @@ class RunConfig(HubConfig, MachineConfig, DataConfig):
     push_to_hub: str | None = None
     """Publish the result to this Hub repository, such as user/pets-tree."""
 
-    def requested(self) -> dict[str, Any]:
+    def requested(self) -> dict[str, object]:
         """The flags that a rerun must repeat, as a run's record holds them."""
         names = [field.name for field in fields(self) if field.name not in _UNCOMPARED]
         return json.loads(json.dumps({name: typed_as(name, getattr(self, name)) for name in names}, default=str))
 
 
-def typed_as(name: str, value: Any) -> Any:
+def typed_as(name: str, value: object) -> object:
     """A setting as a run's record holds it. A flag that was left out is None."""
     if name == "balance" and value is False:
         return "no"
@@ -46,7 +46,7 @@ def typed_as(name: str, value: Any) -> Any:
         return None
     if name in ("flip", "tune") and value is not None:
         return "yes" if value else "no"
-    if name == "model_kwargs" and value:
+    if name == "model_kwargs" and value and isinstance(value, dict):
         return [f"{key}={argument}" for key, argument in value.items()]
     if isinstance(value, nn.Module):
         return "a model in memory"

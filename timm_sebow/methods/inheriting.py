@@ -1,5 +1,6 @@
 """`--inherit`: the mother's weights for the learners, and its probe to start from and to beat."""
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from ..config.training import TrainingConfig
 from ..data.augmentation import Request
-from ..models import Network
+from ..models import Network, Tree
 from ..models.costs import measure
 from ..models.spec import TreeSpec
 from ..mothers import inherit, pretrained_mother
@@ -20,7 +21,7 @@ from ..runs.plan import Plan
 from ..training.loop import Trainer, seed_for
 from ..training.recipes import Recipe
 from ..training.runtime import Normalizer, place
-from .probing import ProbedMother, fit_heads, start_from_probe
+from .probing import ProbedMother, adapt_batch_norm, fit_heads, start_from_probe
 
 # Narrowed layers are refitted on this many pixels of training images, but on no fewer images than the minimum.
 SAMPLE_PIXELS = 512 * 64 * 64
@@ -59,6 +60,7 @@ def study_mother(
 
     seed_for(trainer.seed, "teacher weights")
     mother = pretrained_mother(name, spec.img_size, num_classes=spec.num_classes, overlay=_overlay(job.config))
+    adapt_batch_norm(trainer, mother, plan.recipe)
     start_from_probe(trainer, mother, plan.recipe)
     recipe = replace(plan.recipe, epochs=max(1, plan.recipe.epochs // 2), distill=0.0)
     job.metrics["teacher"] = trainer.fit("teacher", mother, recipe)
@@ -66,12 +68,31 @@ def study_mother(
 
 
 def start_from_mother(trainer: Trainer, network: Network, mother: nn.Module, recipe: Recipe) -> None:
-    """Give the learners the mother's weights, as far as they are wide enough, and make each solver a probe."""
+    """Ready a network for training: the mother's weights, the data's BatchNorm statistics, and probes as solvers."""
+    _hand_down(trainer, network, mother)
+    adapt_batch_norm(trainer, network, recipe)
+    start_from_probe(trainer, network, recipe)
+
+
+def fall_back_on_mother(
+    job: Job[TrainingConfig], trainer: Trainer, tree: Tree, mother: nn.Module, recipe: Recipe
+) -> None:
+    """Give a trained tree the mother's very weights, under probes, if those do better on validation."""
+    untrained = deepcopy(tree)
+    _hand_down(trainer, untrained, mother)
+    start_from_probe(trainer, untrained, recipe)
+    if trainer.score(untrained, recipe) < trainer.score(tree, recipe):
+        say("The mother's own weights do better on validation than any that were trained, so the tree keeps those.")
+        tree.load_state_dict(untrained.state_dict())
+        job.metrics["kept_epoch"] = 0
+
+
+def _hand_down(trainer: Trainer, network: Network, mother: nn.Module) -> None:
+    """Give the learners the mother's weights, as far as they are wide enough."""
     copy = network.blueprint.copy
     narrowed = bool(copy and copy.channels)
-    inherit(network, mother.cpu(), _sample(trainer) if narrowed else None)
+    inherit(network.cpu(), mother.cpu(), _sample(trainer) if narrowed else None)
     mother.to(trainer.accelerator.device)
-    start_from_probe(trainer, network, recipe)
 
 
 def _sample(trainer: Trainer) -> Tensor:

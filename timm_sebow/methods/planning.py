@@ -1,7 +1,7 @@
 """From the flags of `search` and `train` to a plan: every default is chosen and every value checked here."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import timm
 import torch
@@ -35,6 +35,7 @@ from ..runs.defaults import (
     tree_spec,
     typical_side,
 )
+from ..runs.migration import StoredPlan
 from ..runs.plan import Plan, SearchPlan, TrainPlan
 from ..topology import Topology
 from ..training import recipes
@@ -47,7 +48,7 @@ CENTRE_CROP = 0.875
 _MODEL_ERRORS = (AssertionError, RuntimeError, TypeError, ValueError)
 
 
-def plan_search(config: SearchConfig, data: Data, processes: int) -> dict[str, Any]:
+def plan_search(config: SearchConfig, data: Data, processes: int) -> StoredPlan:
     """A `SearchPlan`, as the run's record holds it."""
     receiver = config.receiver or recipes.RECEIVER[config.recipe]
     spec, learners, exit_budget = _search_space(config, data, receiver)
@@ -87,7 +88,7 @@ def plan_search(config: SearchConfig, data: Data, processes: int) -> dict[str, A
     return _for_processes(plan, processes)
 
 
-def plan_train(config: TrainConfig, data: Data, processes: int) -> dict[str, Any]:
+def plan_train(config: TrainConfig, data: Data, processes: int) -> StoredPlan:
     """A `TrainPlan`, as the run's record holds it."""
     if config.init is not None:
         plan = _plan_tuning(config, data)
@@ -98,7 +99,7 @@ def plan_train(config: TrainConfig, data: Data, processes: int) -> dict[str, Any
     return _for_processes(plan, processes)
 
 
-def _for_processes(plan: Plan, processes: int) -> dict[str, Any]:
+def _for_processes(plan: Plan, processes: int) -> StoredPlan:
     if plan.recipe.batch_size < 2 * processes:
         raise InputError(f"{processes} processes need a --batch-size of two images or more for each.")
     return plan.to_json()
@@ -215,7 +216,7 @@ def _shared_plan(
     data: Data,
     sketch: nn.Module,
     img_size: int,
-    chosen: dict[str, Any],
+    chosen: Mapping[str, object],
     exit_budget: int | None = None,
     own_crop: bool = False,
 ) -> Plan:
@@ -252,4 +253,4 @@ def _shared_plan(
         "flip": typed_as("flip", flip),
         "balance": typed_as("balance", recipe.balance),
     }
-    return Plan(settings=settings | chosen, config=inputs, recipe=recipe, flip=flip, exit_budget=exit_budget)
+    return Plan(settings={**settings, **chosen}, config=inputs, recipe=recipe, flip=flip, exit_budget=exit_budget)

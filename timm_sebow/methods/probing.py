@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
+from ..data.augmentation import Request
 from ..data.folds import even_sample
 from ..heads.probes import fit_probe
 from ..models import Network
@@ -13,9 +15,10 @@ from ..mothers import pretrained_mother
 from ..mothers.copied import pools_token
 from ..training.loop import Trainer
 from ..training.recipes import Recipe
-from ..training.runtime import place
+from ..training.runtime import Normalizer, place
 
 MOST_PROBED = 20_000
+BATCH_NORM_BATCHES = 8
 
 
 class ProbedMother(nn.Module):
@@ -48,6 +51,20 @@ class ProbedMother(nn.Module):
 def pre_logits(model: Any, images: Tensor) -> Tensor:
     """What a timm model's classifier reads: [B, C, H, W] -> [B, D]."""
     return model.forward_head(model.forward_features(images), pre_logits=True)
+
+
+def adapt_batch_norm(trainer: Trainer, model: nn.Module, recipe: Recipe) -> None:
+    """Give a pretrained model's BatchNorm layers the statistics of the training images, as training is about to.
+
+    Far from the mother's own images, that changes the features so much that a probe on the old ones is of no use.
+    """
+    images = trainer.sets["train"]
+    device = trainer.accelerator.device
+    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(trainer.seed))
+    count = min(BATCH_NORM_BATCHES, trainer.steps_per_epoch(recipe))
+    requests = [Request(rows) for rows in order.split(recipe.batch_size)[:count]]
+    normalize = Normalizer(trainer.config, device)
+    update_bn((normalize(pixels) for pixels, _ in images.batches(requests, device)), place(model, device))
 
 
 def start_from_probe(trainer: Trainer, model: Any, recipe: Recipe, only_exits: bool = False) -> None:

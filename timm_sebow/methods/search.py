@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter
 from torch import nn
@@ -30,7 +29,7 @@ from ..training.epochs import Curve
 from ..training.loop import Trainer, seed_for
 from ..wiring.selection import Decision, select
 from ..wiring.transfer import in_supernet, transfer
-from .inheriting import load_mother, start_from_mother, study_mother
+from .inheriting import fall_back_on_mother, load_mother, start_from_mother, study_mother
 from .planning import plan_search
 from .probing import start_from_probe
 from .recall import meet_recall
@@ -74,8 +73,10 @@ def search(job: Job[SearchConfig]) -> Made:
 
     searched = _search_supernet(job, trainer, plan, mother, teacher)
     spec = plan.shaped(Topology(searched.topology))
-    tree = _selected_tree(job, trainer, plan, spec, searched, mother)
+    tree = _selected_tree(job, trainer, plan, spec, searched)
     train_and_record(job, trainer, tree, plan.recipe, teacher)
+    if mother is not None:
+        fall_back_on_mother(job, trainer, tree, mother, plan.recipe)
     if plan.exit_budget:
         tree = fit_exits(trainer, tree, spec, plan.recipe, plan.exit_budget)
     made = finish(job, trainer, tree, plan)
@@ -150,27 +151,15 @@ def _excess(plan: SearchPlan, max_params: int | None, topology: Topology) -> str
 
 
 def _selected_tree(
-    job: Job[SearchConfig],
-    trainer: Trainer,
-    plan: SearchPlan,
-    spec: TreeSpec,
-    searched: Searched,
-    mother: nn.Module | None,
+    job: Job[SearchConfig], trainer: Trainer, plan: SearchPlan, spec: TreeSpec, searched: Searched
 ) -> Tree:
-    """With new weights, as in the paper. An inherited tree takes the supernet's, unless the mother's own are better."""
+    """With new weights, as in the paper. An inherited tree takes the supernet's."""
     seed_for(trainer.seed, "weights")
     tree = spec.create()
-    if mother is None:
+    if not job.config.inherit:
         return tree
     transfer(load_model(job.folder.supernet), tree, in_supernet(searched.decisions))
     start_from_probe(trainer, tree, plan.recipe, only_exits=True)
-
-    unsearched = spec.create()
-    unsearched.senders.load_state_dict(tree.senders.state_dict())
-    start_from_mother(trainer, unsearched, mother, plan.recipe)
-    if trainer.score(unsearched, plan.recipe) < trainer.score(tree, plan.recipe):
-        say("The mother's own weights do better on validation than the supernet's, so the tree starts from those.")
-        return unsearched
     return tree
 
 
@@ -188,7 +177,7 @@ def _train_baseline(
         return
     input_size = plan.config["input_size"]
 
-    def chain_of_equal_cost() -> dict[str, Any]:
+    def chain_of_equal_cost() -> dict[str, object]:
         traffic = trainer.evaluate(tree, "validation", plan.recipe).leaf_traffic
         return asdict(equal_chain(plan.spec, cost_figures(tree, input_size, traffic)["macs_single_path"]))
 

@@ -1,7 +1,5 @@
 """Train a given tree or any timm model, or fine-tune a trained tree."""
 
-from typing import Any
-
 import timm
 
 from ..config.training import TrainConfig
@@ -16,9 +14,9 @@ from ..runs.plan import TrainPlan
 from ..training.loop import seed_for
 from ..training.teacher import Teacher
 from ..training.widening import widen
-from .inheriting import load_mother, start_from_mother, study_mother
+from .inheriting import fall_back_on_mother, load_mother, start_from_mother, study_mother
 from .planning import plan_train
-from .probing import start_from_probe
+from .probing import adapt_batch_norm, start_from_probe
 from .steps import finish, restarted, start_trainer, train_and_record
 from .teachers import load_teacher, prepare_teacher
 
@@ -34,8 +32,8 @@ def train(job: Job[TrainConfig]) -> Made:
     if plan.spec:
         return _train_new_tree(job, plan, plan.spec, teacher)
     if job.config.init is not None:
-        return _fine_tune(job, plan, plan.model or {}, teacher)
-    return _train_timm_model(job, plan, plan.model or {}, teacher)
+        return _fine_tune(job, plan, teacher)
+    return _train_timm_model(job, plan, teacher)
 
 
 def _train_new_tree(job: Job[TrainConfig], plan: TrainPlan, spec: TreeSpec, given: Teacher | None) -> Made:
@@ -52,28 +50,31 @@ def _train_new_tree(job: Job[TrainConfig], plan: TrainPlan, spec: TreeSpec, give
         start_from_mother(trainer, tree, mother, plan.recipe)
 
     train_and_record(job, trainer, tree, plan.recipe, teacher)
+    if probed:
+        fall_back_on_mother(job, trainer, tree, mother, plan.recipe)
     if plan.exit_budget:
         tree = fit_exits(trainer, tree, spec, plan.recipe, plan.exit_budget)
     return finish(job, trainer, tree, plan)
 
 
-def _train_timm_model(job: Job[TrainConfig], plan: TrainPlan, arguments: dict[str, Any], given: Teacher | None) -> Made:
+def _train_timm_model(job: Job[TrainConfig], plan: TrainPlan, given: Teacher | None) -> Made:
     """`--model`."""
     seed_for(job.config.seed, "weights")
-    model = timm.create_model(**arguments)
+    model = timm.create_model(**plan.model or {})
     trainer = start_trainer(job, plan, model if job.config.pretrained else None)
     teacher = prepare_teacher(trainer, given, plan.recipe)
     if job.config.pretrained:
+        adapt_batch_norm(trainer, model, plan.recipe)
         start_from_probe(trainer, model, plan.recipe)
 
     train_and_record(job, trainer, model, plan.recipe, teacher)
     return finish(job, trainer, model, plan)
 
 
-def _fine_tune(job: Job[TrainConfig], plan: TrainPlan, arguments: dict[str, Any], given: Teacher | None) -> Made:
+def _fine_tune(job: Job[TrainConfig], plan: TrainPlan, given: Teacher | None) -> Made:
     """`--init`."""
     seed_for(job.config.seed, "weights")
-    model = as_model(job.config.init, copy=True, **arguments)
+    model = as_model(job.config.init, copy=True, **plan.model or {})
     if job.config.width:
         model = widen(model, job.config.width)
     trainer = start_trainer(job, plan)

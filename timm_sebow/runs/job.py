@@ -19,6 +19,7 @@ from ..reports.rows import write_rows
 from ..training.runtime import JobAccelerator
 from .folder import RunFolder
 from .metrics import RunMetrics
+from .migration import StoredPlan
 from .remembering import finish_memory
 
 _SUSPECTS = "file,label,suggested,"
@@ -49,7 +50,7 @@ class Job(Generic[Settings]):
     accelerator: JobAccelerator
     data: Data
     folder: RunFolder
-    plan: dict[str, Any]
+    plan: StoredPlan
     metrics: RunMetrics
     resuming: bool
     claim: Callable[[], None]

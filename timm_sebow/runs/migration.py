@@ -3,6 +3,7 @@
 from typing import Any
 
 StoredPlan = dict[str, Any]
+"""A method's plan as JSON, of any format."""
 
 
 def migrate_plan(plan: StoredPlan, version: int) -> None:

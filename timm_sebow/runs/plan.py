@@ -11,6 +11,7 @@ from ..heads.exits import with_exits
 from ..models.spec import TreeSpec
 from ..topology import Topology
 from ..training.recipes import Recipe
+from .migration import StoredPlan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,17 +25,17 @@ class Plan:
         exit_budget: The mean MACs that the tree's exits are to keep, if it is to have any.
     """
 
-    settings: dict[str, Any]
+    settings: dict[str, object]
     config: dict[str, Any]
     recipe: Recipe
     flip: bool | None
     exit_budget: int | None = None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> StoredPlan:
         return json.loads(json.dumps(asdict(self)))
 
     @classmethod
-    def from_json(cls, value: dict[str, Any]) -> Self:
+    def from_json(cls, value: StoredPlan) -> Self:
         try:
             return TypeAdapter(cls).validate_python(value)
         except ValidationError as error:

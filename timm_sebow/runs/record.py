@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from ..config.base import flag, read_pairs, show
 from ..errors import InputError, check_format
-from .migration import migrate_plan
+from .migration import StoredPlan, migrate_plan
 
 RUN_FORMAT_VERSION = 4
 
@@ -30,7 +29,7 @@ class RunRecord:
     format_version: int
     job: str
     requested: dict[str, object]
-    plan: dict[str, Any]
+    plan: StoredPlan
     data: str | None
     fingerprint: str | None
 

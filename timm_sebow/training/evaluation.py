@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..data.augmentation import Request
 from ..data.batches import ImageSet
 from ..data.chunks import Columns, stacked
+from ..models import Tree
 from ..models.costs import flop_counter
 from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.routed import hierarchy_of
@@ -85,6 +86,9 @@ class Survey:
             (sums.T / self["labels"].bincount(minlength=self.classes).clamp(min=1)).double().round(decimals=3).tolist()
         )
 
+    def _share_in_top(self, places: int, path: str) -> float:
+        return int((self[f"rank_{path}"] < places).sum()) / len(self["labels"])
+
     def figures(self) -> "Evaluation":
         labels = self["labels"]
         right = self["rank_single_path"] == 0
@@ -100,15 +104,14 @@ class Survey:
         pairs, times = (labels * self.classes + self["predicted"])[~right].unique(return_counts=True)
         worst = times.argsort(descending=True, stable=True)[:MOST_CONFUSIONS].tolist()
         means: dict[str, Any] = {name: column.double().mean(0).tolist() for name, column in self.columns.items()}
-        shares: dict[str, Any] = {
-            f"{name}_{path}": int((self[f"rank_{path}"] < places).sum()) / count
-            for name, places in (("accuracy", 1), ("top5", 5))
-            for path in ("multi_path", "single_path")
-        }
+        traffic = (self["taken"].bincount(minlength=self.solvers).double() / count).tolist() if self.solvers else []
         return Evaluation(
             images=count,
             loss=means["loss"],
-            **shares,
+            accuracy_multi_path=self._share_in_top(1, "multi_path"),
+            accuracy_single_path=self._share_in_top(1, "single_path"),
+            top5_multi_path=self._share_in_top(5, "multi_path"),
+            top5_single_path=self._share_in_top(5, "single_path"),
             balanced_accuracy=sum(present) / len(present),
             per_class_accuracy=per_class,
             per_class_images=seen,
@@ -119,9 +122,7 @@ class Survey:
                 if size
             ],
             confusions=[[*divmod(int(pairs[pair]), self.classes), int(times[pair])] for pair in worst],
-            leaf_traffic=(self["taken"].bincount(minlength=self.solvers).double() / count).tolist()
-            if self.solvers
-            else [],
+            leaf_traffic=traffic,
             node_reach=means.get("node_reach", []),
             group_accuracy=means.get("group_right"),
             group_single=means.get("group_single"),
@@ -201,7 +202,7 @@ def survey(model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN, with_ou
     return Survey(columns, *columns.pop("sizes")[0].tolist())
 
 
-def evaluate_hedged(tree: Any, over: Pass) -> dict[str, float]:
+def evaluate_hedged(tree: Tree, over: Pass) -> dict[str, float]:
     """For a tree that follows second branches: its accuracy, and the mean MACs of what it really runs."""
 
     def read(images: Tensor, labels: Tensor) -> Columns:
