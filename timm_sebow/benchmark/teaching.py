@@ -57,7 +57,14 @@ def tree_against_teacher(config: BenchmarkConfig, accelerator: Accelerator) -> I
         folder = config.folder or Path(scratch)
         if not (folder / "teacher").exists():
             save_model(_fine_tuned(labelled, len(data.class_names)), folder / "teacher", data.class_names, {}, "")
-        result = fit(unlabelled, teacher=folder / "teacher", looks=config.looks, output=folder / "run", device="cpu")
+        result = fit(
+            unlabelled,
+            teacher=folder / "teacher",
+            looks=config.looks,
+            tune=config.tune,
+            output=folder / "run",
+            device="cpu",
+        )
         say(str(result))
         teacher = load_model(folder / "teacher").eval()
         logits = _logits_by_look(result.model, data.splits["test"], folder)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from ..errors import InputError
-from .base import Count, Epochs, Seed, Source, Within
+from .base import Count, Epochs, Seed, Source, Switch, Within
 from .shared import MachineConfig
 
 Part = Literal[
@@ -53,6 +53,8 @@ class BenchmarkConfig(MachineConfig):
     """For claims: the ways in which the training images are changed."""
     max_macs: Count | None = None
     """For claims: the budget. Default: 300M."""
+    tune: Switch = "auto"
+    """For teacher: as for fit."""
     model: Source = "sebow_lean_vgg13"
     """For export and serving: a trained tree, for --data."""
     budgets: tuple[Count, ...] = (8_000_000, 12_000_000, 18_000_000)

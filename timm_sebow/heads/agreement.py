@@ -16,6 +16,8 @@ from ..models.cascade import answering_look
 from .recall import CONFIDENCE, cases_needed, effective_count, lower_bound
 
 AGREEMENT = 0.98
+# A tree that costs more than this share of its teacher would be no faster.
+DEAREST = 0.9
 THRESHOLDS = (1.0, *(round(1 - float(f"{doubt:.2g}"), 6) for doubt in torch.logspace(-4, -0.1, 64).tolist()))
 
 
@@ -71,7 +73,7 @@ class Outcome:
 class Promise(NamedTuple):
     """
     Args:
-        wiring: The places of the looks that stand before the teacher. It is empty if they would save nothing.
+        wiring: The places of the looks that stand before the teacher. It is empty if they would save next to nothing.
         lower_bound: With `CONFIDENCE`, the agreement on new images is no lower.
     """
 
@@ -135,6 +137,6 @@ def make_promise(
         bound = lower_bound(outcome.agreement, count)
         if bound < agreement:
             break
-        if outcome.macs < promise.outcome.macs:
+        if outcome.macs < min(promise.outcome.macs, DEAREST * teacher.macs):
             promise = Promise(wiring, outcome, bound)
     return promise

@@ -114,7 +114,7 @@ def _from_file(path: Path, architecture: str | None, size: int | None) -> tuple[
     arguments |= {"global_pool": flags.get("gp"), "bn_eps": flags.get("bn_eps"), "in_chans": stated[0]}
     arguments |= {"num_classes": _classes(state, cfg.classifier), "img_size": side if cfg.fixed_input_size else None}
     try:
-        model: Any = timm.create_model(name, **arguments).eval()  # type: ignore[arg-type]
+        model: Any = timm.create_model(name, **arguments).eval()
         model.load_state_dict(state)
     except (AssertionError, RuntimeError, TypeError) as error:
         raise InputError(f"The weights in {path} do not fit {name}: {summary(error)}.") from error

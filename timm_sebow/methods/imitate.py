@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -57,7 +57,7 @@ from .looking import (
 from .teacher_classes import NO_LABEL, Labels, find_labels, named_classes
 
 # A default look is tried only if it costs no more than this share of the teacher.
-DEAREST = 0.5
+DEAREST_LOOK = 0.5
 # Tuning is tried if the tree costs more than this many times its cheapest look.
 ROOM_TO_TUNE = 2.0
 # Beside pretrained heads, probes are tried only if this share of the images is of classes that they can learn.
@@ -67,7 +67,7 @@ DIAL = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 def imitation_data(config: FitConfig, accelerator: JobAccelerator) -> Data:
     """Every image of the source, with the teacher's classes. Until the teacher has answered, all have the first."""
-    teacher: Any = config.teacher
+    teacher = cast(Checkpoint, config.teacher)
     data = read_unlabelled(config, accelerator)
     if "train" not in data.splits:
         raise InputError(f"{data.name} has no images to learn from, only {' and '.join(data.splits)} images.")
@@ -174,12 +174,13 @@ def _fit_tree(
 
 
 def _teacher(job: Job) -> Candidate:
-    checkpoint = job.config.teacher
+    checkpoint: Checkpoint = job.config.teacher
     own = checkpoint.config
     frame = Frame(checkpoint.size, own["crop_pct"], own["crop_mode"], own["interpolation"])
     pixel_range = own["pixel_range"] or find_pixel_range(job.data.splits["train"])
     reading = Reading(pixel_range=pixel_range, precision=job.metrics["hardware"]["precision"], frame=frame)
-    teacher = Candidate.of(*checkpoint.classifier(), reading)
+    look, viewer = checkpoint.classifier()
+    teacher = Candidate.of(look, viewer, reading)
     say(
         f"The teacher is {checkpoint.mother}: {checkpoint.classes:,} classes, {teacher.macs / 1e6:,.1f} million MACs, "
         f"at {frame.side} pixels with a crop_pct of {frame.crop_pct:g}."
@@ -190,7 +191,7 @@ def _teacher(job: Job) -> Candidate:
 def _cheaper_candidates(config: FitConfig, teacher: Candidate) -> list[Candidate]:
     """Cheapest first. A look with a pretrained head for the teacher's classes comes with it, and also without."""
     looks = _default_looks(teacher) if config.looks is None else named_looks(config)
-    names = named_classes(config.teacher)
+    names = named_classes(cast(Checkpoint, config.teacher))
     candidates = pretrained_candidates(looks, teacher.reading)
     for look in looks:
         if isinstance(look, Checkpoint):
@@ -217,7 +218,7 @@ def _default_looks(teacher: Candidate) -> list[Look]:
         with torch.device("meta"):
             return run_counted(Viewer(look, [look.size]).eval(), torch.zeros(1, 3, look.size, look.size))[1].macs
 
-    return [look for look in dict.fromkeys(looks) if macs(look) <= DEAREST * teacher.macs]
+    return [look for look in dict.fromkeys(looks) if macs(look) <= DEAREST_LOOK * teacher.macs]
 
 
 def _has_imagenet_head(look: Look) -> bool:

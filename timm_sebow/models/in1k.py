@@ -33,7 +33,7 @@ def assembled_weights(
     looks: Sequence[Look], inverse_temperatures: Sequence[float], cache_dir: str | Path | None = None
 ) -> State:
     """Those of a tree of these looks. The mothers download as they do for `timm.create_model`."""
-    state = {}
+    state: State = {}
     width = 0
     for index, (look, factor) in enumerate(zip(looks, inverse_temperatures, strict=True)):
         viewer = Viewer(look, [look.size], pretrained=True, cache_dir=cache_dir)
