@@ -10,13 +10,16 @@ from safetensors.torch import save_file
 from timm.data import resolve_model_data_config
 
 import timm_sebow
+from timm_sebow.benchmark import teaching
 from timm_sebow.config.models import ExportConfig
 from timm_sebow.config.shared import MachineConfig
 from timm_sebow.data.pictures import Preprocessing, data_config
+from timm_sebow.data.sources import load_data
 from timm_sebow.deployment.samples import Sampler
 from timm_sebow.heads.agreement import Outcome, Votes, make_promise, teacher_votes
 from timm_sebow.hub.checkpoints import load_checkpoint
 from timm_sebow.mothers.looks import Look
+from timm_sebow.runs.matching import renumbered
 from timm_sebow.training.runtime import runtime
 
 NAMES = ["red", "green", "blue", "yellow"]
@@ -209,3 +212,14 @@ def test_a_checkpoint_serves_as_a_look(teacher, make_classes, tmp_path):
     result = timm_sebow.fit(make_classes(tmp_path, {"red": 6, "green": 6}), looks=[teacher], tune=False)
     assert result.model.looks[0].mean == PREPARED["mean"]
     torch.testing.assert_close(result.model.viewers[0].mother.layer1.state_dict(), teacher.layer1.state_dict())
+
+
+def test_the_benchmark_finds_no_broken_promise_where_looks_agree(taught, teacher, new_images, tmp_path, monkeypatch):
+    monkeypatch.setattr(teaching, "DRAWS", 2)
+    data = load_data(str(new_images))
+    split = renumbered(data.splits["train"], data.class_names, taught.model)
+    logits = teaching._logits_by_look(taught.model, split, tmp_path)
+    agreement, accuracy, macs = teaching._compared(taught.model, teacher, logits, split)
+    assert agreement.ours == accuracy.ours == accuracy.theirs == [100]
+    assert macs.to_json()["ratio"] > 1.5
+    assert teaching._simulated(taught.model, logits, 200).ours == [0]

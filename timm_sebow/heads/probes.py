@@ -49,19 +49,21 @@ def cross_validate(
     widths: Sequence[int],
     alternatives: Sequence[Strengths],
     as_they_are: int = 1,
+    targets: Features | None = None,
 ) -> Validated:
     """Fit every alternative without each fold, and choose one with its temperature.
 
     Args:
         features_for: Gives the features to use while a fold is held out. They differ by fold if they were trained.
         widths, as_they_are: As for `Scaling`.
+        targets: As for `Ridge`.
     """
     scores = torch.zeros(len(alternatives), len(held_out), classes, dtype=torch.float16)
     likeness = torch.zeros(len(held_out))
     sums = {}
     for fold, places in held_out.places().items():
         features, training = features_for(fold), folds.training_rows(fold)
-        ridge = Ridge(features, training, labels, classes, widths, as_they_are)
+        ridge = Ridge(features, training, labels, classes, widths, as_they_are, targets)
         raw = features(held_out.rows[places])
         scaled = ridge.scaling(raw)
         for alternative, strengths in enumerate(alternatives):

@@ -81,26 +81,36 @@ class Lesson(Trial):
 
     Args:
         answers: The teacher's, for the `rows`. The `labels` are the same in the numbers of the `syllabus`.
+        probabilities: Gives the teacher's, in those numbers, for rows of the pool.
     """
 
     answers: Tensor
     syllabus: Syllabus
+    probabilities: Features
 
     @classmethod
-    def taught_by(cls, answers: Tensor, syllabus: Syllabus, pool: Pool, seed: int) -> "Lesson":
-        """`answers` [n] are the teacher's for the whole pool."""
+    def taught_by(cls, logits: Features, answers: Tensor, syllabus: Syllabus, pool: Pool, seed: int) -> "Lesson":
+        """From the teacher's `logits` for rows of the pool, and its `answers` [n] for all of them."""
+
+        def probabilities(rows: Tensor) -> Tensor:
+            return torch.zeros(len(rows), syllabus.classes).index_add(1, syllabus.numbers, logits(rows).softmax(1))
+
         most = min(MOST_IMAGES, MOST_LOGITS // len(syllabus.numbers))
         rows = torch.randperm(len(pool), generator=torch.Generator().manual_seed(seed))[:most].sort().values
         labels = pool.labels[rows]
         folds = Folds.of(labels, pool.subjects[rows], pool.trains[rows], seed)
         even = torch.full((len(rows),), 1 / len(rows))
         held_out = HeldOut(torch.arange(len(rows)), labels, folds.index, folds.subjects, even, even)
-        return cls(rows, labels, pool.classes, folds, held_out, answers[rows], syllabus)
+        return cls(rows, labels, pool.classes, folds, held_out, answers[rows], syllabus, probabilities)
 
     @property
     def prototypes(self) -> int:
         usual = min(USUAL_PROTOTYPES, len(self.rows) // IMAGES_PER_PROTOTYPE)
         return min(MAX_PROTOTYPES, max(1, usual, self.syllabus.taught))
+
+    def targets(self) -> Features:
+        """Where the teacher wavers, its answer is hard to foretell, and a pupil learns to be unsure there too."""
+        return lambda places: self.probabilities(self.rows[places])
 
     def judge(self, candidate: Candidate, table_for: Callable[[int], Tensor]) -> Judged:
         """The probe's `likeness` is that of a `WarySolver`."""

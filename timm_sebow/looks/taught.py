@@ -84,7 +84,8 @@ def _fit_probe(
     candidate = pupil.candidate
     rows = pool.training_rows
     features = extractor.streamed(candidate.key)
-    ridge = Ridge(features, rows, pool.labels, pool.classes, candidate.viewer.widths, int(candidate.look.head))
+    widths = candidate.viewer.widths
+    ridge = Ridge(features, rows, pool.labels, pool.classes, widths, int(candidate.look.head), lesson.probabilities)
     columns = slice(tree.ends[index], tree.ends[index + 1])
     tree.centre[columns] = ridge.scaling.centre
     tree.scale[columns] = ridge.scaling.scale

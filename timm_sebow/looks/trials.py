@@ -47,6 +47,10 @@ class Trial:
         held_out = replace(self.held_out, folds=self.held_out.folds % COARSE_FOLDS)
         return replace(self, folds=self.folds.coarse(), held_out=held_out)
 
+    def targets(self) -> Features | None:
+        """Gives the class probabilities that probes learn, where those are not just the labels."""
+        return None
+
     def judge(self, candidate: Candidate, table_for: Callable[[int], Tensor]) -> Judged:
         """`table_for` gives the rows' features [n, D] to use while a fold is held out."""
 
@@ -63,6 +67,7 @@ class Trial:
             candidate.viewer.widths,
             alternatives(candidate.look),
             as_they_are=int(candidate.look.head),
+            targets=self.targets(),
         )
         return Judged(candidate, probe)
 

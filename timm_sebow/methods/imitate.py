@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -126,7 +127,7 @@ def _fit_tree(
     syllabus = Syllabus.of(answers[: len(job.data.splits["train"])], teacher.look.classes)
     candidates = _worth_trying(candidates, syllabus, answers)
     pool = _pool(job.data, syllabus, answers, (*candidates, teacher)[0], appearances, extractor)
-    lesson = Lesson.taught_by(answers, syllabus, pool, config.seed)
+    lesson = Lesson.taught_by(partial(own_logits, teacher, extractor=extractor), answers, syllabus, pool, config.seed)
     check_enough(lesson.held_out.subjects, agreement)
 
     say(f"Trying {len(candidates)} look(s) on {len(lesson.rows):,} images.")
