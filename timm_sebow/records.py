@@ -67,5 +67,6 @@ class ImitationRecord(TypedDict):
     threshold: float
     dial: list[DialPoint]
     rare_classes: int  # Those that no probe was taught
+    test_images: int
     test_agreement: float | None
     accuracy: Accuracies | None

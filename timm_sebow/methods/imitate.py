@@ -306,6 +306,7 @@ def _record(
         threshold=promise.outcome.threshold,
         dial=[DialPoint(threshold=own.threshold, agreement=own.agreement, macs=round(own.macs)) for own in dial],
         rare_classes=teacher.look.classes - lesson.syllabus.taught if learns else 0,
+        test_images=0,
         test_agreement=None,
         accuracy=None,
     )
@@ -333,6 +334,7 @@ def _tested(job: Job, made: Made, labels: Labels) -> Made:
     if made.surveyed and job.accelerator.is_main_process:
         predicted = made.surveyed.survey["predicted"]
         record = job.metrics["imitation"]
+        record["test_images"] = len(split)
         record["test_agreement"] = float((predicted == answers).double().mean())
         record["accuracy"] = _accuracies("test", given, predicted, answers) or record["accuracy"]
     return made

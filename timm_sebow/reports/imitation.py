@@ -59,7 +59,7 @@ def imitation_warnings(metrics: Mapping[str, Any]) -> list[str]:
     accuracy = record["accuracy"]
     advice = "Fit it on images that the teacher was not trained on, from where the tree is to be used."
     if agreement is not None:
-        images = metrics["final"]["images"]
+        images = record["test_images"]
         if binom.cdf(round(agreement * images), images, record["promised"]) < BEYOND_CHANCE:
             return [f"The promise does not hold for the test images: the tree agrees on {agreement:.1%}. {advice}"]
     elif accuracy and accuracy["teacher"] >= MEMORISED and len(record["looks"]) > 1:
