@@ -229,7 +229,7 @@ def _shared_plan(
     inputs = data_config(sketch)
     if isinstance(config.mother, Checkpoint):
         inputs |= {key: config.mother.config[key] for key in ("mean", "std", "interpolation", "pixel_range")}
-        chosen = chosen | {"mother": config.mother.name}
+        chosen = {**chosen, "mother": config.mother.name}
     whole = inputs["crop_mode"] == "squash" if own_crop else sees_whole_image(config)
     # Small images are shifted, which moves their edges out of sight. A pretrained model learns as well without that.
     crops = typical_side(data, whole) > SMALL_IMAGE or (whole and config.pretrained)
