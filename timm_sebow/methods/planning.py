@@ -1,7 +1,7 @@
 """From the flags of `search` and `train` to a plan: every default is chosen and every value checked here."""
 
-from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import timm
 import torch
@@ -216,7 +216,7 @@ def _shared_plan(
     data: Data,
     sketch: nn.Module,
     img_size: int,
-    chosen: Mapping[str, object],
+    chosen: dict[str, Any],
     exit_budget: int | None = None,
     own_crop: bool = False,
 ) -> Plan:

@@ -66,6 +66,7 @@ class RunMetrics(Header, total=False):
     views: dict[str, bool]
     curves: Curve
     kept_epoch: int
+    validation: Final
     probe: ProbeRecord
     teacher: Curve
     before: BeforeRecord

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from ..data.augmentation import Request
 from ..data.batches import ImageSet
 from ..data.chunks import Columns, stacked
-from ..models import Tree
 from ..models.costs import flop_counter
 from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.routed import hierarchy_of
@@ -202,7 +201,7 @@ def survey(model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN, with_ou
     return Survey(columns, *columns.pop("sizes")[0].tolist())
 
 
-def evaluate_hedged(tree: Tree, over: Pass) -> dict[str, float]:
+def evaluate_hedged(tree: Any, over: Pass) -> dict[str, float]:
     """For a tree that follows second branches: its accuracy, and the mean MACs of what it really runs."""
 
     def read(images: Tensor, labels: Tensor) -> Columns:
