@@ -131,7 +131,7 @@ def main(folder: Path, /, cache: Path = Path("runs/in1k-logits.safetensors")) ->
     (CARDS / NAME).mkdir(exist_ok=True)
     write_json(CARDS / NAME / "record.json", {"final": kept, "resnet": resnet})
     (CARDS / NAME / "README.md").write_text(card, encoding="utf-8")
-    (CARDS / NAME / PICTURE).write_text(draw(tree, names), encoding="utf-8")
+    (CARDS / NAME / PICTURE).write_text(draw(tree, names) or "", encoding="utf-8")
     measured = table.iloc[measuring.tolist()]
     measured.assign(label=[names[label] for label in measured["label"]]).to_csv(folder / "measured.csv", index=False)
     print(card)

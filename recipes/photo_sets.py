@@ -17,7 +17,7 @@ from timm_sebow.machine import keep_freed_memory
 
 SETS = ("road-signs", "tiles", "satellite", "coffee-leaves", "birds", "flowers", "caltech101")
 # The rivals are told what a capable user knows: a mirror changes a sign, and a tile's defect may be at its edge.
-KNOWN = {"road-signs": {"rival_flip": False}, "tiles": {"rival_crop": "whole"}}
+KNOWN: dict[str, dict[str, object]] = {"road-signs": {"rival_flip": False}, "tiles": {"rival_crop": "whole"}}
 
 
 class Row(NamedTuple):

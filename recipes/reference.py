@@ -65,7 +65,7 @@ def described(thing: object) -> str:
 
 def reference() -> str:
     parts = [INTRODUCTION, "## Keywords of every run", keywords(RunConfig)]
-    for name in (*CONFIGS, "explain", "deploy", "publish"):
+    for name in (*CONFIGS, "explain", "calibrate", "deploy", "publish"):
         function = getattr(timm_sebow, name)
         parameters = inspect.signature(function).parameters
         if name == "search":

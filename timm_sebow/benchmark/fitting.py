@@ -136,7 +136,7 @@ def _onnx_times(folder: Path, probe_look: Look, test: Split, rounds: int) -> lis
     """The milliseconds of the tree and of the probe. The probe's weights make no difference, so they are random."""
     tree = load_model(folder).eval()
     probe = timm.create_model("sebow_look_tree", looks=[probe_look.to_json()], num_classes=tree.num_classes)
-    sides = []
+    sides: list[Callable[[], float]] = []
     with TemporaryDirectory() as scratch:
         for model, count in ((tree, TREE_IMAGES), (probe, PROBE_IMAGES)):
             path = Path(scratch, f"{len(sides)}.onnx")

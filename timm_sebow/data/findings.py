@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -45,16 +45,17 @@ class Findings:
         subjects = self.data.splits["train"].subjects
         return [] if subjects is None else [rows.tolist() for rows in members_of(subjects) if len(rows) > 1]
 
-    def suspect_rows(self) -> Iterator[dict[str, Any]]:
-        train, names = self.data.splits["train"], self.data.class_names
-        files = train.images[[each.row for each in self.suspects]]["image"]
-        for each, file in zip(self.suspects, files, strict=True):
+    def suspect_rows(self) -> Iterator[dict[str, object]]:
+        train = self.data.splits["train"]
+        names = self.data.class_names
+        files = train.images[[suspect.row for suspect in self.suspects]]["image"]
+        for suspect, file in zip(self.suspects, files, strict=True):
             yield {
-                "file": train.describe("train", each.row, file),
-                "label": names[train.labels[each.row]],
-                "suggested": names[each.suggested],
-                "label_probability": round(each.label_probability, 6),
-                "suggested_probability": round(each.suggested_probability, 6),
+                "file": train.describe("train", suspect.row, file),
+                "label": names[train.labels[suspect.row]],
+                "suggested": names[suspect.suggested],
+                "label_probability": round(suspect.label_probability, 6),
+                "suggested_probability": round(suspect.suggested_probability, 6),
             }
 
 
@@ -87,14 +88,15 @@ def examine(data: Data, doubts: Mapping[str, Tensor], prints: Prints) -> Finding
     # All that are disputed, and at least the most doubtful tenth.
     count = max(int((table[1] < table[3]).sum()), -(-len(table[0]) // 10))
     order = (table[1] - table[3]).argsort(stable=True)[: min(count, MOST_SUSPECTS)]
-    suspects = [Suspect(*each) for each in zip(*(column[order].tolist() for column in table), strict=True)]
+    suspects = [Suspect(*fields) for fields in zip(*(column[order].tolist() for column in table), strict=True)]
     return Findings(data, suspects, _duplicates(prints))
 
 
 def _duplicates(prints: Prints) -> list[tuple[Place, Place]]:
     """Each image with its nearest earlier one, if they are alike. Pairs across splits come first."""
     places = [(name, row) for name, (rows, _) in prints.items() for row in rows.tolist()]
-    vectors, pairs = torch.cat([each for _, each in prints.values()]), []
+    vectors = torch.cat([hashes for _, hashes in prints.values()])
+    pairs = []
     for start in range(0, len(vectors), 512):
         likeness, nearest = (vectors[start : start + 512] @ vectors[: start + 512].T).tril(start - 1).max(1)
         for row in (likeness > ALIKE).nonzero()[:, 0].tolist():

@@ -3,7 +3,6 @@
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch.nn.functional as F
 import yaml
@@ -32,13 +31,16 @@ def found_hierarchy(sums: Tensor) -> Hierarchy:
         return merges[node - classes, 2] if node >= classes else -1.0
 
     def nest(node: int, depth: int) -> Nest:
+        if node < classes:
+            return node
         members = [node]
-        while height(loosest := max(members, key=height)) >= 0 and (
-            depth >= MAX_DEPTH or (len(members) < MOST_MEMBERS and height(loosest) >= NEARLY * height(node))
-        ):
+        while True:
+            loosest = max(members, key=height)
+            says_little = len(members) < MOST_MEMBERS and height(loosest) >= NEARLY * height(node)
+            if loosest < classes or not (says_little or depth >= MAX_DEPTH):
+                return None, [nest(member, depth + 1) for member in sorted(members)]
             members.remove(loosest)
             members += map(int, merges[loosest - classes, :2])
-        return node if node < classes else (None, [nest(each, depth + 1) for each in sorted(members)])
 
     return _flattened(nest(2 * classes - 2, 1), classes)
 
@@ -55,7 +57,7 @@ def folder_hierarchy(groups: Sequence[Sequence[str]]) -> Hierarchy:
     return _flattened((None, members(list(range(len(groups))), 0)), len(groups))
 
 
-def given_hierarchy(source: Any, class_names: Sequence[str]) -> Hierarchy:
+def given_hierarchy(source: object, class_names: Sequence[str]) -> Hierarchy:
     """From a YAML file or its contents: groups map to lists of classes, or to more groups.
 
     Classes that it leaves out stand at the top.
@@ -65,7 +67,7 @@ def given_hierarchy(source: Any, class_names: Sequence[str]) -> Hierarchy:
     number |= {_key(name): label for label, name in enumerate(class_names)}
     seen: set[int] = set()
 
-    def members(value: Any, depth: int) -> Iterator[Nest]:
+    def members(value: object, depth: int) -> Iterator[Nest]:
         if depth > 2 * MAX_DEPTH:
             raise InputError(f"The groups of {where} are nested more than {MAX_DEPTH} deep.")
         if isinstance(value, Mapping):
@@ -75,15 +77,19 @@ def given_hierarchy(source: Any, class_names: Sequence[str]) -> Hierarchy:
         elif isinstance(value, list | tuple):
             if not value:
                 raise InputError(f"{where} has an empty list.")
-            for each in value:
-                yield from members(each, depth + 1)
-        elif (label := number.get(_key(value), number.get(_key(value).casefold()))) is None:
-            raise InputError(f"{where} names {value!r}, which is not a class of the data, nor a group with members.")
-        elif label in seen:
-            raise InputError(f"{where} names the class {value!r} twice, and a class can be in one place only.")
+            for member in value:
+                yield from members(member, depth + 1)
         else:
-            seen.add(label)
-            yield label
+            yield label_of(value)
+
+    def label_of(name: object) -> int:
+        label = number.get(_key(name), number.get(_key(name).casefold()))
+        if label is None:
+            raise InputError(f"{where} names {name!r}, which is not a class of the data, nor a group with members.")
+        if label in seen:
+            raise InputError(f"{where} names the class {name!r} twice, and a class can be in one place only.")
+        seen.add(label)
+        return label
 
     content = _read_yaml(Path(source).expanduser()) if isinstance(source, str) else source
     if not content or not isinstance(content, Mapping | list | tuple):
@@ -96,14 +102,14 @@ def given_hierarchy(source: Any, class_names: Sequence[str]) -> Hierarchy:
 class _Loader(yaml.BaseLoader):
     """Every value stays text, so that classes such as `no` and `007` keep their names."""
 
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         mapping = super().construct_mapping(node, deep)
         if len(mapping) < len(node.value):
             raise yaml.YAMLError(f"a group is given twice, from line {node.start_mark.line + 1}")
         return mapping
 
 
-def _read_yaml(path: Path) -> Any:
+def _read_yaml(path: Path) -> object:
     if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"--hierarchy takes the word folders, or a YAML file of at most 2 MB, and {path} is neither.")
     try:
@@ -114,7 +120,7 @@ def _read_yaml(path: Path) -> Any:
         ) from error
 
 
-def _key(name: Any) -> str:
+def _key(name: object) -> str:
     return unicodedata.normalize("NFC", str(name).replace("\N{NO-BREAK SPACE}", " ").strip())
 
 
@@ -125,7 +131,7 @@ def _flattened(root: Nest, classes: int) -> Hierarchy:
     def number(nest: Nest) -> int:
         if isinstance(nest, int):
             return nest
-        members = [number(each) for each in nest[1]]
+        members = [number(member) for member in nest[1]]
         names.append(nest[0])
         parents.update(dict.fromkeys(members, classes + len(names) - 1))
         return classes + len(names) - 1

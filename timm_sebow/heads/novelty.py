@@ -14,13 +14,6 @@ BLANK_OF_FAINTEST = 0.5
 BLANK_OF_USUAL = 0.15
 
 
-def held_out_likeness(x: Tensor, labels: Tensor, trained: Tensor, sums: Tensor) -> Tensor:
-    """Each image's cosine to the nearest class [n]. One that is among the `sums` [K, D] is taken out of its own."""
-    direction = F.normalize(x)
-    own = F.normalize(sums[labels] - x * (trained > 0)[:, None])
-    return (direction @ F.normalize(sums).T).scatter(1, labels[:, None], (direction * own).sum(1, keepdim=True)).amax(1)
-
-
 def remember(
     solvers: Sequence[Solver], centres: Sequence[Tensor], sums: Sequence[Tensor], likeness: Tensor, taken: Tensor
 ) -> None:

@@ -93,7 +93,7 @@ def build_model(
         cfg = replace(cfg, input_size=(cfg.input_size[0], *size), pool_size=None)
     cfg = replace(cfg, **family.describe(meta_model, size))
 
-    def create(**arguments: object) -> Model:
+    def create(**arguments: Any) -> Model:
         model = construct(**arguments)
         if initialise:
             initialise(model, size)

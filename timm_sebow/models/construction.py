@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from timm.models import get_pretrained_cfg
@@ -87,8 +87,9 @@ def _describe(network: Network, size: Size) -> CfgFields:
     convs = ((name, layer) for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d))
     first_conv, layer = next(convs, (None, None))
     reads_pixels = layer is not None and layer.weight.shape[1] == network.in_chans
+    reduction = cast(int, network.feature_info[-1]["reduction"])
     return {
-        "pool_size": tuple(math.ceil(side / network.feature_info[-1]["reduction"]) for side in size),
+        "pool_size": tuple(math.ceil(side / reduction) for side in size),
         "first_conv": first_conv if reads_pixels else None,
         "classifier": tuple(f"solvers.{key}" for key in network.solver_keys),
     }

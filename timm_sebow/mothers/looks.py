@@ -75,7 +75,7 @@ class Look:
         check_int("A look's size", value["size"], MIN_SIZE, MAX_SIZE)
         for key, low in (("mean", -math.inf), ("std", 0)):
             listed = isinstance(value[key], list | tuple) and len(value[key]) == 3
-            if not listed or not all(type(each) in (int, float) and low < each < math.inf for each in value[key]):
+            if not listed or not all(type(x) in (int, float) and low < x < math.inf for x in value[key]):
                 raise InputError(f"A look's {key} must be three numbers above {low}, not {reprlib.repr(value[key])}.")
         if value["patches"] is not False and not (value["patches"] is True and pools_token(value["mother"])):
             raise InputError(f"patches must be false, or true for a mother with a class token, in {value['mother']}.")
@@ -238,11 +238,13 @@ def adapted(x: Tensor, size: list[int], scale: list[float], shift: list[float]) 
     return x if x.is_mps else x.contiguous(memory_format=torch.channels_last)
 
 
-def conversion(source: Any, target: Any, channels: int = 3) -> tuple[list[float], list[float]]:
+def conversion(
+    source: Sequence[Sequence[float]], target: Sequence[Sequence[float]], channels: int = 3
+) -> tuple[list[float], list[float]]:
     """`adapted`'s scale and shift, from one (mean, std) to another."""
     if tuple(map(tuple, source)) == tuple(map(tuple, target)):
         return [], []
-    (mean, std), (new_mean, new_std) = (torch.tensor(each, device="cpu").double() for each in (source, target))
+    (mean, std), (new_mean, new_std) = (torch.tensor(pair, device="cpu").double() for pair in (source, target))
     scale, shift = std / new_std, (mean - new_mean) / new_std
     return (
         (scale.tolist(), shift.tolist()) if len(scale) == channels else ([scale.mean().item()], [shift.mean().item()])

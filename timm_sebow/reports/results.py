@@ -230,7 +230,7 @@ def cautions(metrics: Metrics) -> Iterator[str]:
         return
     final = final_of(metrics)
     accuracy = final["accuracy_single_path"]
-    balanced = final.get("balanced_accuracy", accuracy)
+    balanced = final.get("balanced_accuracy") or accuracy
     classes = len(_accuracy_by_class(final))
     near_chance = classes > 1 and balanced < 1 / classes + min(0.1, 1 / classes)
     if near_chance and not shortfall(metrics):  # With a shortfall, it has learned, but from other images than these.
