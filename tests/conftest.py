@@ -1,4 +1,6 @@
 import functools
+import gc
+import logging
 import os
 from contextlib import contextmanager
 
@@ -21,7 +23,16 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
+# pytest gives a handler to each logger that does not propagate, and with one, torch prints every graph that it traces.
+logging.getLogger("torch.__trace").propagate = True
+
 COLOURS = [(220, 40, 40), (40, 200, 40), (40, 40, 220), (220, 220, 40)]
+
+
+def pytest_collection_finish():
+    """The libraries' millions of objects stay, so the garbage collector need not go through them again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

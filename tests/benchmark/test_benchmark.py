@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+import timm_sebow
 from timm_sebow.benchmark import exported, fitting, inference, serving, training
 from timm_sebow.benchmark.timing import Ratio, take_turns
 from timm_sebow.benchmark.tradeoff_report import Row, chain_cost_ratio
@@ -105,8 +106,11 @@ def test_a_look_tree_is_compared_with_a_fine_tune_and_a_probe(sebow, mothers, ma
     assert [ratio["theirs"] for ratio in ratios_of(tmp_path / "claims.json").values()] == [87.5] * 3
 
 
-def test_a_look_trees_exports_are_measured_on_the_test_split(sebow, shades, fitted, tmp_path):
-    flags = ["--data", shades, "--rounds", 1, "--model", fitted.folder]
+def test_a_look_trees_exports_are_measured_on_the_test_split(sebow, mothers, make_classes, tmp_path):
+    make_classes(tmp_path / "data" / "train", {"red": 8, "green": 8})
+    make_classes(tmp_path / "data" / "test", {"red": 3, "green": 3}, seed=1)
+    fitted = timm_sebow.fit(tmp_path / "data", looks=LOOKS[0], output=tmp_path / "run")
+    flags = ["--data", tmp_path / "data", "--rounds", 1, "--model", fitted.folder]
     sebow("benchmark", "--only", "export", *flags, "--output", tmp_path / "export.json")
     ratios = ratios_of(tmp_path / "export.json")
     expected = 100 * fitted.metrics["final"]["accuracy_single_path"]

@@ -220,7 +220,7 @@ def test_no_pair_of_int8_products_overflows_sixteen_bits(layer):
 
 
 def test_a_graph_that_does_not_give_torchs_answers_is_not_written(refused, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(graphs, "feeds", lambda state: {"in0": -state[0].contiguous().numpy()})
+    monkeypatch.setattr(graphs, "feeds", lambda state: feeds([-state[0], *state[1:]]))
     assert "does not give torch's answers" in refused("export", trained.folder, "--output", tmp_path / "tree.onnx")
     assert not list(tmp_path.glob("*.onnx"))
     assert "needs --data" in refused("export", trained.folder, "--int8")

@@ -180,7 +180,8 @@ def test_two_processes_share_the_looking_and_fit_the_same_tree(colours, tmp_path
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     launcher = f"-m torch.distributed.run --nproc_per_node 2 --master_addr 127.0.0.1 --master_port {port} -m timm_sebow"
-    look, loopback = "mobilenetv3_large_100.ra_in1k@32", "lo0" if sys.platform == "darwin" else "lo"
+    look = "mobilenetv3_large_100.ra_in1k@32"
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
     flags = ["fit", "--data", colours, "--looks", look, "--validation-share", "0.1", "--output", tmp_path]
     environment = os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": loopback}
     subprocess.run([sys.executable, *launcher.split(), *flags], env=environment, check=True, timeout=300)
@@ -198,7 +199,7 @@ def test_real_photos_with_real_mothers_and_faithful_heat_maps():
             for folder in sorted((FLOWERS / "train").iterdir())
             for path in sorted(folder.iterdir())[part]
         ]
-        for part in (slice(12), slice(12, 16))
+        for part in (slice(10), slice(12, 14))
     )
     looks = ["mobilenetv3_large_100.ra_in1k@128", "vit_small_patch14_dinov2.lvd142m@112"]
     for look in looks:

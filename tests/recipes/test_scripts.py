@@ -166,7 +166,7 @@ def test_idle_filters_are_counted(varied_images):
 
 
 def test_trust_is_measured_and_the_figures_are_drawn(fitted, shades, mothers, tmp_path, capsys):
-    recipe("trust")["main"](shades, shades, fitted.folder, fitted.folder, looks=tuple(map(str, fitted.model.looks)))
+    recipe("trust")["main"](shades, shades, fitted.folder, fitted.folder, looks=("test_vit.r160_in1k@128",))
     assert "Of 6 swapped labels" in capsys.readouterr().out
     recipe("figures")["main"](fitted.folder, shades / "test" / "dark red" / "0.png", output=tmp_path)
     assert {path.name for path in tmp_path.glob("*.png")} == {"looks.png", "explained.png"}

@@ -106,13 +106,13 @@ def test_a_validation_split_of_nothing_but_copies_is_replaced(colours, tmp_path)
     assert set(data.splits["train"].digests).isdisjoint(data.splits["validation"].digests)
 
 
-def test_one_subject_a_class_is_refused(colours, tmp_path):
+def test_with_one_subject_a_class_validation_is_said_to_mean_little(colours, tmp_path, caplog):
     for name in ("red", "blue"):
         (tmp_path / name).mkdir()
         for index in range(5):
             shutil.copy(colours / name / "0.png", tmp_path / name / f"{index}.png")
-    with pytest.raises(ValueError, match="two subjects"):
-        timm_sebow.train(tmp_path)
+    timm_sebow.train(tmp_path, width=4, epochs=1)
+    assert "says nothing of new ones" in caplog.text
 
 
 @settings(max_examples=50)

@@ -138,7 +138,8 @@ def test_evaluate_matches_classes_by_name(sebow, refused, colours, tmp_path):
     shutil.copytree(colours / "red", tmp_path / "some" / "Red")
     sebow("evaluate", tmp_path / "run", "--data", tmp_path / "some", "--output", tmp_path / "figures.json")
     final = json.loads((tmp_path / "figures.json").read_text())["final"]
-    assert (final["split"], final["images"], final["per_class_accuracy"][:2]) == ("all", 40, [None, None])
+    assert (final["split"], final["images"], final["per_class_accuracy"][:2]) == ("all", 4, [None, None])
+    assert final["copies_left_out"] == 36
     assert final["accuracy_multi_path"] > 0.9
     shutil.copytree(colours / "red", tmp_path / "some" / "pink")
     assert "'pink'" in refused("evaluate", tmp_path / "run", "--data", tmp_path / "some")

@@ -37,8 +37,13 @@ def appearance(picture: Image.Image) -> Tensor:
 
 def read_appearances(split: Split, pixel_range: PixelRange | None) -> Tensor:
     """[n, length]. An image that cannot be read gets zeros, and is like no other."""
+    return appearances_by(Reader(HASH_SIDE, pixel_range), "images", split)
+
+
+def appearances_by(reader: Reader, name: str, split: Split) -> Tensor:
+    """The same for the split of this name. The `reader` remembers what it could not read."""
     appearances = torch.zeros(len(split), HASH_LENGTH + COLOUR_LENGTH, dtype=torch.float16)
-    for row, values in Reader(HASH_SIDE, pixel_range).read_all("images", split, appearance, progress=True):
+    for row, values in reader.read_all(name, split, appearance, progress=True):
         appearances[row] = values
     return appearances
 

@@ -115,7 +115,7 @@ def build_model(
 
 def preprocessing_of(name: str) -> CfgFields:
     """How a registered timm model's images are prepared."""
-    cfg = get_pretrained_cfg(name)
+    cfg = get_pretrained_cfg(name) or PretrainedCfg()
     return {field: getattr(cfg, field) for field in _DATA_FIELDS}
 
 

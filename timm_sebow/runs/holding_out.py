@@ -8,14 +8,15 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from ..config.shared import DataConfig
-from ..data.appearance import read_appearances
+from ..data.appearance import HASH_SIDE, appearances_by
 from ..data.copies import Seen
-from ..data.decoding import find_pixel_range
+from ..data.decoding import Reader, find_pixel_range
 from ..data.folds import held_out_share
 from ..data.splits import VALIDATION_SHARE, Data
 from ..data.subjects import find_subjects
 from ..errors import InputError
 from ..files import atomic
+from ..progress import warn
 
 # The most training images whose pictures are compared. Past it, only stated subjects are kept together.
 MOST_COMPARED = 500_000
@@ -44,7 +45,9 @@ class HeldOutRows:
             return cls(train.subjects, validation, {}, None)
 
         pixel_range = find_pixel_range(train)
-        appearances = {name: read_appearances(split, pixel_range) for name, split in data.splits.items()}
+        reader = Reader(HASH_SIDE, pixel_range)
+        appearances = {name: appearances_by(reader, name, split) for name, split in data.splits.items()}
+        reader.check()
         subjects = find_subjects(train, appearances["train"])
         seen = Seen.of(train, appearances["train"])
         copies = {name: seen.copies_in(data.splits[name], appearances[name]) for name in data.splits if name != "train"}
@@ -91,6 +94,10 @@ class HeldOutRows:
 def _validation(data: Data, subjects: np.ndarray | None, config: DataConfig) -> np.ndarray:
     share = config.validation_share or VALIDATION_SHARE
     held = held_out_share(data.splits["train"].labels, subjects, share, config.seed)
+    if held.any():
+        return held
+    held = held_out_share(data.splits["train"].labels, None, share, config.seed)
     if not held.any():
-        raise InputError("No class has training images of two subjects, so none can be set aside for validation.")
+        raise InputError("No class has two training images, so none can be set aside for validation.")
+    warn("No class has two subjects, so validation shows the training subjects, and says nothing of new ones.")
     return held
