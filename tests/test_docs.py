@@ -1,10 +1,14 @@
 import re
 import runpy
+import shlex
+import shutil
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+
+from timm_sebow.cli.parsing import parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("hub_cards/*/README.md"))]
@@ -37,3 +41,22 @@ def test_the_notebook_runs_and_its_results_draw_themselves(tmp_path, monkeypatch
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     drawn = [each for cell in notebook.cells for each in cell.get("outputs", []) if "text/html" in each.get("data", {})]
     assert len(drawn) >= 3 and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_command_in_a_code_block_is_understood(page):
+    for block in re.findall(r"```[a-z]*\n(.*?)```", page.read_text(encoding="utf-8"), re.S):
+        for command in re.findall(r"^(?:\$ |\.venv/bin/)?sebow (.*)", block.replace("\\\n", " "), re.M):
+            words = shlex.split(command, comments=True)
+            assert parse(words)[0] == words[0]
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "photos.md"])
+def test_the_guides_programs_run(page, fitted, shades, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(fitted.folder, "runs/caltech101")
+    shutil.copy(shades / "test" / "dark red" / "0.png", "photo.jpg")
+    programs = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.S)
+    assert programs
+    for code in programs:
+        exec(code, {})

@@ -26,6 +26,12 @@ def test_the_choice_is_the_cheapest_that_is_level_or_the_best_within_the_budget(
     assert chosen == [500, 500, 300, 100]
 
 
+def test_many_times_the_cost_must_gain_more_than_a_little():
+    scores = [Score(0.95, 0.08, 100), Score(0.96, 0.06, 3000)]
+    options = [Option((), 0.9, {None: score}, 0, [1.0]) for score in scores]
+    assert choose(options, Limits(2)).score.macs == 100
+
+
 def test_a_look_that_cannot_win_sees_only_a_sample(colours, mothers, monkeypatch):
     monkeypatch.setattr(tournament, "FIRST_SAMPLE", 60)
     seen = {32: 0, 48: 0}

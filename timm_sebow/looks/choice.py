@@ -1,5 +1,6 @@
 """Choose the looks, their order and the threshold, from held-out answers alone."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -15,6 +16,8 @@ THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.925, 0
 # less noisy, and stops a cheap tree that was lucky on few images.
 LEVEL_ACCURACY = 0.005
 LEVEL_LOSS = 0.01
+# Each doubling of the cost must gain this much of the Brier score, which is about half a point of accuracy.
+LOSS_PER_DOUBLING = 0.01
 # The more wirings are compared, the luckier the winner. So three looks are tried only if each costs this much more.
 STEP_UP = 2.0
 # The mean keeps this many standard errors under a budget, so that new images keep it too.
@@ -80,7 +83,9 @@ def best_of(options: Sequence[Option], fold: int | None = None) -> Option:
 
 
 def choose(options: Sequence[Option], limits: Limits, fold: int | None = None) -> Option:
-    """The cheapest that is level with the best. If the budget allows none such, the best that it does allow.
+    """The cheapest that is level with the best, or a cheaper one that loses little for what it saves.
+
+    If the budget allows none that is level, it is the best that the budget does allow.
 
     Args:
         fold: Choose without this fold's images, so that they can judge the choice.
@@ -98,7 +103,13 @@ def choose(options: Sequence[Option], limits: Limits, fold: int | None = None) -
     ]
     if not level:
         return best_of(allowed, fold)
-    return min(level, key=lambda option: (option.scores[fold].macs, len(option.wiring)))
+    cheapest = min(level, key=lambda option: (option.scores[fold].macs, len(option.wiring)))
+    cheaper = [option for option in allowed if option.scores[fold].macs < cheapest.scores[fold].macs]
+
+    def priced_loss(option: Option) -> float:
+        return option.scores[fold].loss + LOSS_PER_DOUBLING * math.log2(option.scores[fold].macs)
+
+    return min([cheapest, *cheaper], key=priced_loss)
 
 
 def buildable_options(

@@ -35,7 +35,7 @@ from .trials import Judged, Trial
 MIN_IMAGES = 100
 NEGLIGIBLE_ERROR = 0.01
 # nor if it errs this many times as often as the best tree of frozen looks, which then knows what it cannot learn here.
-FAR_BEHIND = 1.75
+FAR_BEHIND = 2.0
 MOST_VIEWS = 8
 MOST_BYTES = 4_000_000_000
 BATCH_SIZE = 16

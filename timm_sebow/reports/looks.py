@@ -9,7 +9,7 @@ from ..heads.recall import CONFIDENCE, Met
 from ..records import LooksRecord, Point
 
 SHOWN_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
-# A tree that is further behind the best than this was held back by a limit.
+# A tree that is further behind the best than this was held back by its cost.
 LEVEL = 0.005
 _NOT_TUNED = {
     "no stages": "No look was tuned, as none is a model with stages.",
@@ -41,10 +41,12 @@ def _choice(looks: LooksRecord) -> str:
     if len(chosen["looks"]) == 1 and is_level:
         return f"One look is enough, as no dearer tree does clearly better: {chosen['looks'][0]}."
     if len(chosen["looks"]) == 1:
-        return f"One look is all that the limits allow: {chosen['looks'][0]}."
+        return f"One look is the best trade of accuracy for cost that the limits allow: {chosen['looks'][0]}."
     answers = zip(chosen["looks"], chosen["shares"], strict=True)
     shares = "; ".join(f"{look} answers {share:.0%}" for look, share in answers)
-    reason = "the cheapest tree that is level with the best" if is_level else "the best tree that the limits allow"
+    reason = "the cheapest tree that is level with the best"
+    if not is_level:
+        reason = "the best trade of accuracy for cost that the limits allow"
     return f"This is {reason}: at a threshold of {chosen['threshold']:g}, {shares}."
 
 
