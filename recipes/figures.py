@@ -13,11 +13,11 @@ from timm_sebow.reports.tradeoff import plot_tradeoff
 
 def main(run: Path, photo: Path, /, output: Path = Path("docs/images")) -> None:
     """Write `looks.png`, the run's accuracy against its cost, and `explained.png`, its explanation of a photo."""
-    looks = read_json(run / "metrics.json")["looks"]
-    figure = Figure(figsize=(9.6, 3.5), layout="constrained")
+    metrics = read_json(run / "metrics.json")
+    figure = Figure(figsize=(9.6, 4.2), layout="constrained")
     left, right = figure.subplots(1, 2)
-    plot_tradeoff(left, looks, "macs")
-    plot_tradeoff(right, looks, "milliseconds")
+    plot_tradeoff(left, metrics["looks"], "macs", metrics["final"])
+    plot_tradeoff(right, metrics["looks"], "milliseconds", metrics["final"])
     figure.savefig(output / "looks.png", dpi=100)
 
     told = timm_sebow.explain(run, photo)

@@ -315,7 +315,7 @@ class LookTree(Remembering):
         """Images [B, C, H, W] -> log-probabilities [B, K]."""
         sparse = self.inference == "single_path" and not self.training and self.num_classes > 0
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a block only under this test alone)
-            if sparse and (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+            if sparse and (torch.jit.is_tracing() or torch.compiler.is_exporting() or _has_no_values(x)):
                 sparse = False  # A trace would freeze one route.
         return self._descend(x)[0] if sparse else self.forward_head(self.forward_features(x))
 
@@ -343,6 +343,10 @@ def resolve_looks(looks: object) -> list[Look]:
         raise InputError(f"looks must be a list, such as ['resnet18@160'], not {reprlib.repr(looks)}.")
     check_int("The number of looks", len(looks), 1, MAX_LOOKS)
     return [Look.resolve(look) for look in looks]
+
+
+def _has_no_values(x: Tensor | torch.fx.Proxy) -> bool:
+    return isinstance(x, torch.fx.Proxy) or x.is_meta
 
 
 def _check_probability(name: str, value: object) -> float:
