@@ -45,6 +45,7 @@ from .looking import (
     named_looks,
     open_extractor,
     read_images,
+    record_seconds,
     view_names,
     with_subjects,
     without_copies,
@@ -105,10 +106,7 @@ def fit(job: Job) -> Made:
 
     fitted = time.perf_counter()
     made = measured(job, made)
-    seconds = job.metrics.setdefault("seconds", {})
-    seconds["looking"] = extractor.seconds
-    seconds["wiring"] = fitted - started - sum(seconds.values())
-    seconds["measuring"] = time.perf_counter() - fitted
+    record_seconds(job, extractor, started, fitted)
     return made
 
 

@@ -52,6 +52,7 @@ from .looking import (
     named_looks,
     open_extractor,
     read_images,
+    record_seconds,
     view_names,
     without_copies,
 )
@@ -108,10 +109,7 @@ def imitate(job: Job) -> Made:
     fitted = time.perf_counter()
     if "test" in job.data.splits:
         made = _tested(job, made, labels)
-    seconds = job.metrics.setdefault("seconds", {})
-    seconds["looking"] = extractor.seconds
-    seconds["wiring"] = fitted - started - sum(seconds.values())
-    seconds["measuring"] = time.perf_counter() - fitted
+    record_seconds(job, extractor, started, fitted)
     return made
 
 

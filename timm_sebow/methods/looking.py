@@ -1,5 +1,6 @@
 """The steps that `fit` takes with labels and with a teacher alike."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -140,3 +141,15 @@ def measured(job: Job, made: Made) -> Made:
     answers = survey(made.model.to(device), over)
     job.metrics["final"] = final_figures(made.model, made.data_config["input_size"], name, answers.figures())
     return made._replace(surveyed=Surveyed(name, split, answers))
+
+
+def record_seconds(job: Job, extractor: Extractor, started: float, fitted: float) -> None:
+    """Call it when the tree has been measured. Wiring is whatever part of the fit was neither looking nor tuning.
+
+    Args:
+        started, fitted: `time.perf_counter()` when the fit began, and when it had its tree.
+    """
+    seconds = job.metrics.setdefault("seconds", {})
+    seconds["looking"] = extractor.seconds
+    seconds["wiring"] = fitted - started - sum(seconds.values())
+    seconds["measuring"] = time.perf_counter() - fitted
