@@ -11,6 +11,7 @@ from timm.data import resolve_model_data_config
 
 import timm_sebow
 from timm_sebow.benchmark import teaching
+from timm_sebow.config.fit import FitConfig
 from timm_sebow.config.models import ExportConfig
 from timm_sebow.config.shared import MachineConfig
 from timm_sebow.data.pictures import Preprocessing, data_config
@@ -18,6 +19,7 @@ from timm_sebow.data.sources import load_data
 from timm_sebow.deployment.samples import Sampler
 from timm_sebow.heads.agreement import Outcome, Votes, make_promise, teacher_votes
 from timm_sebow.hub.checkpoints import load_checkpoint
+from timm_sebow.methods.teacher_classes import find_labels
 from timm_sebow.mothers.looks import Look
 from timm_sebow.runs.matching import renumbered
 from timm_sebow.training.runtime import runtime
@@ -223,3 +225,10 @@ def test_the_benchmark_finds_no_broken_promise_where_looks_agree(taught, teacher
     assert agreement.ours == accuracy.ours == accuracy.theirs == [100]
     assert macs.to_json()["ratio"] > 1.5
     assert teaching._simulated(taught.model, logits, 200).ours == [0]
+
+
+def test_labels_that_cannot_be_read_are_not_dropped_in_silence(make_classes, tmp_path, caplog):
+    data = make_classes(tmp_path / "data", {"red": 3, "green": 3})
+    (data / "labels.csv").write_text("file,label\n")
+    assert not find_labels(FitConfig.of(data=data), None, None, None).by_digest
+    assert "the labels cannot be read" in caplog.text and "labels.csv" in caplog.text

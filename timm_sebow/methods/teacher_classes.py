@@ -8,11 +8,11 @@ import numpy as np
 from ..config.fit import FitConfig
 from ..data.sources import load_data
 from ..data.splits import AnySplit, fold
-from ..errors import InputError
+from ..errors import InputError, NoLabelsError
 from ..models import imagenet
 from ..models.labels import stated_names
 from ..mothers.checkpoints import Checkpoint
-from ..progress import say
+from ..progress import say, warn
 
 NO_LABEL = -1
 
@@ -57,9 +57,11 @@ def find_labels(config: FitConfig, teacher: Checkpoint, images: AnySplit, answer
             encoding=config.encoding,
             skip_missing=config.skip_unreadable,
         )
-    except InputError:
+    except InputError as error:
         if config.label_column or config.labels_from:
             raise
+        if not isinstance(error, NoLabelsError):
+            warn(f"No accuracy is reported, as the labels cannot be read. {error}")
         return Labels({})
 
     known = named_classes(teacher)
