@@ -207,6 +207,7 @@ def _clusters(codes: Tensor, alike: float) -> np.ndarray:
 
 
 def _clusters_in_cells(codes: Tensor, alike: float) -> np.ndarray:
+    """The cells must not share a number, so each cluster takes that of one of its cell's rows."""
     clusters = np.arange(len(codes))
     for cell in _cells(codes, torch.arange(len(codes))):
         if len(cell) > 1:
@@ -214,5 +215,5 @@ def _clusters_in_cells(codes: Tensor, alike: float) -> np.ndarray:
             chance = 1.48 * np.median(np.abs(cosines - np.median(cosines)))
             least = max(alike, min(BEYOND_DOUBT, STANDS_OUT * chance))
             found = fcluster(linkage((1 - cosines).clip(min=0), "average"), 1 - least, "distance")
-            clusters[cell] = len(codes) * (int(cell[0]) + 1) + found
+            clusters[cell] = cell.numpy()[found - 1]
     return np.unique(clusters, return_inverse=True)[1]
