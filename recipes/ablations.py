@@ -1,19 +1,22 @@
 """The paper's ablations: searched against random wiring (Table 6, Figure 2), and a search without a router (Table 7).
 
     python recipes/ablations.py --data cifar10
+    python recipes/ablations.py --data cifar100 --recipe paper --width 144 --table 6
 
-As in the paper, every tree trains from scratch on the mixture loss. The optimiser and the schedule are `fast`'s. Repeat
-the command to resume.
+As in the paper, every tree trains from scratch on the mixture loss. Without `--recipe paper`, the optimiser and the
+schedule are `fast`'s, for three epochs. Repeat the command to resume.
 """
 
 import logging
 import random
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import timm
 import torch
@@ -36,7 +39,13 @@ from timm_sebow.training.runtime import JobAccelerator, runtime
 from timm_sebow.wiring.random_wiring import random_counts, random_tree
 from timm_sebow.wiring.selection import select
 
-VARIANTS = ("searched", "random, same counts", "random counts", "chain", "no receivers", "no senders")
+TABLES = {
+    6: ("searched", "random, same counts", "random counts", "chain"),
+    7: ("searched", "no receivers", "no senders"),
+}
+VARIANTS = tuple(dict.fromkeys(TABLES[6] + TABLES[7]))
+FAST_EPOCHS = 3
+FAST_BATCH_SIZE = 256
 
 
 @dataclass(frozen=True)
@@ -47,10 +56,19 @@ class Settings:
     output: Path = Path("runs/ablations")
     width: int = 16
     img_size: int = 32
-    search_epochs: int = 3
-    epochs: int = 3
-    batch_size: int = 256
+    search_epochs: int | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
     seeds: tuple[int, ...] = (0, 1, 2)
+    recipe: Literal["fast", "paper"] = "fast"
+    table: Literal[6, 7] | None = None
+    """Default: the rows of both."""
+    only: tuple[str, ...] = ()
+    """Just these rows, such as chain, so that several processes can share the work."""
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        return self.only or (TABLES[self.table] if self.table else VARIANTS)
 
 
 class EvenSender(nn.Module):
@@ -101,6 +119,18 @@ def remove_senders(model: Any) -> None:
         model.senders[key] = EvenSender(sender.fc.out_features)
 
 
+def phase_recipes(settings: Settings, images: int) -> tuple[recipes.Recipe, recipes.Recipe]:
+    """For the search, and for the trees."""
+    choose = partial(recipes.choose, settings.recipe, images, settings.img_size)
+    if settings.recipe == "paper":
+        search = choose(True, settings.search_epochs, settings.batch_size)
+        return search, choose(False, settings.epochs, settings.batch_size)
+    # The search's recipe has the mixture loss and no chain phase, so the trees take it too.
+    batch_size = settings.batch_size or FAST_BATCH_SIZE
+    search = choose(True, settings.search_epochs or FAST_EPOCHS, batch_size)
+    return search, choose(True, settings.epochs or FAST_EPOCHS, batch_size)
+
+
 def run_seed(settings: Settings, seed: int, accelerator: JobAccelerator) -> Iterator[dict[str, Any]]:
     data = load_data(settings.data).for_training(seed)
     classes = len(data.class_names)
@@ -109,26 +139,31 @@ def run_seed(settings: Settings, seed: int, accelerator: JobAccelerator) -> Iter
     config = resolve_model_data_config(sketch) | {"crop_pct": 1.0}
     sets = open_sets(data, config, None, progress=False)
     trainer = Trainer(accelerator, sets, config, data.flip, seed, settings.output / f"seed{seed}", 60)
-    # The search's recipe has the mixture loss and no chain phase, so the trees take it too.
-    search = recipes.choose("fast", images, settings.img_size, True, settings.search_epochs, settings.batch_size)
-    retrain = recipes.choose("fast", images, settings.img_size, True, settings.epochs, settings.batch_size)
+    search, retrain = phase_recipes(settings, images)
 
     def searched(variant: str) -> Topology:
         torch.manual_seed(derive_seed(seed, "supernet weights"))
-        supernet = (FlowSupernet if variant == "no receivers" else Supernet)(sketch.blueprint, num_classes=classes)
+        kind = FlowSupernet if variant == "no receivers" else Supernet
+        supernet = kind(sketch.blueprint, receiver=recipes.RECEIVER[settings.recipe], num_classes=classes)
         if variant == "no senders":
             remove_senders(supernet)
         last = trainer.fit(f"{variant} search", supernet, search)[-1]
         return select([last["node_reach"][a:b] for a, b in pairwise(supernet.starts[1:])], last["wiring"]).topology
 
-    generator = random.Random(seed)
-    topologies = {variant: searched(variant) for variant in ("searched", "no receivers", "no senders")}
-    topologies["random, same counts"] = random_tree(topologies["searched"].counts, generator)
-    topologies["random counts"] = random_tree(random_counts(sketch.counts, generator), generator)
-    topologies["chain"] = Topology.chain(len(sketch.counts))
-    for variant in VARIANTS:
+    def topology_of(variant: str) -> Topology:
+        generator = random.Random(derive_seed(seed, variant))
+        if variant == "chain":
+            return Topology.chain(len(sketch.counts))
+        if variant == "random counts":
+            return random_tree(random_counts(sketch.counts, generator), generator)
+        if variant == "random, same counts":
+            return random_tree(searched("searched").counts, generator)
+        return searched(variant)
+
+    for variant in settings.variants:
+        topology = topology_of(variant)
         torch.manual_seed(derive_seed(seed, "weights"))
-        tree = Tree(sketch.blueprint, topologies[variant], num_classes=classes)
+        tree = Tree(sketch.blueprint, topology, num_classes=classes)
         if variant == "no senders":
             remove_senders(tree)
         curve = trainer.fit(variant, tree, retrain)
@@ -145,6 +180,13 @@ def run_seed(settings: Settings, seed: int, accelerator: JobAccelerator) -> Iter
         }
 
 
+def by_variant(results: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    rows = defaultdict(list)
+    for row in results:
+        rows[row["variant"]].append(row)
+    return rows
+
+
 def table(results: list[dict[str, Any]]) -> str:
     def spread(values: list[Any]) -> str:
         if None in values:
@@ -152,8 +194,7 @@ def table(results: list[dict[str, Any]]) -> str:
         return f"{100 * statistics.mean(values):.2f} ({100 * min(values):.2f} to {100 * max(values):.2f})"
 
     lines = ["| wiring | nodes per section, by seed | parameters | multi-path | single-path |", "|---" * 5 + "|"]
-    for variant in VARIANTS:
-        rows = [row for row in results if row["variant"] == variant]
+    for variant, rows in by_variant(results).items():
         counts = " ".join("{" + ",".join(map(str, row["counts"])) + "}" for row in rows)
         accuracies = " | ".join(spread([row[path] for row in rows]) for path in ("multi_path", "single_path"))
         lines.append(f"| {variant} | {counts} | {statistics.mean(row['params'] for row in rows):,.0f} | {accuracies} |")
@@ -164,8 +205,8 @@ def plot(results: list[dict[str, Any]], path: Path) -> None:
     """The paper's Figure 2, as means over the seeds."""
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots(subplot_kw={"xlabel": "epoch", "ylabel": "validation accuracy, multi-path (%)"})
-    for variant in VARIANTS:
-        mean = 100 * torch.tensor([row["curve"] for row in results if row["variant"] == variant]).mean(0)
+    for variant, rows in by_variant(results).items():
+        mean = 100 * torch.tensor([row["curve"] for row in rows]).mean(0)
         axes.plot(range(1, len(mean) + 1), mean, ".-", label=variant)
     axes.locator_params("x", integer=True)
     axes.legend(frameon=False)
@@ -173,8 +214,10 @@ def plot(results: list[dict[str, Any]], path: Path) -> None:
 
 
 def main(settings: Settings) -> None:
+    if not set(settings.only) <= set(VARIANTS):
+        raise SystemExit(f"The rows are {VARIANTS}.")
     record = settings.output / "settings.json"
-    stated = {name: value for name, value in vars(settings).items() if name not in ("output", "seeds")}
+    stated = {name: value for name, value in vars(settings).items() if name not in ("output", "seeds", "table", "only")}
     if record.exists() and read_json(record) != stated:
         raise SystemExit(f"{settings.output} holds ablations with other settings: choose another --output.")
     write_json(record, stated)
