@@ -37,6 +37,7 @@ class LooksRecord(TypedDict):
     best: NotRequired[Point]  # The tree with the best Brier score, whatever it costs
     subjects: NotRequired[int | None]  # Of those images, or None if there were too few to hold any out
     dropped: NotRequired[list[DroppedLook]]
+    untried: NotRequired[list[str]]
     tuning: NotRequired[Tuning]
     views: NotRequired[list[str]]  # Of "mirrors" and "quarter turns", those that tuning used
 

@@ -24,7 +24,6 @@ from ..errors import InputError
 from ..files import read_json, write_json
 from ..hub.loading import load_model
 from ..hub.onnx_files import session
-from ..methods.looking import DEFAULT_LOOKS
 from ..mothers.looks import Look
 from ..progress import say
 from .exports import answers
@@ -32,6 +31,7 @@ from .images import CPU, sample
 from .rivals import Rivals, Scored
 from .timing import Ratio, milliseconds, seconds, take_turns
 
+RIVAL_LOOKS = ("mobilenetv3_large_100.ra_in1k@128", "vit_small_patch14_dinov2.lvd142m@168")
 # A tree's time depends on the image, and the probe's does not.
 TREE_IMAGES = 256
 PROBE_IMAGES = 16
@@ -40,7 +40,7 @@ PROBE_IMAGES = 16
 def tree_against_rivals(config: BenchmarkConfig, accelerator: Accelerator) -> Iterator[Ratio]:
     """On the CPU. The first of the looks is fine-tuned, and the last is the probe. Times are the first seed's."""
     data = load_data(config.data)
-    looks = [Look.resolve(look) for look in config.looks or DEFAULT_LOOKS]
+    looks = [Look.resolve(look) for look in config.looks or RIVAL_LOOKS]
     rivals = rivals_on(data, config)
     with ExitStack() as stack:
         folder = config.folder or Path(stack.enter_context(TemporaryDirectory()))

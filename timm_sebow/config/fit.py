@@ -15,7 +15,7 @@ class FitConfig(RunConfig):
 
     looks: tuple[Source, ...] | None = None
     """The pretrained timm models to choose from, each as name@size, or your own in the forms of --teacher. Default:
-    MobileNetV3 at 128 and 224 pixels, and DINOv2 at 112 and 168."""
+    MobileNetV3 at 128 and 224 pixels, and DINOv2 at 112, 168 and 224."""
     teacher: Source | None = None
     """A classifier to make cheaper, in place of labels: a pretrained name, a saved folder, hf-hub:id, a checkpoint of
     timm's train.py, or architecture:file for bare weights. Add @size if it does not state its image size."""

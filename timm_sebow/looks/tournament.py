@@ -23,6 +23,12 @@ SECOND_SAMPLE = 3000
 GROWTH = 1.5
 # On the first sample, a look is given this many standard errors.
 DOUBT = 1.5
+# The dearest mother is tried at its smallest size first. There it is given this much of the Brier score as well, which
+# its larger sizes may make up.
+SMALL_SIZE_ALLOWANCE = 0.1
+# Each larger size is tried only if the step before it gained this much, which is about two points of accuracy. It costs
+# twice as much, and as a rule gains half as much.
+WORTH_A_LARGER_SIZE = 0.04
 
 
 class Dropped(NamedTuple):
@@ -34,35 +40,49 @@ class Dropped(NamedTuple):
 
 
 class Finalists(NamedTuple):
+    """`untried` are the larger sizes that were not worth a try."""
+
     trial: Trial
     judged: list[Judged]
     dropped: list[Dropped]
+    untried: list[str]
 
 
 def run_tournament(
     candidates: Sequence[Candidate], pool: Pool, extractor: Extractor, limits: Limits, seed: int
 ) -> Finalists:
     """`candidates` come cheapest first, and the first one always stays."""
-    dropped = []
+    ladder = [own for own in candidates if own.look.shares_with(candidates[-1].look)] or [candidates[-1]]
+    running = [own for own in candidates if own not in ladder[1:]]
+    dropped: list[Dropped] = []
+    tried = set(running)
     for size in sample_sizes(len(pool), pool.classes):
         trial = Trial.of(pool, size, seed)
-        if len(candidates) == 1 or not len(trial.held_out):
+        if len(running) + len(ladder[1:]) == 1 or not len(trial.held_out):
             continue
-        say(f"Trying {len(candidates)} looks on {size:,} images.")
-        judged = trial.judge_frozen(candidates, extractor)
-        kept = _hopeful(judged, trial.held_out) if size < SECOND_SAMPLE else _wired(judged, trial, limits)
+        say(f"Trying {len(running)} looks on {size:,} images.")
+        judged = trial.judge_frozen(running, extractor)
+        if size < SECOND_SAMPLE:
+            kept = _hopeful(judged, trial.held_out, ladder[0] if len(ladder) > 1 else None)
+        else:
+            judged = _with_larger_sizes(judged, ladder, trial, extractor)
+            ladder = []
+            kept = _wired(judged, trial, limits)
+        tried.update(own.candidate for own in judged)
         dropped += [
             Dropped(str(own.candidate.look), size, trial.held_out.accuracy(own.probe.logits))
             for own in judged
             if own not in kept
         ]
-        candidates = [own.candidate for own in judged if own in kept]
+        running = [own.candidate for own in judged if own in kept]
 
     trial = Trial.of(pool, MOST_IMAGES, seed)
-    say(f"Trying {len(candidates)} look(s) on {len(trial.rows):,} images.")
-    judged = trial.judge_frozen(candidates, extractor)
-    halves = [_halved(own, trial, extractor) for own in candidates if own.look.depths and not own.look.has_stages]
-    return Finalists(trial, judged + trial.judge_frozen(halves, extractor), dropped)
+    say(f"Trying {len(running)} look(s) on {len(trial.rows):,} images.")
+    judged = _with_larger_sizes(trial.judge_frozen(running, extractor), ladder, trial, extractor)
+    finalists = [own.candidate for own in judged]
+    untried = [str(own.look) for own in candidates if own not in tried and own not in finalists]
+    halves = [_halved(own, trial, extractor) for own in finalists if own.look.depths and not own.look.has_stages]
+    return Finalists(trial, judged + trial.judge_frozen(halves, extractor), dropped, untried)
 
 
 def sample_sizes(images: int, classes: int) -> list[int]:
@@ -72,15 +92,47 @@ def sample_sizes(images: int, classes: int) -> list[int]:
     return [size for size in (first, second) if GROWTH * size <= min(images, MOST_IMAGES)]
 
 
-def _hopeful(judged: Sequence[Judged], held_out: HeldOut) -> list[Judged]:
-    """Without each look that, even with the benefit of the doubt, gains next to nothing on a cheaper one."""
+def _hopeful(judged: Sequence[Judged], held_out: HeldOut, smallest_size: Candidate | None) -> list[Judged]:
+    """Without each look that, even with the benefit of the doubt, gains next to nothing on a cheaper one.
+
+    Args:
+        smallest_size: The look that stands for larger sizes of its mother too.
+    """
     losses = [held_out.losses(own.probe.logits) for own in judged]
 
     def is_beaten(dear: int, cheap: int) -> bool:
         gain = losses[cheap] - losses[dear]
-        return held_out.mean(gain) + DOUBT * held_out.standard_error(gain) < LEVEL_LOSS / 2
+        allowance = SMALL_SIZE_ALLOWANCE if judged[dear].candidate is smallest_size else 0.0
+        return held_out.mean(gain) + DOUBT * held_out.standard_error(gain) + allowance < LEVEL_LOSS / 2
 
     return [own for dear, own in enumerate(judged) if not any(is_beaten(dear, cheap) for cheap in range(dear))]
+
+
+def _with_larger_sizes(
+    judged: Sequence[Judged], ladder: Sequence[Candidate], trial: Trial, extractor: Extractor
+) -> list[Judged]:
+    """Climb the `ladder` of one mother's sizes for as long as that pays.
+
+    The first step is the one from the cheapest look to all of `judged`, as the gain of more pixels shows in any mother.
+    """
+    judged = list(judged)
+    if not any(own.candidate in ladder[:1] for own in judged):
+        return judged
+    before_step = 0
+    for larger in ladder[1:]:
+        if len(judged) > 1 and _gain(judged, before_step, trial) < WORTH_A_LARGER_SIZE:
+            break
+        say(f"Trying {larger.look} too.")
+        before_step = len(judged) - 1
+        judged += trial.judge_frozen([larger], extractor)
+    return judged
+
+
+def _gain(judged: Sequence[Judged], since: int, trial: Trial) -> float:
+    """How much the looks after the one at `since` lower the Brier score, if every image gets every look."""
+    logits = Cascades(trial, judged, Hierarchy.flat(trial.classes)).solvers(tuple(judged)).logits
+    held_out = trial.held_out
+    return held_out.mean(held_out.losses(logits[since]) - held_out.losses(logits[-1]))
 
 
 def _wired(judged: Sequence[Judged], trial: Trial, limits: Limits) -> list[Judged]:

@@ -145,6 +145,7 @@ def _fit_tree(
     record["dropped"] = [
         DroppedLook(look=look, images=count, accuracy=share) for look, count, share in finalists.dropped
     ]
+    record["untried"] = finalists.untried
     record["tuning"] = tuning
     record["views"] = view_names(symmetry)
 

@@ -38,6 +38,7 @@ DEFAULT_LOOKS = (
     "mobilenetv3_large_100.ra_in1k@224",
     "vit_small_patch14_dinov2.lvd142m@112",
     "vit_small_patch14_dinov2.lvd142m@168",
+    "vit_small_patch14_dinov2.lvd142m@224",
 )
 MAX_CLASSES = 10_000
 

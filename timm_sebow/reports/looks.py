@@ -117,6 +117,8 @@ def looks_table(looks: LooksRecord) -> str:
         f"Gave up {look['look']} after {look['images']:,} images, at {look['accuracy']:.1%}."
         for look in looks.get("dropped", ())
     ]
+    if looks.get("untried"):
+        dropped.append(f"Did not try {' or '.join(looks['untried'])}, as dearer looks were gaining too little.")
     heading = f"Cross-validated on {looks['images']:,} images, with every class counting alike:"
     return "\n".join([heading, "", table, "", *dropped]).rstrip()
 
