@@ -28,6 +28,7 @@ from timm_sebow.files import write_json
 from timm_sebow.heads.calibration import best_inverse_temperature, log_loss
 from timm_sebow.hub.loading import load_model
 from timm_sebow.hub.saving import save_model
+from timm_sebow.input_config import InputConfig
 from timm_sebow.machine import keep_freed_memory
 from timm_sebow.models.labels import class_names
 from timm_sebow.models.network import node_key
@@ -213,7 +214,7 @@ def merge(members: Sequence[Any], width: Sequence[int], images: Tensor) -> Any:
     return tree
 
 
-def sample(source: str, config: dict[str, Any]) -> list[tuple[Tensor, Tensor]]:
+def sample(source: str, config: InputConfig) -> list[tuple[Tensor, Tensor]]:
     """Some training images, and the validation images, each with their labels."""
     data = with_validation(load_data(source), DataConfig(seed=SEED, validation_share=VALIDATION_SHARE))
     splits = data.splits

@@ -7,7 +7,7 @@ from pathlib import Path
 SOURCE = Path(__file__).parents[1] / "timm_sebow"
 # A part may import only from the rows above its own. So training knows nothing of reports, nor they of it.
 LAYERS = [
-    {"errors", "machine", "records"},
+    {"errors", "input_config", "machine", "records"},
     {"files", "progress", "topology"},
     {"config", "mothers"},
     {"data", "models"},

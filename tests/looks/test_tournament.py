@@ -1,4 +1,4 @@
-"""Which looks get to see the images. The mothers are stand-ins whose features carry as much of the label as is asked."""
+"""Which looks get to see the images. Stand-ins give features that carry as much of the label as is asked."""
 
 from dataclasses import dataclass, field
 from types import SimpleNamespace

@@ -13,11 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..machine import keep_freed_memory
+from ..models import Supernet
 from ..models.network import node_key
 from .timing import seconds
 
 
-def plain_forward(supernet: Any, images: Tensor) -> Tensor:
+def plain_forward(supernet: Supernet, images: Tensor) -> Tensor:
     """Eq. 3 and 4 in Python loops over the learners: images [B, C, H, W] -> probabilities [B, K]."""
     maps = [supernet.learners[0][0](images)]
     reach: list[Any] = [images.new_ones(len(images))]

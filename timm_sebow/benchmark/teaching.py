@@ -5,14 +5,14 @@ from functools import partial
 from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import cast
 
 import timm
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..api import export, fit
 from ..config.benchmark import BenchmarkConfig
@@ -25,6 +25,7 @@ from ..heads.probes import fit_probe
 from ..hub.loading import load_model
 from ..hub.onnx_files import session
 from ..hub.saving import save_model
+from ..models import LookTree
 from ..models.cascade import route
 from ..models.costs import measure
 from ..progress import say
@@ -67,10 +68,11 @@ def tree_against_teacher(config: BenchmarkConfig, accelerator: Accelerator) -> I
         )
         say(str(result))
         teacher = load_model(folder / "teacher").eval()
-        logits = _logits_by_look(result.model, data.splits["test"], folder)
-        yield from _compared(result.model, teacher, logits, data.splits["test"])
-        yield _simulated(result.model, logits, len(unlabelled))
-        yield _timed(result.model, teacher, data.splits["test"], folder, config.rounds)
+        tree = cast(LookTree, result.model)
+        logits = _logits_by_look(tree, data.splits["test"], folder)
+        yield from _compared(tree, teacher, logits, data.splits["test"])
+        yield _simulated(tree, logits, len(unlabelled))
+        yield _timed(tree, teacher, data.splits["test"], folder, config.rounds)
 
 
 def in1k_against_resnet(config: BenchmarkConfig, accelerator: Accelerator) -> Iterator[Ratio]:
@@ -86,16 +88,16 @@ def in1k_against_resnet(config: BenchmarkConfig, accelerator: Accelerator) -> It
         yield _timed(tree, resnet, split, folder, config.rounds)
 
 
-def _batches(model: Any, split: Split) -> Iterator[Tensor]:
+def _batches(model: nn.Module, split: Split) -> Iterator[Tensor]:
     prepare = Preprocessing(data_config(model))
     for batch in split.images.iter(BATCH_SIZE):
         images = torch.stack([prepare(prepare.read(file)) for file in batch["image"]])
         yield images.contiguous(memory_format=torch.channels_last)
 
 
-def _fine_tuned(split: Split, classes: int) -> Any:
+def _fine_tuned(split: Split, classes: int) -> nn.Module:
     """The head starts as a probe. It is then trained with the last stage, on cached maps, with BatchNorm frozen."""
-    model: Any = timm.create_model(TEACHER, pretrained=True, num_classes=classes).eval()
+    model = timm.create_model(TEACHER, pretrained=True, num_classes=classes).eval()
     model.pretrained_cfg |= TEACHER_INPUT
     model.to(memory_format=torch.channels_last)
     labels = torch.tensor(split.labels)
@@ -115,7 +117,7 @@ def _fine_tuned(split: Split, classes: int) -> Any:
 
 
 @torch.no_grad()
-def _logits_by_look(tree: Any, split: Split, folder: Path) -> list[Tensor]:
+def _logits_by_look(tree: LookTree, split: Split, folder: Path) -> list[Tensor]:
     """Each solver's, for every image [n, K]."""
     path = folder / "logits.safetensors"
     if not path.exists():
@@ -126,11 +128,11 @@ def _logits_by_look(tree: Any, split: Split, folder: Path) -> list[Tensor]:
     return list(load_file(path)["logits"])
 
 
-def _path_macs(model: Any) -> Tensor:
+def _path_macs(model: nn.Module) -> Tensor:
     return torch.tensor([path.macs for path in measure(model, data_config(model)["input_size"])[1]]).double()
 
 
-def _compared(tree: Any, teacher: Any, logits: list[Tensor], split: Split) -> Iterator[Ratio]:
+def _compared(tree: LookTree, teacher: nn.Module, logits: list[Tensor], split: Split) -> Iterator[Ratio]:
     output, taken = route(logits, tree.layout, tree.threshold, tree.hold)
     ours = output.argmax(1)
     theirs = logits[-1].argmax(1)
@@ -146,7 +148,7 @@ def _percent(flags: Tensor) -> float:
     return 100 * float(flags.double().mean())
 
 
-def _simulated(tree: Any, logits: list[Tensor], images: int) -> Ratio:
+def _simulated(tree: LookTree, logits: list[Tensor], images: int) -> Ratio:
     """The test images stand for all images. Each draw from them makes a promise, which they all then judge."""
     *costs, last = _path_macs(tree).diff(prepend=torch.zeros(1)).tolist()
     labels = logits[-1].argmax(1)
@@ -164,7 +166,7 @@ def _simulated(tree: Any, logits: list[Tensor], images: int) -> Ratio:
     )
 
 
-def _timed(tree: Any, teacher: Any, split: Split, folder: Path, rounds: int) -> Ratio:
+def _timed(tree: LookTree, teacher: nn.Module, split: Split, folder: Path, rounds: int) -> Ratio:
     images = sample(tree, split, TIMED).contiguous()
     sides = []
     for model, path in ((teacher, folder / "teacher.onnx"), (tree, folder / "tree.onnx")):

@@ -5,7 +5,6 @@ import time
 import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,7 +19,7 @@ class Ratio:
     ours: Sequence[float]
     theirs: Sequence[float]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         ratios = [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
         return {
             "name": self.name,

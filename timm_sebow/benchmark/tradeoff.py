@@ -18,6 +18,7 @@ from ..data.batches import open_sets
 from ..data.sources import load_data
 from ..deployment.folding import deploy
 from ..hub.loading import load_model
+from ..input_config import InputConfig
 from ..models.costs import measure
 from ..progress import say
 from ..topology import Topology
@@ -61,7 +62,7 @@ def measure_tradeoff(settings: BenchmarkConfig, accelerator: Accelerator) -> lis
     return [row._asdict() | {"chain_cost_ratio": chain_cost_ratio(row, rows)} for row in rows]
 
 
-def _images(settings: BenchmarkConfig, config: dict[str, Any], device: torch.device) -> Tensor:
+def _images(settings: BenchmarkConfig, config: InputConfig, device: torch.device) -> Tensor:
     """Held-out ones, as an image's path, and so its time, depends on what it shows."""
     data = load_data(settings.data).for_training(settings.seeds[0])
     held_out = open_sets(data, config, 0, progress=False, checked=True)["validation"]

@@ -58,7 +58,7 @@ class Config:
         """Refuse settings that do not go together."""
 
     @classmethod
-    def of(cls, **settings: Any) -> Self:
+    def of(cls, **settings: object) -> Self:
         """From values as a caller gives them, which need not have their field's type yet."""
         return cls(**settings)
 
@@ -165,7 +165,7 @@ def command_line(settings: Mapping[str, object]) -> str:
     return " ".join(flag(name) if value is True else f"{flag(name)} {show(value)}" for name, value in given.items())
 
 
-def read_pairs(pairs: Iterable[str]) -> dict[str, Any]:
+def read_pairs(pairs: Iterable[str]) -> dict[str, object]:
     """`name=value` texts. Values are read as Python literals where they are such, as timm's own scripts read them."""
     arguments = {}
     for pair in pairs:

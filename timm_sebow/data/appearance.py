@@ -8,8 +8,8 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
+from ..input_config import PixelRange
 from .decoding import Reader
-from .pictures import PixelRange
 from .splits import Split
 
 HASH_SIDE, COLOUR_SIDE = 12, 8

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import torch
 from accelerate.utils import gather_object
@@ -13,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import InputError
+from ..input_config import InputConfig
 from ..machine import cores
 from .augmentation import Request, augment, crop, warp
 from .decoding import Reader
@@ -30,7 +30,7 @@ CPU = torch.device("cpu")
 class ImageSet(ABC):
     """One split, at the input size of a data config. With `crops`, its images are kept larger, to warp or to crop."""
 
-    def __init__(self, split: Split, config: dict[str, Any], crops: bool = False) -> None:
+    def __init__(self, split: Split, config: InputConfig, crops: bool = False) -> None:
         self.labels = torch.tensor(split.labels)
         self.subjects = torch.arange(len(split)) if split.subjects is None else torch.tensor(split.subjects)
         self.config = config
@@ -93,7 +93,7 @@ class StreamedSet(ImageSet):
     again on macOS and Windows.
     """
 
-    def __init__(self, split: Split, config: dict[str, Any], workers: int | None, crops: bool = False) -> None:
+    def __init__(self, split: Split, config: InputConfig, workers: int | None, crops: bool = False) -> None:
         super().__init__(split, config, crops)
         self.split = split
         share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -137,7 +137,7 @@ def find_unreadable(data: Data, progress: bool) -> Reader:
 
 def open_sets(
     data: Data,
-    config: dict[str, Any],
+    config: InputConfig,
     workers: int | None,
     progress: bool,
     checked: bool = False,

@@ -12,8 +12,9 @@ import torch
 from PIL import Image
 
 from ..errors import InputError
+from ..input_config import PixelRange
 from ..progress import progress_bar
-from .pictures import ImageFile, PixelRange, decode, deep_values, is_deep, open_file, why_unreadable
+from .pictures import ImageFile, decode, deep_values, is_deep, open_file, why_unreadable
 from .splits import AnySplit
 
 _CHUNK = 64

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..input_config import PixelRange
 from .appearance import HASH_SIDE, perceptual_hash
 from .decoding import Reader
 from .folds import members_of
-from .pictures import PixelRange
 from .splits import Data
 
 MOST_EXAMINED = 20_000

@@ -18,8 +18,9 @@ from torch import Tensor
 from ..config.shared import DataConfig
 from ..errors import InputError
 from ..files import atomic
+from ..input_config import PixelRange
 from .chunks import stacked
-from .pictures import PixelRange, decode
+from .pictures import decode
 
 if TYPE_CHECKING:  # Most explanations do without `datasets`, which is slow to import.
     from .splits import AnySplit, Data

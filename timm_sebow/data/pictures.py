@@ -22,12 +22,12 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
 from ..errors import InputError, summary
+from ..input_config import InputConfig, PixelRange
 from . import deep_colour
 
 MAX_PIXELS = 250_000_000
 # A JPEG is decoded at a reduced scale only while that leaves this many pixels a side, and four for each that is kept.
 MIN_DECODED = 512
-PixelRange = tuple[float, float]
 SIXTEEN_BITS = (0.0, 65535.0)
 # timm's config has no field for the range, and keeps its notes.
 _RANGE_NOTE = "Deep images run from {} to {}."
@@ -168,7 +168,7 @@ def range_notes(pixel_range: PixelRange | None) -> list[str]:
     return [_RANGE_NOTE.format(*pixel_range)] if pixel_range else []
 
 
-def data_config(model: Any, pictures: bool = True) -> dict[str, Any]:
+def data_config(model: Any, pictures: bool = True) -> InputConfig:
     """timm's data config for the model, checked, and with the `pixel_range` of its deep training images.
 
     `pictures` says that it is to be fed from image files, so that it must take their channels.
@@ -188,7 +188,7 @@ def data_config(model: Any, pictures: bool = True) -> dict[str, Any]:
 class Preprocessing:
     """`STEPS`, for a data config. After the first three, the result is that of timm's transform."""
 
-    config: dict[str, Any]
+    config: InputConfig
 
     @property
     def side(self) -> int:
@@ -204,8 +204,14 @@ class Preprocessing:
         if config["crop_mode"] == "squash" and config["crop_pct"] == 1 and height == width:
             return self.squeezed(picture, width)
         if config["crop_mode"] != "center" or height != width or config["crop_pct"] > 1:
-            keys = ("input_size", "interpolation", "crop_pct", "crop_mode")
-            return create_transform(**{key: config[key] for key in keys}, use_prefetcher=True)(self._tinted(picture))
+            transform = create_transform(
+                config["input_size"],
+                interpolation=config["interpolation"],
+                crop_pct=config["crop_pct"],
+                crop_mode=config["crop_mode"],
+                use_prefetcher=True,
+            )
+            return transform(self._tinted(picture))
         full = picture.info.get("full_size", picture.size)
         short = math.floor(width / config["crop_pct"])
         resized = [int(short * side / min(full)) for side in full]

@@ -3,7 +3,6 @@
 import io
 import json
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
@@ -16,6 +15,7 @@ from ..errors import InputError, summary
 from ..files import atomic, check_new
 from ..hub.loading import NOT_FINITE, dialled, set_inference
 from ..hub.onnx_files import METADATA_VERSION, session
+from ..input_config import InputConfig
 from ..models.hierarchy import SURE, sure_node
 from ..models.labels import class_names
 from ..models.memory import Remembering
@@ -72,7 +72,7 @@ def _check_size(model: nn.Module) -> None:
         )
 
 
-def _metadata(model: nn.Module, inputs: dict[str, Any], route_names: list[str] | None) -> dict[str, str]:
+def _metadata(model: nn.Module, inputs: InputConfig, route_names: list[str] | None) -> dict[str, str]:
     names = class_names(model)
     values = {"format_version": METADATA_VERSION, "label_names": names, "preprocessing": inputs | {"steps": STEPS}}
     if route_names is not None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from ..data.augmentation import Request
 from ..data.batches import CPU, ImageSet, open_sets
 from ..data.splits import Split
 from ..errors import InputError, NoLabelsError
+from ..input_config import InputConfig
 from ..runs.inputs import read_data, read_unlabelled
 from ..runs.matching import is_nested, renumbered, training_copies
 from ..training.runtime import Normalizer
@@ -86,9 +86,7 @@ class Samples:
 class Sampler:
     """Draws from the data that an export's settings name."""
 
-    def __init__(
-        self, config: ExportConfig, model: nn.Module, inputs: dict[str, Any], accelerator: Accelerator
-    ) -> None:
+    def __init__(self, config: ExportConfig, model: nn.Module, inputs: InputConfig, accelerator: Accelerator) -> None:
         self.config = config
         self.model = model
         self.inputs = inputs

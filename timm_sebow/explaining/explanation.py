@@ -16,6 +16,7 @@ from ..data.pictures import ImageInput, Preprocessing, data_config
 from ..errors import InputError
 from ..hub.borrowing import borrowed
 from ..hub.loading import NOT_FINITE, as_model, run_folder_of, set_threshold, undeployed
+from ..input_config import InputConfig
 from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.labels import class_names
 from ..models.routed import with_routes
@@ -166,7 +167,7 @@ def explain(
     )
 
 
-def _as_input(model: nn.Module, config: dict[str, Any], image: ImageInput) -> Tensor:
+def _as_input(model: nn.Module, config: InputConfig, image: ImageInput) -> Tensor:
     given = Preprocessing(config)(image)
     channels = config["input_size"][0]
     x = given[None] if given.ndim == 3 else given
@@ -175,7 +176,7 @@ def _as_input(model: nn.Module, config: dict[str, Any], image: ImageInput) -> Te
     return x.detach().to(next(model.parameters())).clone()
 
 
-def _as_picture(config: dict[str, Any], x: Tensor) -> Image.Image:
+def _as_picture(config: InputConfig, x: Tensor) -> Image.Image:
     mean, std = (torch.tensor(config[key]).view(-1, 1, 1) for key in ("mean", "std"))
     pixels = (x[0].float().cpu() * std + mean).clamp(0, 1).mul(255).round().byte()
     return Image.fromarray(pixels.expand(3, -1, -1).permute(1, 2, 0).numpy())

@@ -14,6 +14,7 @@ from timm.models import get_pretrained_cfg
 from torch import Tensor, nn
 
 from ..errors import InputError, check_choice, check_int
+from ..models.base import ModelArgs
 from ..models.costs import Cost, count_params, run_counted, total
 from ..models.network import POOLS
 from ..models.routed import INFERENCES, Passage, RoutedModel, Stage
@@ -112,7 +113,7 @@ class DeepForest(RoutedModel):
         return self.backbone.forward_head(x, pre_logits=True)
 
     @torch.jit.ignore
-    def model_args(self) -> dict[str, Any]:
+    def model_args(self) -> ModelArgs:
         """The architecture in full, as `config.json` stores it. The random subsets are among the weights."""
         names = ("num_trees", "depth", "tree_features", "max_features")
         args = {"format_version": FORMAT_VERSION, "backbone": self.backbone_name}
@@ -319,7 +320,7 @@ class MultiLevelForest(DeepForest):
     def _pool(self, x: Any) -> Tensor:
         return torch.cat([*(level.mean((2, 3)) for level in x[:-1]), super()._pool(x[-1])], 1)
 
-    def model_args(self) -> dict[str, Any]:
+    def model_args(self) -> ModelArgs:
         return super().model_args() | {"aux_levels": self.aux_levels}
 
     def forward_features(self, x: Tensor) -> Any:

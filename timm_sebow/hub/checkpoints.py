@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ..data.pictures import data_config
 from ..errors import InputError, summary
+from ..input_config import InputConfig
 from ..mothers import check_pretrained
 from ..mothers.arguments import OF_THE_LOOK, Arguments, checked_arguments
 from ..mothers.blueprint import check_mother
@@ -78,7 +79,7 @@ def _without_size(source: str) -> tuple[str, int | None]:
     return (sized[1], int(sized[2])) if sized and not Path(source).expanduser().exists() else (source, None)
 
 
-def _model_and_config(source: object, size: int | None) -> tuple[Any, dict[str, Any]]:
+def _model_and_config(source: object, size: int | None) -> tuple[Any, InputConfig]:
     if isinstance(source, str):
         architecture, colon, file = source.partition(":")
         if colon and timm.is_model(architecture):
@@ -89,7 +90,7 @@ def _model_and_config(source: object, size: int | None) -> tuple[Any, dict[str, 
     return model, data_config(model, pictures=False)
 
 
-def _from_file(path: Path, architecture: str | None, size: int | None) -> tuple[Any, dict[str, Any]]:
+def _from_file(path: Path, architecture: str | None, size: int | None) -> tuple[Any, InputConfig]:
     """`train.py` saves its flags beside the weights. Like timm, this takes the averaged weights if there are any."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
@@ -114,7 +115,7 @@ def _from_file(path: Path, architecture: str | None, size: int | None) -> tuple[
     arguments |= {"global_pool": flags.get("gp"), "bn_eps": flags.get("bn_eps"), "in_chans": stated[0]}
     arguments |= {"num_classes": _classes(state, cfg.classifier), "img_size": side if cfg.fixed_input_size else None}
     try:
-        model: Any = timm.create_model(name, **arguments).eval()
+        model = timm.create_model(name, **arguments).eval()
         model.load_state_dict(state)
     except (AssertionError, RuntimeError, TypeError) as error:
         raise InputError(f"The weights in {path} do not fit {name}: {summary(error)}.") from error
@@ -147,13 +148,13 @@ def _own_arguments(model: nn.Module, architecture: str) -> Arguments:
 def _check_layers(title: str, model: nn.Module, architecture: str, arguments: Arguments) -> None:
     """Without its classifier, timm would load a model that lacks a layer in silence."""
     with torch.device("meta"):
-        rebuilt = timm.create_model(architecture, num_classes=0, **dict[str, Any](arguments))
+        rebuilt = timm.create_model(architecture, num_classes=0, **dict(arguments))
     missing = sorted(rebuilt.state_dict().keys() - model.state_dict().keys())
     if missing:
         raise InputError(f"{title} is not timm's {architecture} as it is built, since it has no {missing[0]}.")
 
 
-def _digest(model: nn.Module, config: dict[str, Any]) -> str:
+def _digest(model: nn.Module, config: InputConfig) -> str:
     """Of all that its answers depend on."""
     digest = hashlib.sha256(str([list(config[key]) for key in ("input_size", "mean", "std")]).encode())
     digest.update(f"{config['crop_pct']} {config['crop_mode']} {config['interpolation']}".encode())

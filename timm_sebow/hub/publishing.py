@@ -44,7 +44,7 @@ def publish(
         data_credit: Who made the data, for the card.
     """
     check_destination(repo_id)
-    loaded: Any = as_model(model, copy=True)
+    loaded = as_model(model, copy=True)
     if not hasattr(loaded, "pretrained_cfg"):
         raise InputError("Only a model that timm.create_model made can be published.")
     names = stated_names(loaded)

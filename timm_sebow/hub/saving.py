@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from .loading import DIGEST, file_digest
 
 
 def save_model(
-    model: nn.Module, folder: Path, class_names: list[str] | None, data_config: dict[str, Any], card: str
+    model: nn.Module, folder: Path, class_names: list[str] | None, data_config: Mapping[str, Any], card: str
 ) -> None:
     """Save a model so that timm loads it. The folder appears whole or not at all.
 
@@ -27,7 +28,7 @@ def save_model(
         model: It is left on the CPU, in the layout that safetensors needs.
         folder: A new folder.
         class_names: The model's classes, if they have names.
-        data_config: How its images are prepared, in timm's keys and `pixel_range`.
+        data_config: How its images are prepared, in timm's keys and `pixel_range`, where not as the model says.
         card: The text of `README.md`.
     """
     model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]

@@ -5,14 +5,14 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from accelerate import Accelerator
 from torch import Tensor
 
-from ..data.pictures import PixelRange
 from ..errors import InputError, summary
+from ..input_config import InputConfig, PixelRange
 from ..models.costs import run_counted
 from ..mothers.checkpoints import Checkpoint
 from ..mothers.looks import Look, Viewer, adapted
@@ -46,7 +46,7 @@ class Reading:
     precision: str = "fp32"
     frame: Frame | None = None
 
-    def data_config(self, look: Look, size: int | None = None) -> dict[str, Any]:
+    def data_config(self, look: Look, size: int | None = None) -> InputConfig:
         """timm's description of a look's input, at its own size unless one is given."""
         side = size or look.size
         frame = self.frame or Frame(side, 1.0, "squash" if self.whole else "center", "bicubic")
@@ -94,11 +94,11 @@ class Candidate:
         return cls(look, viewer, reading, f"{look} {digest.hexdigest()[:16]}", cost.macs, size)
 
     @property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> InputConfig:
         return self.reading.data_config(self.look)
 
     @property
-    def pixel_config(self) -> dict[str, Any]:
+    def pixel_config(self) -> InputConfig:
         """Of the pixels that `features` takes."""
         frame = self.reading.frame
         return self.reading.data_config(self.look, frame.side if frame else None)

@@ -16,6 +16,7 @@ from ..data.decoding import Reader
 from ..data.pictures import Preprocessing
 from ..data.splits import Split
 from ..heads.ridge import CHUNK, Features
+from ..input_config import InputConfig
 from ..progress import progress_bar
 from ..training.runtime import place
 from .cache import FeatureCache
@@ -78,7 +79,7 @@ class Extractor:
         """Features [n, D] in memory, in half precision."""
         return torch.cat([self.cache.get(key, self.digests(chunk))[:, columns].clone() for chunk in rows.split(CHUNK)])
 
-    def pixels(self, config: dict, rows: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+    def pixels(self, config: InputConfig, rows: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
         """Each of these rows with its pixels [3, H, W], as a data config describes them."""
         preprocessing = Preprocessing(config)
         reader = Reader(preprocessing.side, config["pixel_range"])

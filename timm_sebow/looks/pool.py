@@ -12,9 +12,9 @@ from torch import Tensor
 from ..data.appearance import COLOUR_LENGTH, HASH_LENGTH, HASH_SIDE, appearance
 from ..data.decoding import Reader
 from ..data.folds import Folds
-from ..data.pictures import PixelRange
 from ..data.splits import Data, Split
 from ..data.subjects import MOST_FEATURES, find_subjects
+from ..input_config import PixelRange
 from ..progress import progress_bar
 from .cache import FeatureCache
 from .candidates import Candidate

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -37,6 +37,7 @@ from ..records import DroppedLook, LooksRecord, Tuning
 from ..reports.answers import Surveyed
 from ..reports.results import final_figures
 from ..runs.job import Job, Made
+from ..runs.migration import StoredPlan
 from .looking import (
     MAX_CLASSES,
     allowed_symmetry,
@@ -64,7 +65,7 @@ class Choice(NamedTuple):
     bias: Tensor
 
 
-def plan_fit(config: FitConfig, data: Data, processes: int) -> dict[str, Any]:
+def plan_fit(config: FitConfig, data: Data, processes: int) -> StoredPlan:
     """The run's record of what it is to do. Whatever can be refused without looking at an image is refused here."""
     check_looks(config)
     looks = [str(look) for look in named_looks(config)]

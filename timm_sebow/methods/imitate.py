@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -41,6 +41,7 @@ from ..reports.answers import Surveyed
 from ..reports.results import final_figures
 from ..runs.inputs import read_unlabelled
 from ..runs.job import Job, Made
+from ..runs.migration import StoredPlan
 from ..training import tasks
 from ..training.evaluation import Pass, Survey, outcome_columns, survey
 from ..training.runtime import JobAccelerator, Normalizer
@@ -77,7 +78,7 @@ def imitation_data(config: FitConfig, accelerator: JobAccelerator) -> Data:
     return replace(data, class_names=named_classes(teacher) or [str(label) for label in range(teacher.classes)])
 
 
-def plan_imitation(config: FitConfig, data: Data, processes: int) -> dict[str, Any]:
+def plan_imitation(config: FitConfig, data: Data, processes: int) -> StoredPlan:
     """The run's record of what it is to do. Whatever can be refused without looking at an image is refused here."""
     agreement = config.agreement or AGREEMENT
     check_looks(config)

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +32,7 @@ def load_mother(config: TrainingConfig, spec: TreeSpec) -> ProbedMother:
     return ProbedMother(mother_name(config), spec.img_size, spec.num_classes, _overlay(config)).eval()
 
 
-def _overlay(config: TrainingConfig) -> dict[str, Any] | None:
+def _overlay(config: TrainingConfig) -> dict[str, object] | None:
     return config.mother.overlay if isinstance(config.mother, Checkpoint) else None
 
 

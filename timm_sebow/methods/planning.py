@@ -1,7 +1,6 @@
 """From the flags of `search` and `train` to a plan: every default is chosen and every value checked here."""
 
 from dataclasses import replace
-from typing import Any
 
 import timm
 import torch
@@ -216,7 +215,7 @@ def _shared_plan(
     data: Data,
     sketch: nn.Module,
     img_size: int,
-    chosen: dict[str, Any],
+    chosen: dict[str, object],
     exit_budget: int | None = None,
     own_crop: bool = False,
 ) -> Plan:
@@ -228,7 +227,9 @@ def _shared_plan(
     recall_targets(config.recall, data.class_names)
     inputs = data_config(sketch)
     if isinstance(config.mother, Checkpoint):
-        inputs |= {key: config.mother.config[key] for key in ("mean", "std", "interpolation", "pixel_range")}
+        own = config.mother.config
+        inputs |= {"mean": own["mean"], "std": own["std"], "interpolation": own["interpolation"]}
+        inputs["pixel_range"] = own["pixel_range"]
         chosen = {**chosen, "mother": config.mother.name}
     whole = inputs["crop_mode"] == "squash" if own_crop else sees_whole_image(config)
     # Small images are shifted, which moves their edges out of sight. A pretrained model learns as well without that.

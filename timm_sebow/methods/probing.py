@@ -29,7 +29,7 @@ class ProbedMother(nn.Module):
         overlay: That of a `Checkpoint`, whose weights it then has.
     """
 
-    def __init__(self, name: str, img_size: int, num_classes: int, overlay: dict[str, Any] | None = None) -> None:
+    def __init__(self, name: str, img_size: int, num_classes: int, overlay: dict[str, object] | None = None) -> None:
         super().__init__()
         self.backbone = pretrained_mother(name, img_size, overlay=overlay)
         self.has_class_token = pools_token(name)

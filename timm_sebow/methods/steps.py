@@ -39,8 +39,9 @@ def start_trainer(job: Job[TrainingConfig], plan: Plan, pretrained: nn.Module | 
     """
     config = job.config
     accelerator = job.accelerator
-    if plan.config.get("pixel_range"):
-        say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*plan.config["pixel_range"]))
+    pixel_range = plan.config.get("pixel_range")
+    if pixel_range:
+        say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*pixel_range))
     sets = open_sets(job.data, plan.config, config.workers, True, checked=job.resuming, crops=plan.recipe.crops)
     job.claim()
     settings = {name: show(value) for name, value in plan.settings.items()}

@@ -1,7 +1,5 @@
 """`--teacher`: a saved model of the data's classes, or any pretrained timm model under a linear probe."""
 
-from typing import Any
-
 import timm
 from torch import nn
 
@@ -9,6 +7,7 @@ from ..data.pictures import data_config
 from ..data.splits import fold
 from ..errors import InputError
 from ..hub.loading import as_model
+from ..input_config import InputConfig
 from ..models.labels import stated_names
 from ..mothers import is_ours
 from ..mothers.looks import Look
@@ -19,7 +18,7 @@ from ..training.teacher import Teacher
 from .probing import ProbedMother, fit_heads
 
 
-def load_teacher(source: str | nn.Module | None, names: list[str], student: dict[str, Any]) -> Teacher | None:
+def load_teacher(source: str | nn.Module | None, names: list[str], student: InputConfig) -> Teacher | None:
     """
     Args:
         source: A model, the name or folder of a saved one, or a timm model's name with an optional `@size`.
@@ -30,7 +29,7 @@ def load_teacher(source: str | nn.Module | None, names: list[str], student: dict
         return None
     if isinstance(source, str) and _names_timm_model(source):
         look = Look.resolve(source)
-        own = {"input_size": [3, look.size, look.size], "mean": look.mean, "std": look.std}
+        own = student | {"input_size": [3, look.size, look.size], "mean": look.mean, "std": look.std}
         return Teacher(ProbedMother(look.mother, look.size, len(names)), own, student, range(len(names)))
 
     model = as_model(source, copy=True)

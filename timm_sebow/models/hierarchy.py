@@ -4,7 +4,6 @@ import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from timm.layers import register_notrace_function
@@ -57,7 +56,7 @@ class Hierarchy:
             raise InputError(f"Groups of classes may be nested {MAX_DEPTH} deep at most.")
         return cls(parents, names)
 
-    def to_json(self) -> dict[str, list[Any]]:
+    def to_json(self) -> dict[str, object]:
         return {"parents": list(self.parents), "names": list(self.names)}
 
     @property

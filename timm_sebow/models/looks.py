@@ -49,7 +49,7 @@ class LookTree(Remembering):
     def __init__(
         self,
         looks: Sequence[object],
-        hierarchy: dict[str, Any] | None = None,
+        hierarchy: dict[str, object] | None = None,
         threshold: float = 0.9,
         hold: float = HOLD,
         inference: str = "multi_path",

@@ -71,43 +71,43 @@ def sebow_supernet(pretrained: bool = False, mother: str = "vgg13", **kwargs: An
 
 
 @register_model
-def sebow_a_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def sebow_a_vgg13(pretrained: bool = False, **kwargs: object) -> nn.Module:
     """SeBoW-A."""
     return _vgg_tree("sebow_a_vgg13", 96, [[0], [0, 0], [0, 1]], pretrained, kwargs)
 
 
 @register_model
-def sebow_b_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def sebow_b_vgg13(pretrained: bool = False, **kwargs: object) -> nn.Module:
     """SeBoW-B."""
     return _vgg_tree("sebow_b_vgg13", 144, [[0], [0, 0], [0, 1]], pretrained, kwargs)
 
 
 @register_model
-def sebow_c_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def sebow_c_vgg13(pretrained: bool = False, **kwargs: object) -> nn.Module:
     """SeBoW-C."""
     return _vgg_tree("sebow_c_vgg13", 256, [[0], [0, 0], [0, 1]], pretrained, kwargs)
 
 
 @register_model
-def sebow_lean_vgg13(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def sebow_lean_vgg13(pretrained: bool = False, **kwargs: object) -> nn.Module:
     """A tree whose width grows with depth, as its mother's does."""
     kwargs = {"sender": "pooled"} | kwargs
     return _vgg_tree("sebow_lean_vgg13", [32, 64, 96, 160], [[0, 0], [1, 0], [0, 1, 0]], pretrained, kwargs)
 
 
 @register_model
-def sebow_a_vgg13_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def sebow_a_vgg13_supernet(pretrained: bool = False, **kwargs: object) -> nn.Module:
     """The search space of SeBoW-A."""
     return _vgg_supernet("sebow_a_vgg13_supernet", 96, pretrained, kwargs)
 
 
 @register_model
-def sebow_b_vgg13_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def sebow_b_vgg13_supernet(pretrained: bool = False, **kwargs: object) -> nn.Module:
     """The search space of SeBoW-B."""
     return _vgg_supernet("sebow_b_vgg13_supernet", 144, pretrained, kwargs)
 
 
 @register_model
-def sebow_c_vgg13_supernet(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def sebow_c_vgg13_supernet(pretrained: bool = False, **kwargs: object) -> nn.Module:
     """The search space of SeBoW-C."""
     return _vgg_supernet("sebow_c_vgg13_supernet", 256, pretrained, kwargs)

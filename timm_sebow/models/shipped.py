@@ -6,9 +6,10 @@ in `CARDS`. The one of `in1k.py` has no weights of its own.
 
 import json
 from pathlib import Path
-from typing import Any
 
 from timm.models import get_pretrained_cfg, resolve_pretrained_cfg
+
+from .base import ModelArgs
 
 _PACKAGE = Path(__file__).parents[1]
 WEIGHTS = _PACKAGE / "weights"
@@ -23,7 +24,7 @@ _FOLDERS = [path.parent for path in WEIGHTS.glob("*/model.safetensors")]
 _CONFIGS = {folder.name: json.loads((folder / "config.json").read_bytes()) for folder in _FOLDERS}
 
 
-def shipped_cfgs() -> dict[str, dict[str, Any]]:
+def shipped_cfgs() -> dict[str, dict[str, object]]:
     """For timm's registry: each tag's preprocessing, classes and file. timm takes a name's first tag as its default."""
     cfgs = {}
     for name in sorted(_CONFIGS, key=lambda name: (not name.endswith(f".{DEFAULT_TAG}"), name)):
@@ -33,7 +34,7 @@ def shipped_cfgs() -> dict[str, dict[str, Any]]:
     return cfgs
 
 
-def tag_args(variant: str, pretrained: bool, kwargs: dict[str, Any]) -> dict[str, Any]:
+def tag_args(variant: str, pretrained: bool, kwargs: ModelArgs) -> ModelArgs:
     """The arguments that the requested tag's weights were saved with.
 
     Args:

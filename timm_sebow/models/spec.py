@@ -41,7 +41,7 @@ class TreeSpec:
     def from_json(cls, value: dict[str, Any]) -> "TreeSpec":
         return cls(**{field.name: value[field.name] for field in fields(cls) if field.name in value})
 
-    def create(self, **more: Any) -> Any:
+    def create(self, **more: object) -> Any:
         return timm.create_model(**{name: value for name, value in asdict(self).items() if value is not None}, **more)
 
     def sketch(self) -> Any:

@@ -55,7 +55,7 @@ class Tree(Network, Remembering):
         second_branch: float | None = None,
         exit_margins: Sequence[float] | None = None,
         class_traffic: list[list[int]] | None = None,
-        hierarchy: dict[str, Any] | None = None,
+        hierarchy: dict[str, object] | None = None,
         **kwargs: Any,
     ) -> None:
         nodes = topology.nodes

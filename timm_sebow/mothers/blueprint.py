@@ -4,7 +4,6 @@ import functools
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import timm
 import torch
@@ -107,14 +106,14 @@ class Blueprint:
             sections.append(Section(template, stages[span[-1]].channels, reduction))
         return sections
 
-    def model_args(self) -> dict[str, Any]:
+    def model_args(self) -> dict[str, object]:
         shared = {"mother": self.mother, "width": list(self.width), "cuts": list(self.cuts), "stem": self.stem}
         if not self.copy:
             return shared | {"learner": "plain"}
         channels = {name: list(sizes) for name, sizes in self.copy.channels}
         optional = {"class_token": self.copy.class_token, "shrink_to": self.copy.shrink_to, "grid": self.copy.grid}
         optional = {key: value for key, value in optional.items() if value}
-        return shared | {"learner": "copied", "channels": channels} | optional
+        return {**shared, "learner": "copied", "channels": channels, **optional}
 
 
 def default_learner(name: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..errors import InputError, summary
+from ..input_config import InputConfig
 from .arguments import Arguments
 from .looks import Look, Viewer
 
@@ -29,7 +30,7 @@ class Checkpoint:
     mother: str
     digest: str
     arguments: Arguments
-    config: dict[str, Any]
+    config: InputConfig
     size: int
     classes: int
 
@@ -50,7 +51,7 @@ class Checkpoint:
         return f"{self.mother}#{self.digest}" if self.digest else self.mother
 
     @property
-    def overlay(self) -> dict[str, Any]:
+    def overlay(self) -> dict[str, object]:
         """The `pretrained_cfg_overlay` with which timm loads its weights, and fits them to another image size."""
         return {
             "state_dict": self.model.state_dict(),

@@ -71,7 +71,7 @@ class Copy:
         mother: str,
         img_size: int,
         sections: int | None,
-        cuts: Any,
+        cuts: Sequence[str] | None,
         channels: object,
         class_token: object = False,
         shrink_to: int | None = None,
@@ -162,7 +162,7 @@ def pools_token(name: str) -> bool:
     return getattr(sketch, "global_pool", None) == "token" and getattr(sketch, "num_prefix_tokens", 0) > 0
 
 
-def create(name: str, img_size: int, in_chans: int = 3, **kwargs: Any) -> Any:
+def create(name: str, img_size: int, in_chans: int = 3, **kwargs: object) -> Any:
     """The mother itself, with no classifier unless one is asked for."""
     size = {"img_size": img_size} if getattr(get_pretrained_cfg(name), "fixed_input_size", False) else {}
     return timm.create_model(name, **{"num_classes": 0, "in_chans": in_chans} | size | kwargs).eval()

@@ -21,7 +21,7 @@ class _ShallowTracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
         return "." in name or not isinstance(module, nn.Sequential)
 
-    def create_args_for_root(self, root_fn: Any, is_module: bool, concrete_args: Any = None) -> Any:
+    def create_args_for_root(self, root_fn: object, is_module: bool, concrete_args: object = None) -> tuple:
         """The image is the only input: any further argument keeps its default."""
         return cast(Any, type(self.root)).forward_features, [self.root, self.create_proxy("placeholder", "x", (), {})]
 
@@ -154,8 +154,8 @@ def _layout(value: Tensor, stated: str) -> str:
     return "NHWC" if first == second and (second != third or stated == "NHWC") else "NCHW"
 
 
-def _has_tensor(value: Any) -> bool:
-    leaves: list[Any] = []
+def _has_tensor(value: fx.node.Argument) -> bool:
+    leaves: list[object] = []
     fx.node.map_aggregate(value, leaves.append)
     return any(isinstance(leaf, Tensor) for leaf in leaves)
 

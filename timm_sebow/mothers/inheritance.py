@@ -28,7 +28,7 @@ def check_pretrained(name: str) -> None:
 
 
 def pretrained_mother(
-    name: str, img_size: int, in_chans: int = 3, num_classes: int = 0, overlay: dict[str, Any] | None = None
+    name: str, img_size: int, in_chans: int = 3, num_classes: int = 0, overlay: dict[str, object] | None = None
 ) -> Any:
     """With timm's weights, or with those of a `Checkpoint`, whose `overlay` is then given."""
     if overlay is None:

@@ -13,7 +13,7 @@ import timm
 import torch
 import torch.nn.functional as F
 from timm.layers import register_notrace_function
-from timm.models import get_pretrained_cfg
+from timm.models import PretrainedCfg, get_pretrained_cfg
 from torch import Tensor, nn
 
 from ..errors import InputError, check_int, summary
@@ -57,7 +57,7 @@ class Look:
     checkpoint: str = ""
 
     @classmethod
-    def resolve(cls, value: Any) -> "Look":
+    def resolve(cls, value: object) -> "Look":
         """From `name`, `name@size`, or all the fields, which may come from a downloaded file."""
         if isinstance(value, Look):
             return value
@@ -118,7 +118,7 @@ class Look:
         """Whether one viewer can serve both."""
         return not self.tuned and not self.classes and replace(self, size=other.size) == other
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         lists = {"mean": list(self.mean), "std": list(self.std), "depths": list(self.depths)}
         return asdict(self) | lists | {"arguments": dict(self.arguments)}
 
@@ -158,9 +158,9 @@ class Viewer(nn.Module):
 
     __constants__ = ("reads_depths", "classifies")
 
-    def __init__(self, look: Look, sizes: Collection[int], in_chans: int = 3, **loading: Any) -> None:
+    def __init__(self, look: Look, sizes: Collection[int], in_chans: int = 3, **loading: object) -> None:
         super().__init__()
-        arguments: dict[str, Any] = dict(look.arguments) | {"num_classes": look.classes, "in_chans": in_chans} | loading
+        arguments = {**dict(look.arguments), "num_classes": look.classes, "in_chans": in_chans, **loading}
         if _checked_cfg(look.mother).fixed_input_size:
             # At several sizes, it resamples the largest one's position embedding, which hardly changes the features.
             arguments |= {"img_size": max(sizes)} | ({"dynamic_img_size": True} if len(sizes) > 1 else {})
@@ -251,6 +251,6 @@ def conversion(
     )
 
 
-def _checked_cfg(name: Any) -> Any:
+def _checked_cfg(name: str) -> PretrainedCfg:
     check_mother(name)
-    return get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    return get_pretrained_cfg(name) or PretrainedCfg()

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..data.findings import Findings
-from ..data.pictures import PixelRange
+from ..input_config import PixelRange
 from .gallery import Example, example
 
 MOST_SUSPECTS = 30

@@ -3,8 +3,9 @@
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ..data.pictures import PixelRange, decode
+from ..data.pictures import decode
 from ..data.splits import Split
+from ..input_config import PixelRange
 from .pages import picture_uri
 
 SMALL = 160

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..data.pictures import PixelRange
+from ..input_config import PixelRange
 from .answers import Answers, Surveyed
 from .gallery import LARGE, Example, example
 from .results import Final

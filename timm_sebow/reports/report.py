@@ -7,9 +7,10 @@ import numpy as np
 from torch import nn
 
 from ..data.findings import Findings
-from ..data.pictures import PixelRange, data_config
+from ..data.pictures import data_config
 from ..files import atomic
 from ..forest import DeepForest
+from ..input_config import PixelRange
 from ..models import Tree
 from ..models.labels import class_names
 from ..models.routed import hierarchy_of

@@ -1,7 +1,7 @@
 """A fit's accuracy against its cost, as plots."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,12 +10,13 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 from ..records import LooksRecord, Point
 from .figures import figure_uri
 from .looks import is_tuned
+from .results import Final
 
 Cost = Literal["macs", "milliseconds"]
 _MARKERS = "sD^v<>pP"
 
 
-def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Mapping[str, Any] | None = None) -> None:
+def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Final | None = None) -> None:
     """Each look alone, the tree's dial, and the chosen tree, against their cost.
 
     Args:
@@ -55,7 +56,7 @@ def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Mapping[str
     axes.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
 
 
-def tradeoff_plots(looks: LooksRecord, final: Mapping[str, Any] | None = None) -> list[str]:
+def tradeoff_plots(looks: LooksRecord, final: Final | None = None) -> list[str]:
     """Against MACs and against time, as data URIs."""
     plots = []
     costs: Sequence[Cost] = ("macs", "milliseconds")

@@ -12,6 +12,7 @@ from ..data.splits import Data
 from ..files import atomic, write_json
 from ..hub.card import write_card
 from ..hub.saving import save_model
+from ..input_config import InputConfig
 from ..progress import warn
 from ..reports.report import REPORT_MARK, Surveyed, write_report
 from ..reports.results import cautions
@@ -30,7 +31,7 @@ class Made(NamedTuple):
     """What a method returns. Its figures are in the job's `metrics`."""
 
     model: Any
-    data_config: dict[str, Any]
+    data_config: InputConfig
     surveyed: Surveyed | None
     findings: Findings | None
     photos: PhotoIndex | None

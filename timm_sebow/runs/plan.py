@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..errors import InputError
 from ..heads.exits import with_exits
+from ..input_config import InputConfig
 from ..models.spec import TreeSpec
 from ..topology import Topology
 from ..training.recipes import Recipe
@@ -26,7 +27,7 @@ class Plan:
     """
 
     settings: dict[str, object]
-    config: dict[str, Any]
+    config: InputConfig
     recipe: Recipe
     flip: bool | None
     exit_budget: int | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from ..data.pictures import Preprocessing, data_config
 from ..data.splits import Split
 from ..errors import InputError
 from ..heads.novelty import remember_contrast, remember_features
+from ..input_config import InputConfig
 from ..models import Tree
 from ..models.labels import class_names
 from ..models.memory import Remembering, contrast
@@ -34,7 +35,7 @@ class _Features(NamedTuple):
     labels: Tensor  # [n]
 
 
-def finish_memory(model: object, train: Split, inputs: dict[str, Any]) -> None:
+def finish_memory(model: object, train: Split, inputs: InputConfig) -> None:
     """Once a model's weights are final: tell it where blank frames begin, and tie its memory to those weights.
 
     Args:
@@ -76,7 +77,7 @@ def calibrate_again(model: object, config: DataConfig) -> None:
 
 
 @torch.no_grad()
-def _features(model: Remembering, split: Split, inputs: dict[str, Any]) -> _Features:
+def _features(model: Remembering, split: Split, inputs: InputConfig) -> _Features:
     labels = torch.tensor(split.labels)
     rows = even_sample(labels, MOST_REMEMBERED)
     weight = model.solver_list()[0].weight
@@ -91,7 +92,7 @@ def _features(model: Remembering, split: Split, inputs: dict[str, Any]) -> _Feat
     return _Features([torch.cat(parts) for parts in zip(*features, strict=True)], torch.cat(taken), labels[rows])
 
 
-def _batches(split: Split, rows: list[int], inputs: dict[str, Any]) -> Iterator[Tensor]:
+def _batches(split: Split, rows: list[int], inputs: InputConfig) -> Iterator[Tensor]:
     """These rows as the model's input [B, C, H, W], in order."""
     prepare = Preprocessing(inputs)
     reader = Reader(prepare.side, inputs.get("pixel_range"))

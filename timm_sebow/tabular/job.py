@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ class Figures(TypedDict):
     per_class_accuracy: list[float | None]
 
 
-def run_forest(config: ForestConfig) -> dict[str, Any]:
+def run_forest(config: ForestConfig) -> dict[str, object]:
     """Fit, measure and save a forest. Returns what `metrics.json` holds."""
     output = (config.output or Path("runs", f"{config.data.name.split('.')[0]}-forest")).expanduser()
     if not output.is_dir() or any(output.iterdir()) or output.samefile("."):
@@ -142,7 +142,7 @@ def is_forest(path: Path) -> bool:
     return path.is_file() or (path / FILE_NAME).is_file()
 
 
-def table_rows(config: PredictConfig, skip: Callable[[Exception], None]) -> Iterator[dict[str, Any]]:
+def table_rows(config: PredictConfig, skip: Callable[[Exception], None]) -> Iterator[dict[str, object]]:
     """Of several tables, one that cannot be used goes to `skip`."""
     model = Path(config.model)
     paths = list(map(Path, config.files))
@@ -156,7 +156,7 @@ def table_rows(config: PredictConfig, skip: Callable[[Exception], None]) -> Iter
             skip(error)
 
 
-def predict_table(path: Path, table: Path, format: TableFormat) -> list[dict[str, Any]]:
+def predict_table(path: Path, table: Path, format: TableFormat) -> list[dict[str, object]]:
     """Columns are found by name, and others are ignored. A forest that was fitted without names takes all, in order."""
     model = BackpropForestClassifier.load(path.expanduser())
     cells = Table.read(table, format, list(getattr(model, "feature_names_in_", ())))

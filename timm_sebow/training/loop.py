@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from ..data.augmentation import Augmentation, Request
 from ..data.batches import ImageSet
 from ..errors import DivergedError
 from ..heads.calibration import best_inverse_temperature, brier
+from ..input_config import InputConfig
 from ..models.costs import measure
 from ..progress import progress_bar, say
 from .checkpoints import Best, Progress, Stateful, load_checkpoint, save_checkpoint
@@ -56,7 +56,7 @@ class Trainer:
 
     accelerator: JobAccelerator
     sets: dict[str, ImageSet]
-    config: dict[str, Any]
+    config: InputConfig
     flip: bool
     seed: int
     checkpoints: Path

@@ -1,5 +1,6 @@
 """A recipe's optimiser and schedule."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -25,7 +26,7 @@ class Fp32Muon(Muon):
     """timm's Muon orthogonalises in bf16, and has no argument to change that. Emulated, it outlasts the step."""
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
         """Steps the filters itself, and leaves timm the rest."""
         for group in self.param_groups:
             coefficients = resolve_ns_coefficients(group["ns_coefficients"], _COEFFICIENTS)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import TypedDict, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ..config.shared import MachineConfig
 from ..errors import InputError, summary
+from ..input_config import InputConfig
 from ..machine import best_precision, cores, memory_format
 
 # The other processes wait at a barrier while the first downloads the data, checks it, or solves.
@@ -169,7 +170,7 @@ def describe_hardware(accelerator: JobAccelerator) -> Hardware:
 class Normalizer:
     """Pixels [B, C, H, W] from 0 to 255 -> a model's input: on its device, in its layout, normalised, and of `size`."""
 
-    def __init__(self, config: dict[str, Any], device: torch.device, size: Sequence[int] | None = None) -> None:
+    def __init__(self, config: InputConfig, device: torch.device, size: Sequence[int] | None = None) -> None:
         self.size = list(size or config["input_size"][1:])
         self.mean = 255 * torch.tensor(config["mean"], device=device).view(-1, 1, 1)
         self.std = 255 * torch.tensor(config["std"], device=device).view(-1, 1, 1)

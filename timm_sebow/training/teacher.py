@@ -1,11 +1,11 @@
 """A model whose answers another learns."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ..input_config import InputConfig
 from ..mothers.looks import adapted, conversion
 
 
@@ -17,7 +17,7 @@ class Teacher(nn.Module):
         order: For each of the student's classes, the model's output.
     """
 
-    def __init__(self, model: nn.Module, own: dict[str, Any], student: dict[str, Any], order: Sequence[int]) -> None:
+    def __init__(self, model: nn.Module, own: InputConfig, student: InputConfig, order: Sequence[int]) -> None:
         super().__init__()
         self.model = model.eval()
         self.order = list(order)

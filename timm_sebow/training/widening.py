@@ -1,7 +1,6 @@
 """A wider copy of a trained tree, so that most of a wide tree's training can be done at a narrow one's cost."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import timm
 import torch
@@ -16,7 +15,7 @@ def widen(tree: Tree, width: Sequence[int]) -> Tree:
     """The same function with more filters: the new ones are random, and the old ones do not read them yet."""
     if tree.blueprint.copy:
         raise InputError("--width widens plain learners, and this tree's are copied from its mother.")
-    config: Any = tree.pretrained_cfg
+    config = tree.pretrained_cfg
     wide = timm.create_model(
         "sebow_tree",
         **tree.model_args() | {"width": list(width)},
