@@ -10,12 +10,10 @@ from timm.models import get_pretrained_cfg
 from torch import nn
 
 from ..data.pictures import STEPS
-from ..forest import DeepForest
-from ..models import LookTree, Network, Tree
 from ..progress import printable
 from ..reports.imitation import imitation_table
 from ..reports.looks import looks_table
-from ..reports.overview import describe
+from ..reports.overview import Overview, overview_of
 from ..reports.results import (
     Metrics,
     comparisons,
@@ -33,20 +31,6 @@ _TEMPLATE = Path(__file__).with_name("card_template.md")
 _LOCAL = "local-dir:path/to/this/folder"
 # The Hub rejects a card whose `dataset.type` is not of this form.
 _DATASET_ID = re.compile(r"(?:[\w-]+/)?[\w.-]+", re.ASCII)
-_LOOKS = (
-    "A look tree shows an image to a cheap model first, and to a stronger one only if that is unsure. The picture "
-    "shows the top of its tree of classes."
-)
-_TREE = (
-    "A neural tree sends each image down one path, and runs only the nodes on it. The method is SeBoW (Chen et al., "
-    '"Self-born Wiring for Neural Trees", ICCV 2021).'
-)
-_FOREST = "The picture shows the first levels of one of the trees, with the classes that its leaves have counted."
-_LEGEND = "Boxes give their share of the validation images, and the classes of which a third or more pass through."
-_EXITS = (
-    "An image leaves at an exit if that solver is sure enough of it. Past an exit, a class's share is of its images "
-    "that remain."
-)
 
 
 def write_card(
@@ -68,11 +52,12 @@ def write_card(
         made: Markdown, in place of the sentence on its run.
     """
     metadata = ModelCardData(library_name="timm", pipeline_tag="image-classification", tags=["timm", "timm-sebow"])
-    about = _about(model)
+    overview = overview_of(model)
+    about = _about(overview)
     results = []
     history = [made] if made else []
     if metrics:
-        add_results(metadata, describe(model) if source == _LOCAL else source, metrics)
+        add_results(metadata, overview.summary if source == _LOCAL else source, metrics)
         about = [*(f"**{warning}**" for warning in shortfall(metrics)), *about]
         results = [results_table(final_of(metrics)), *comparisons(metrics)]
         if "looks" in metrics:
@@ -80,7 +65,7 @@ def write_card(
         if "imitation" in metrics:
             results.append(imitation_table(metrics["imitation"]))
         history = [made or _history(metrics)]
-    mothers = _pretrained_mothers(model, metrics)
+    mothers = [*overview.pretrained_mothers, *_inherited_mothers(metrics)]
     if mothers:
         history.append(_lineage(metadata, mothers))
     if metrics and metrics["settings"].get("distill"):
@@ -92,7 +77,7 @@ def write_card(
     card = ModelCard.from_template(
         metadata,
         str(_TEMPLATE),
-        title=title or _title(model, metrics),
+        title=title or _title(overview, metrics),
         about=about,
         results=results,
         source=source,
@@ -157,36 +142,14 @@ def _dataset_type(name: str) -> str:
     return name if _DATASET_ID.fullmatch(name) else "imagefolder"
 
 
-def _title(model: nn.Module, metrics: Metrics | None) -> str:
-    if isinstance(model, LookTree):
-        mothers = dict.fromkeys(look.mother.partition(".")[0] for look in model.looks)
-        name = "A look tree of " + " and ".join(f"`{mother}`" for mother in mothers)
-    elif isinstance(model, DeepForest):
-        name = f"A deep neural decision forest on `{model.backbone_name}`"
-    elif isinstance(model, Network):
-        kind = "supernet"
-        if isinstance(model, Tree):
-            kind = "chain" if model.topology.is_chain else "neural tree"
-        name = f"A {kind} of `{model.model_args()['mother']}`"
-    else:
-        name = f"`{getattr(model, 'pretrained_cfg', {}).get('architecture', type(model).__name__)}`"
-    return f"{name} for {_text(metrics['data']['name'])}" if metrics else name
+def _title(overview: Overview, metrics: Metrics | None) -> str:
+    return f"{overview.title} for {_text(metrics['data']['name'])}" if metrics else overview.title
 
 
-def _about(model: nn.Module) -> list[str]:
-    picture = f"![{describe(model)}]({PICTURE})"
-    if isinstance(model, Tree) and not model.topology.is_chain:
-        paragraphs = [_TREE, picture]
-        if model.class_traffic:
-            paragraphs.append(_LEGEND)
-        if model.exit_margins():
-            paragraphs.append(_EXITS)
-        return paragraphs
-    if isinstance(model, LookTree):
-        return [_LOOKS, picture]
-    if isinstance(model, DeepForest):
-        return [picture, _FOREST]
-    return [picture] if isinstance(model, Network) else ["An image classifier from timm."]
+def _about(overview: Overview) -> list[str]:
+    if not overview.draw:
+        return list(overview.introduction)
+    return [*overview.introduction, f"![{overview.summary}]({PICTURE})", *overview.caption]
 
 
 def _history(metrics: Metrics) -> str:
@@ -224,9 +187,7 @@ def _training_images(metrics: Metrics) -> str:
     return f"{metrics['images']['train']:,} images of {_text(metrics['data']['name'])}"
 
 
-def _pretrained_mothers(model: nn.Module, metrics: Metrics | None) -> list[str]:
-    if isinstance(model, LookTree):
-        return list(dict.fromkeys(look.mother for look in model.looks if not look.checkpoint))
+def _inherited_mothers(metrics: Metrics | None) -> list[str]:
     inherited = [metrics["settings"]["mother"]] if metrics and metrics["settings"].get("inherit") else []
     return [mother for mother in inherited if "#" not in mother]  # A user's checkpoint is named with its digest.
 

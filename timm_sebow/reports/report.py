@@ -21,7 +21,7 @@ from .diagram import draw_supernet
 from .figures import reliability_plot, training_curves, wiring_curves
 from .leaves import leaf_examples, leaf_figures
 from .mistakes import class_scores, confusion, saved_class_scores, surest_mistakes, weakest_curves
-from .overview import describe, draw
+from .overview import draw, overview_of
 from .pages import render
 from .results import (
     Metrics,
@@ -48,7 +48,11 @@ def summary_html(model: nn.Module, metrics: Metrics) -> str:
     plots = tradeoff_plots(metrics["looks"], metrics.get("final")) if "looks" in metrics else []
     told = [*shortfall(metrics), *verdict(metrics), *copies_left_out(metrics.get("final", {})), *cautions(metrics)]
     return render(
-        "summary.html", title=describe(model), verdict=told, plots=plots, diagram=draw(model, class_names(model))
+        "summary.html",
+        title=overview_of(model).summary,
+        verdict=told,
+        plots=plots,
+        diagram=draw(model, class_names(model)),
     )
 
 
@@ -78,7 +82,7 @@ def write_report(
     branches = isinstance(model, Tree) and not model.topology.is_chain
     page = render(
         "report.html",
-        title=describe(model),
+        title=overview_of(model).summary,
         names=names,
         metrics=metrics,
         surveyed=surveyed.name if surveyed else None,
