@@ -65,7 +65,11 @@ def test_a_run_claims_nothing_for_learning_its_subjects_by_heart(repeated, caplo
         result = timm_sebow.train(repeated[0], width=16, topology=[[0]], epochs=8, validation_share=0.4, flip=False)
     assert "160 images show about" in caplog.text
     assert timm_sebow.evaluate(result.model, repeated[0])["accuracy_single_path"] > 0.65
-    assert result.metrics["final"]["accuracy_single_path"] < 0.7
+    final = result.metrics["final"]
+    assert final["accuracy_single_path"] < 0.7
+    assert final["subjects"] < final["images"] / 3
+    assert final["standard_error"] > 1.2 * 0.5 / final["images"] ** 0.5
+    assert f"These images show {final['subjects']} subjects, so on new ones" in str(result)
 
 
 def test_a_resumed_run_keeps_its_split_though_other_subjects_would_be_found(repeated, tmp_path, monkeypatch):

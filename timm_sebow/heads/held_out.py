@@ -49,6 +49,13 @@ class HeldOut:
             rows, own, folds.index[rows], folds.subjects[rows], weights / weights.sum(), frequencies / frequencies.sum()
         )
 
+    @classmethod
+    def of_split(cls, labels: Tensor, subjects: Tensor, classes: int) -> "HeldOut":
+        """Every image of a validation split, as one fold."""
+        weights = class_weights(labels, classes)[labels]
+        even = torch.full_like(weights, 1 / len(labels))
+        return cls(torch.arange(len(labels)), labels, torch.zeros_like(labels), subjects, weights / weights.sum(), even)
+
     def __len__(self) -> int:
         return len(self.rows)
 
