@@ -48,6 +48,7 @@ def test_every_kind_of_data_holds_the_same_images(colours):
         ImageFolder(colours, ToTensor()),
         table.cast_column("image", datasets.Image()).with_format("torch"),
         datasets.DatasetDict(train=table),
+        {"train": table},
     ]
     for data in map(load_data, kinds):
         split = data.splits["train"]

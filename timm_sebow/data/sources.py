@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -111,7 +112,7 @@ def _read_checked(source: object, reading: Reading) -> Data:
 def _read(source: object, reading: Reading) -> Data:
     if isinstance(source, datasets.Dataset):
         return read_table("images", {"train": source}, reading)
-    if isinstance(source, datasets.DatasetDict):
+    if isinstance(source, Mapping) and source and all(isinstance(part, datasets.Dataset) for part in source.values()):
         return read_table("images", source, reading)
     if source is None:
         return _digits()
