@@ -25,7 +25,7 @@ def main(data: Path, /, sets: tuple[str, ...] = SETS, seeds: tuple[int, ...] = (
     """Print the test accuracy of each set and seed. All but the batch size and the epochs are fastai's defaults."""
     keep_freed_memory()
     for name in sets:
-        photos = load_data(data / name)
+        photos = load_data(str(data / name))
         rivals = rivals_on(photos, BenchmarkConfig.of(**KNOWN.get(name, {})))
         train, test = ([Path(file["path"]) for file in split.images["image"]] for split in (rivals.train, rivals.test))
         for seed in seeds:

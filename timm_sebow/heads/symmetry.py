@@ -20,6 +20,9 @@ class Symmetry(NamedTuple):
     mirror: bool
     turns: bool
 
+    def names(self) -> list[str]:
+        return [name for name, used in zip(("mirrors", "quarter turns"), self, strict=True) if used]
+
 
 def harmless_views(features: Mapping[str, Tensor], labels: Tensor, subjects: Tensor | None, classes: int) -> Symmetry:
     """A probe learns plain images, and is asked about other subjects' mirrored and turned ones.

@@ -94,6 +94,7 @@ class Tuner(ExitStack):
         self.pool = pool
         self.extractor = extractor
         self.accelerator = extractor.accelerator
+        self.symmetry = symmetry
         self.folder = folder
         self.seed = seed
         self.seconds = 0.0

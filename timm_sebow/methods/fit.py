@@ -19,7 +19,6 @@ from ..data.splits import Data
 from ..errors import InputError
 from ..heads.class_tree import folder_hierarchy, given_hierarchy
 from ..heads.recall import recall_targets
-from ..heads.symmetry import Symmetry
 from ..looks.building import build_tree, can_share, solver_features
 from ..looks.candidates import Candidate, Reading, pretrained_candidates
 from ..looks.cascades import Cascades, Option
@@ -30,7 +29,7 @@ from ..looks.pool import Appearances
 from ..looks.recall import with_recall
 from ..looks.record import points
 from ..looks.tournament import Finalists, run_tournament
-from ..looks.tuning import Tuner, whether_to_tune
+from ..looks.tuning import whether_to_tune
 from ..models.hierarchy import Hierarchy
 from ..progress import say
 from ..records import DroppedLook, LooksRecord, Tuning
@@ -40,14 +39,13 @@ from ..runs.job import Job, Made
 from ..runs.migration import StoredPlan
 from .looking import (
     MAX_CLASSES,
-    allowed_symmetry,
     check_looks,
     measured,
     named_looks,
     open_extractor,
+    open_tuner,
     read_images,
     record_seconds,
-    view_names,
     with_subjects,
     without_copies,
 )
@@ -125,11 +123,8 @@ def _fit_tree(
 
     with ExitStack() as stack:
         tuning, frozen = _look_to_tune(config, candidates, finalists, options, limits)
-        symmetry = Symmetry(mirror=False, turns=False)
         if frozen:
-            symmetry = allowed_symmetry(job, frozen, pool, extractor)
-            say(f"Tuning {frozen.look}, with {' and '.join(view_names(symmetry)) or 'no mirrors or turns'}.")
-            tuner = stack.enter_context(Tuner(frozen, pool, extractor, symmetry, job.folder.path, config.seed))
+            tuner = stack.enter_context(open_tuner(job, frozen, pool, extractor))
             tuned = tuner.judge(trial)
             options += try_wirings(cascades, [tuned, *finalists.judged], limits, including=tuned)
 
@@ -148,7 +143,7 @@ def _fit_tree(
     ]
     record["untried"] = finalists.untried
     record["tuning"] = tuning
-    record["views"] = view_names(symmetry)
+    record["views"] = tuner.symmetry.names() if frozen else []
 
     tree = build_tree(choice.tree, looks, cascades, pool, extractor, choice.bias)
     data_config = looks[0].reading.data_config(tree.looks[0], max(tree.sizes))

@@ -29,7 +29,7 @@ from ..looks.extraction import Extractor
 from ..looks.pool import POOLED, Appearances, Pool, subjects_by_look
 from ..looks.pupils import Lesson, Pupil, Syllabus, own_logits, pupil_wirings
 from ..looks.taught import build_taught_tree, head_hierarchy, path_macs
-from ..looks.tuning import MIN_IMAGES, Tuner
+from ..looks.tuning import MIN_IMAGES
 from ..models import imagenet
 from ..models.costs import run_counted
 from ..models.hierarchy import Hierarchy
@@ -47,14 +47,13 @@ from ..training.evaluation import Pass, Survey, outcome_columns, survey
 from ..training.runtime import JobAccelerator, Normalizer
 from .looking import (
     DEFAULT_LOOKS,
-    allowed_symmetry,
     check_looks,
     measured,
     named_looks,
     open_extractor,
+    open_tuner,
     read_images,
     record_seconds,
-    view_names,
     without_copies,
 )
 from .teacher_classes import NO_LABEL, Labels, find_labels, named_classes
@@ -138,9 +137,7 @@ def _fit_tree(
     with ExitStack() as stack:
         frozen = _look_to_tune(config, probed, promise, lesson)
         if frozen:
-            symmetry = allowed_symmetry(job, frozen, pool, extractor)
-            say(f"Tuning {frozen.look}, with {' and '.join(view_names(symmetry)) or 'no mirrors or turns'}.")
-            tuner = stack.enter_context(Tuner(frozen, pool, extractor, symmetry, job.folder.path, config.seed))
+            tuner = stack.enter_context(open_tuner(job, frozen, pool, extractor))
             pupils.append(lesson.probe_pupil(tuner.judge(lesson)))
             promise = _promise(pupils, teacher, lesson, agreement)
         chosen = [pupils[place] for place in promise.wiring]

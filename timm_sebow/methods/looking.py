@@ -21,7 +21,7 @@ from ..looks.cache import open_cache
 from ..looks.candidates import Candidate, Reading
 from ..looks.extraction import Extractor
 from ..looks.pool import POOLED, Appearances, Pool, pooled_images, subjects_by_look
-from ..looks.tuning import find_symmetry
+from ..looks.tuning import Tuner, find_symmetry
 from ..models.looks import MAX_LOOKS
 from ..mothers.checkpoints import Checkpoint
 from ..mothers.looks import Look
@@ -119,15 +119,18 @@ def with_subjects(data: Data, cheapest: Candidate, appearances: Appearances, ext
     return replace(data, splits=data.splits | {"train": replace(train, subjects=subjects[: len(train)])}), pool
 
 
-def allowed_symmetry(job: Job, frozen: Candidate, pool: Pool, extractor: Extractor) -> Symmetry:
+def open_tuner(job: Job, frozen: Candidate, pool: Pool, extractor: Extractor) -> Tuner:
+    """With the views that the flags and the images allow."""
+    symmetry = _allowed_symmetry(job, frozen, pool, extractor)
+    say(f"Tuning {frozen.look}, with {' and '.join(symmetry.names()) or 'no mirrors or turns'}.")
+    return Tuner(frozen, pool, extractor, symmetry, job.folder.path, job.config.seed)
+
+
+def _allowed_symmetry(job: Job, frozen: Candidate, pool: Pool, extractor: Extractor) -> Symmetry:
     if job.config.flip is False or (job.config.flip is None and not job.data.flip):
         return Symmetry(mirror=False, turns=False)
     found = find_symmetry(frozen, pool, extractor)
     return found._replace(mirror=True) if job.config.flip else found
-
-
-def view_names(symmetry: Symmetry) -> list[str]:
-    return [name for name, used in zip(("mirrors", "quarter turns"), symmetry, strict=True) if used]
 
 
 def measured(job: Job, made: Made) -> Made:
