@@ -25,8 +25,8 @@ from ..models.tree import follow_second_branch
 from ..progress import warn
 from ..reports.report import Surveyed
 from ..reports.results import Final, cautions, final_figures
-from ..runs.inputs import read_data, with_validation
-from ..runs.matching import is_nested, renumbered, run_format, training_copies
+from ..runs.inputs import read_data
+from ..runs.matching import as_the_run_split_it, is_nested, renumbered, training_copies
 from ..runs.record import RUN_FORMAT_VERSION
 from ..training.evaluation import Pass, Survey, evaluate_hedged, outcome_columns, survey
 from ..training.runtime import Normalizer, runtime
@@ -131,7 +131,7 @@ def _cautions(model: nn.Module, final: Final) -> Iterator[str]:
 
 def _open_split(model: nn.Module, config: MeasureConfig, accelerator: Accelerator) -> Opened:
     data = read_data(config, accelerator, nested=is_nested(model, config))
-    name, split = _choose_split(data, config, run_format(model))
+    name, split = _choose_split(model, data, config)
     split = renumbered(split, data.class_names, model)
 
     copies = None if name == "train" else training_copies(model, split)
@@ -149,12 +149,12 @@ def _open_split(model: nn.Module, config: MeasureConfig, accelerator: Accelerato
     return Opened(data, name, split, over, left_out)
 
 
-def _choose_split(data: Data, config: MeasureConfig, made_in_format: int | None) -> tuple[str, Split]:
+def _choose_split(model: nn.Module, data: Data, config: MeasureConfig) -> tuple[str, Split]:
     if config.split is None:
         name = next(name for name in ("test", "validation", "train") if name in data.splits)
         return "all" if name == "train" else name, data.splits[name]
     if config.split != "test" and "train" in data.splits and "validation" not in data.splits:
-        data = with_validation(data, config, made_in_format)
+        data = as_the_run_split_it(model, data, config)
     if config.split not in data.splits:
         raise InputError(f"{data.name} has no {config.split} split.")
     return config.split, data.splits[config.split]

@@ -11,12 +11,15 @@ from ..config.shared import DataConfig
 from ..data.appearance import read_appearances
 from ..data.copies import Seen
 from ..data.pictures import data_config
-from ..data.splits import Split, fold
+from ..data.splits import Data, Split, fold
 from ..errors import InputError
 from ..files import read_json
 from ..hub.loading import run_folder_of
 from ..models.labels import stated_names
 from ..models.routed import hierarchy_of
+from .folder import RunFolder
+from .holding_out import HeldOutRows
+from .inputs import with_validation
 
 
 def is_nested(model: nn.Module, config: DataConfig) -> bool:
@@ -62,7 +65,13 @@ def training_copies(model: nn.Module, split: Split) -> np.ndarray | None:
     return seen.copies_in(split, read_appearances(split, data_config(model)["pixel_range"]))
 
 
-def run_format(model: nn.Module) -> int | None:
-    """The format of the model's run folder, if that is at hand. It tells how the run held images out."""
-    folder = run_folder_of(model)
-    return read_json(folder / "metrics.json").get("format_version", 1) if folder else None
+def as_the_run_split_it(model: nn.Module, data: Data, config: DataConfig) -> Data:
+    """With the validation split of the model's run, if that had these images, and else with one found anew."""
+    path = run_folder_of(model)
+    if path is None:
+        return with_validation(data, config)
+    folder = RunFolder(path)
+    metrics = read_json(folder.metrics)
+    if folder.held_out.exists() and metrics["fingerprint"] == data.fingerprint():
+        return HeldOutRows.load(folder.held_out).applied(data)
+    return with_validation(data, config, metrics.get("format_version", 1))
