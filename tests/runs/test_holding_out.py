@@ -67,17 +67,21 @@ def test_a_run_claims_nothing_for_learning_its_subjects_by_heart(repeated, caplo
     assert timm_sebow.evaluate(result.model, repeated[0])["accuracy_single_path"] > 0.65
     final = result.metrics["final"]
     assert final["accuracy_single_path"] < 0.7
-    assert final["subjects"] < final["images"] / 3
-    assert final["standard_error"] > 1.2 * 0.5 / final["images"] ** 0.5
-    assert f"These images show {final['subjects']} subjects, so on new ones" in str(result)
+    sampling = result.metrics["validation_error"]
+    assert sampling["subjects"] < final["images"] / 3
+    assert sampling["standard_error"] > 1.2 * 0.5 / final["images"] ** 0.5
+    assert f"images show {sampling['subjects']} subjects, so on new ones" in str(result)
 
 
-def test_a_resumed_run_keeps_its_split_though_other_subjects_would_be_found(repeated, tmp_path, monkeypatch):
+def test_resuming_and_evaluating_keep_the_split_though_other_subjects_would_be_found(repeated, tmp_path, monkeypatch):
     settings = {"width": 4, "topology": [[0]], "epochs": 1, "output": tmp_path}
     first = timm_sebow.train(repeated[0], **settings).metrics
     shutil.rmtree(tmp_path / "tree")
     monkeypatch.setattr(holding_out, "find_subjects", lambda split, _: np.arange(len(split)))
     assert timm_sebow.train(repeated[0], **settings).metrics["final"] == first["final"]
+    again = timm_sebow.evaluate(tmp_path, repeated[0], split="validation")
+    assert again["images"] == first["final"]["images"]
+    assert again["loss"] == pytest.approx(first["final"]["loss"], abs=1e-4)
 
 
 @pytest.mark.parametrize("most_compared", [0, 1000])

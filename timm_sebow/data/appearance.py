@@ -52,10 +52,6 @@ def hashes_of(appearances: Tensor) -> Tensor:
     return appearances[:, :HASH_LENGTH].float()
 
 
-def colours_of(appearances: Tensor) -> Tensor:
-    return appearances[:, HASH_LENGTH:].float()
-
-
 def common_hash(hashes: Tensor) -> Tensor:
     """What the hashes [n, length] of one class have in common. Few of them say little of that."""
     return hashes.sum(0) / (len(hashes) + 2)

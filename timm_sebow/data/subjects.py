@@ -1,5 +1,6 @@
 """Which images show the same subject: copies, variants, bursts, frames of one video, repeated shots of one part."""
 
+import math
 import re
 import reprlib
 from collections.abc import Hashable, Iterator, Sequence
@@ -14,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 from torch import Tensor
 
-from .appearance import COPY, colours_of, common_hash, copy_pairs, hashes_of
+from .appearance import COPY, HASH_LENGTH, common_hash, copy_pairs, hashes_of
 from .folds import members_of
 from .splits import Split
 
@@ -24,6 +25,8 @@ CELL = 2048
 MOST_FEATURES = 1024
 # Groups of images join while their mean cosine is over this: by a model's features and colours, or by pixels alone.
 ALIKE_BY_FEATURES, ALIKE_BY_PIXELS = 0.3, 0.4
+# Those hold for up to this many. Among more, the nearest stranger's cosine grows as the root of their logarithm.
+FEW_STRANGERS = 1000
 # Where this share of the images are repeats, the data was shot that way, and less likeness is evidence enough.
 MANY_REPEATS, LENIENCE = 0.25, 0.6
 # A cosine must also stand this many standard deviations above that of strangers, but need not exceed the second.
@@ -54,15 +57,15 @@ def find_subjects(split: Split, appearances: Tensor, features: Tensor | None = N
     if split.subjects is not None:
         return joined(subjects, split.subjects)
 
-    second = hashes_of(appearances) if features is None else features
-    codes = torch.cat([_peculiarities(part, labels) for part in (colours_of(appearances), second)], 1) / 2**0.5
+    codes = _codes(appearances, features, labels)
     for keys in _keys_in_names(paths):
         named = _numbered(keys)
         if _is_believable(named, codes, labels):
             subjects = joined(subjects, named)
             break
-    means = F.normalize(torch.zeros(subjects.max() + 1, codes.shape[1]).index_add(0, torch.from_numpy(subjects), codes))
-    subjects = _clusters(means, ALIKE_BY_PIXELS if features is None else ALIKE_BY_FEATURES)[subjects]
+    codes = _sums(codes, torch.from_numpy(subjects))
+    codes /= codes.norm(dim=1, keepdim=True).clamp(min=1e-12)
+    subjects = _clusters(codes, ALIKE_BY_PIXELS if features is None else ALIKE_BY_FEATURES)[subjects]
     is_lone = _is_one_subject(hashes_of(appearances), labels, torch.from_numpy(subjects))[labels].numpy()
     return joined(subjects, np.where(is_lone, -1 - split.labels, np.arange(len(labels))))
 
@@ -132,16 +135,28 @@ def _is_believable(grouping: np.ndarray, codes: Tensor, labels: Tensor) -> bool:
     return bool(likeness) and float(np.median(likeness)) > ALIKE_BY_NAME
 
 
-def _peculiarities(x: Tensor, labels: Tensor) -> Tensor:
-    """Unit vectors of how each image differs from its class, in which what many images vary in counts for less."""
-    rests = x.float()
-    rests = (
-        rests - (torch.zeros(int(labels.max()) + 1, x.shape[1]).index_add(0, labels, rests) / _sizes(labels))[labels]
-    )
-    variances, axes = torch.linalg.eigh(rests.T @ rests)
+def _codes(appearances: Tensor, features: Tensor | None, labels: Tensor) -> Tensor:
+    """Unit vectors [n, D], half of colours and half of the features, or without those of the hashes."""
+    parts = [appearances[:, HASH_LENGTH:], appearances[:, :HASH_LENGTH] if features is None else features]
+    widths = [part.shape[1] for part in parts]
+    codes = torch.empty(len(labels), sum(widths))
+    for part, columns in zip(parts, codes.split(widths, 1), strict=True):
+        columns.copy_(part)
+        _keep_peculiarities(columns, labels)
+    return codes.div_(2**0.5)
+
+
+def _keep_peculiarities(x: Tensor, labels: Tensor) -> None:
+    """In place: unit vectors of how each image differs from its class. What many images vary in counts for less."""
+    class_means = _sums(x, labels) / _sizes(labels)
+    for chunk, own in zip(x.split(CELL), labels.split(CELL), strict=True):
+        chunk -= class_means[own]
+    variances, axes = torch.linalg.eigh(x.T @ x)
     spreads = variances.clamp(min=0).sqrt()
     floor = spreads.flip(0)[min(x.shape) // 10].clamp(min=1e-3 * float(spreads.max()) + 1e-12)
-    return F.normalize(rests @ (axes / (spreads + floor)))
+    whitening = axes / (spreads + floor)
+    for chunk in x.split(CELL):
+        chunk.copy_(F.normalize(chunk @ whitening))
 
 
 def _is_one_subject(hashes: Tensor, labels: Tensor, subjects: Tensor) -> Tensor:
@@ -152,13 +167,14 @@ def _is_one_subject(hashes: Tensor, labels: Tensor, subjects: Tensor) -> Tensor:
     """
 
     def spreads(groups: Tensor) -> tuple[Tensor, Tensor]:
-        """Each group's mean hash, and the mean cosine between its members, taken from 1."""
+        """Each group's summed hash, and the mean cosine between its members, taken from 1."""
         sizes = _sizes(groups)
-        sums = torch.zeros(len(sizes), hashes.shape[1]).index_add(0, groups, hashes)
-        cosines = (sums.square().sum(1) - sizes[:, 0]) / (sizes * (sizes - 1)).clamp(min=1)[:, 0]
-        return F.normalize(sums), 1 - cosines
+        sums = _sums(hashes, groups)
+        cosines = (sums.norm(dim=1).square() - sizes[:, 0]) / (sizes * (sizes - 1)).clamp(min=1)[:, 0]
+        return sums, 1 - cosines
 
-    pictures, class_spreads = spreads(labels)
+    class_hashes, class_spreads = spreads(labels)
+    pictures = F.normalize(class_hashes)
     repeated = subjects.bincount()[subjects] > 1
     allowed = 1 - COPY
     if repeated.float().mean() > 0.5:
@@ -168,6 +184,10 @@ def _is_one_subject(hashes: Tensor, labels: Tensor, subjects: Tensor) -> Tensor:
     for label in is_lone.nonzero()[:, 0].tolist():
         is_lone[label] = (pictures @ pictures[label] > 1 - 2 * allowed).sum() == 1
     return is_lone
+
+
+def _sums(x: Tensor, groups: Tensor) -> Tensor:
+    return torch.zeros(int(groups.max()) + 1, x.shape[1]).index_add_(0, groups, x)
 
 
 def _sizes(labels: Tensor) -> Tensor:
@@ -194,15 +214,16 @@ def _clusters(codes: Tensor, alike: float) -> np.ndarray:
 
     A cut between two cells may part a subject, so large data is cut anew and clustered again.
     """
+    alike *= math.sqrt(math.log(max(len(codes), FEW_STRANGERS), FEW_STRANGERS))
     clusters = _clusters_in_cells(codes, alike)
     if 1 - (clusters.max() + 1) / len(codes) > MANY_REPEATS:
         alike *= LENIENCE
         clusters = _clusters_in_cells(codes, alike)
     for _ in range(3 if len(codes) > CELL else 0):
-        sums = torch.zeros(clusters.max() + 1, codes.shape[1]).index_add(0, torch.from_numpy(clusters), codes)
-        if len(sums) == len(clusters):
+        if clusters.max() + 1 == len(clusters):
             break
-        clusters = _clusters_in_cells(sums / _sizes(torch.from_numpy(clusters)), alike)[clusters]
+        groups = torch.from_numpy(clusters)
+        clusters = _clusters_in_cells(_sums(codes, groups).div_(_sizes(groups)), alike)[clusters]
     return clusters
 
 

@@ -18,9 +18,10 @@ from ..heads.symmetry import Symmetry
 from ..models import Tree
 from ..progress import say
 from ..reports.report import Surveyed
-from ..reports.results import Final, final_figures
+from ..reports.results import final_figures
 from ..runs.calibration import remember_training, set_temperature
 from ..runs.job import Job, Made, Settings
+from ..runs.metrics import SamplingError
 from ..runs.plan import Plan
 from ..training.evaluation import Survey
 from ..training.growth import train_model
@@ -89,19 +90,18 @@ def finish(job: Job[TrainingConfig], trainer: Trainer, model: nn.Module, plan: P
 
     split = trainer.final_split
     figures = survey.figures()
-    doubt = _doubt(survey, trainer.sets["validation"].subjects)
-    if split == "validation":
-        job.metrics["final"] = final_figures(model, plan.config["input_size"], split, figures) | doubt
-    else:
-        by_class = {"per_class_accuracy": figures.per_class_accuracy, "per_class_images": figures.per_class_images}
-        job.metrics["validation"] = by_class | doubt
-        tested = trainer.evaluate(model, split, plan.recipe)
-        job.metrics["final"] = final_figures(model, plan.config["input_size"], split, tested)
+    job.metrics["validation_error"] = _sampling_error(survey, trainer.sets["validation"].subjects)
+    if split != "validation":
+        job.metrics["validation"] = {
+            "per_class_accuracy": figures.per_class_accuracy,
+            "per_class_images": figures.per_class_images,
+        }
+        figures = trainer.evaluate(model, split, plan.recipe)
+    job.metrics["final"] = final_figures(model, plan.config["input_size"], split, figures)
     return Made(model, plan.config, surveyed, findings, index)
 
 
-def _doubt(survey: Survey, subjects: Tensor) -> Final:
-    """How many subjects [n] the surveyed images show, and so how far their balanced accuracy may be off."""
+def _sampling_error(survey: Survey, subjects: Tensor) -> SamplingError:
     held_out = HeldOut.of_split(survey["labels"], subjects, survey.classes)
     right = survey["rank_single_path"] == 0
     return {"subjects": len(subjects.unique()), "standard_error": held_out.accuracy_error(right)}

@@ -109,11 +109,6 @@ def remarks(final: Final) -> Iterator[str]:
         )
     if "balanced_accuracy" in final:
         yield "Balanced accuracy: {balanced_accuracy:.2%}. Calibration error: {calibration_error:.3f}.".format(**final)
-    if "standard_error" in final:
-        yield (
-            f"These images show {final['subjects']:,} subjects, so on new ones the balanced accuracy may differ by "
-            f"{200 * final['standard_error']:.0f} points either way."
-        )
     if "group_accuracy" in final:
         yield (
             f"Allowed to name a group of classes when unsure, it is right for {final['group_accuracy']:.1%} of the "
@@ -148,9 +143,9 @@ def shortfall(metrics: Metrics) -> list[str]:
     found = sum(measured[label] for label in classes) / len(classes)
     expected = sum(estimated[label] for label in classes) / len(classes)
     found_error = _balanced_error(found, [final["per_class_images"][label] for label in classes])
-    error_by_subject = metrics.get("looks", estimate).get("standard_error")
-    if error_by_subject is not None:
-        expected_error = error_by_subject * math.sqrt(len(estimated) / len(classes))
+    by_subject = metrics.get("looks") or metrics.get("validation_error")
+    if by_subject:
+        expected_error = by_subject["standard_error"] * math.sqrt(len(estimated) / len(classes))
     else:
         expected_error = _balanced_error(expected, [estimate["per_class_images"][label] for label in classes])
     if expected - found <= max(LEAST_SHORTFALL, 2 * math.hypot(found_error, expected_error)):
@@ -208,6 +203,12 @@ def comparison(metrics: Metrics) -> str | None:
 def comparisons(metrics: Metrics) -> list[str]:
     """The model beside all else that its run measured."""
     sentences = list(filter(None, [comparison(metrics)]))
+    if "validation_error" in metrics and metrics["final"]["split"] == "validation":
+        sampling = metrics["validation_error"]
+        sentences.append(
+            f"The validation images show {sampling['subjects']:,} subjects, so on new ones the balanced accuracy may "
+            f"differ by {200 * sampling['standard_error']:.1f} points either way."
+        )
     if metrics.get("looks"):
         sentences += looks_sentences(metrics["looks"])
     if "imitation" in metrics:

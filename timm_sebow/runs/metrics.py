@@ -29,6 +29,13 @@ class BeforeRecord(TypedDict):
     accuracy_single_path: float
 
 
+class SamplingError(TypedDict):
+    """How many subjects a split shows, and the standard error that this leaves its balanced accuracy."""
+
+    subjects: int
+    standard_error: float
+
+
 class BaselineRecord(TypedDict):
     width: list[int]
     curves: Curve
@@ -67,6 +74,7 @@ class RunMetrics(Header, total=False):
     curves: Curve
     kept_epoch: int
     validation: Final
+    validation_error: SamplingError
     probe: ProbeRecord
     teacher: Curve
     before: BeforeRecord
