@@ -27,8 +27,12 @@ def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Final | Non
     def coordinates(points: Sequence[Point]) -> tuple[list[float], list[float]]:
         return [point[cost] / unit for point in points], [point["accuracy"] for point in points]
 
+    # Half of a mother may be so bad that it would squeeze all else into the top of the plot.
+    floor = min(probe["accuracy"] for probe in looks["probes"] if not probe["looks"][0].endswith("blocks)"))
     by_mother: dict[str, list[Point]] = {}
     for probe in looks["probes"]:
+        if probe["accuracy"] < floor:
+            continue
         if is_tuned(probe["looks"][0]):
             axes.plot(*coordinates([probe]), "o", color="C2", label="tuned", zorder=3)
         else:
@@ -44,7 +48,8 @@ def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Final | Non
     axes.errorbar(*coordinates([looks["chosen"]]), looks["standard_error"], fmt="*", color="C1", ms=14, label="chosen")
     if final and final["split"] == "test" and "balanced_accuracy" in final:
         x = final["macs_single_path"] if cost == "macs" else looks["chosen"][cost]
-        axes.plot(x / unit, final["balanced_accuracy"], "X", color="C3", ms=9, label="chosen, on the test split")
+        label = "chosen, on the test split"
+        axes.plot(x / unit, final["balanced_accuracy"], "x", color="C3", ms=8, mew=2, label=label, zorder=4)
 
     axes.set(xscale="log", xlabel="million MACs an image" if cost == "macs" else "milliseconds an image")
     axes.set(ylabel="balanced accuracy, held out")
