@@ -12,7 +12,8 @@ from ..input_config import PixelRange
 from .decoding import Reader
 from .splits import Split
 
-HASH_SIDE, COLOUR_SIDE = 12, 8
+HASH_SIDE = 12
+COLOUR_SIDE = 8
 HASH_LENGTH = 2 * HASH_SIDE * (HASH_SIDE - 1)
 COLOUR_LENGTH = 4 * COLOUR_SIDE**2
 # Two images are copies if their hashes have this cosine, also once what their class has in common is taken out.

@@ -100,6 +100,7 @@ def _duplicates(prints: Prints) -> list[tuple[Place, Place]]:
     for start in range(0, len(vectors), 512):
         likeness, nearest = (vectors[start : start + 512] @ vectors[: start + 512].T).tril(start - 1).max(1)
         for row in (likeness > ALIKE).nonzero()[:, 0].tolist():
-            one, other = places[start + row], places[nearest[row]]
+            one = places[start + row]
+            other = places[nearest[row]]
             pairs.append((one[0] == other[0], -float(likeness[row]), one, other))
     return [(one, other) for *_, one, other in sorted(pairs)]

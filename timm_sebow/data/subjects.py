@@ -24,15 +24,19 @@ CELL = 2048
 # The most numbers of a model's features that are compared.
 MOST_FEATURES = 1024
 # Groups of images join while their mean cosine is over this: by a model's features and colours, or by pixels alone.
-ALIKE_BY_FEATURES, ALIKE_BY_PIXELS = 0.3, 0.4
+ALIKE_BY_FEATURES = 0.3
+ALIKE_BY_PIXELS = 0.4
 # Those hold for up to this many. Among more, the nearest stranger's cosine grows as the root of their logarithm.
 FEW_STRANGERS = 1000
 # Where this share of the images are repeats, the data was shot that way, and less likeness is evidence enough.
-MANY_REPEATS, LENIENCE = 0.25, 0.6
+MANY_REPEATS = 0.25
+LENIENCE = 0.6
 # A cosine must also stand this many standard deviations above that of strangers, but need not exceed the second.
-STANDS_OUT, BEYOND_DOUBT = 3.5, 0.7
+STANDS_OUT = 3.5
+BEYOND_DOUBT = 0.7
 # Names are believed if the images that they group are this alike, and as a rule no more than this share of a class.
-ALIKE_BY_NAME, MOST_OF_CLASS = 0.1, 0.6
+ALIKE_BY_NAME = 0.1
+MOST_OF_CLASS = 0.6
 # The hashes of a class that is one subject are never further apart than this.
 MOST_SPREAD = 0.15
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]{16,}")
@@ -46,7 +50,8 @@ def find_subjects(split: Split, appearances: Tensor, features: Tensor | None = N
         appearances: Each image's `appearance` [n, length].
         features: A pretrained model's features [n, D], if they are at hand, of at most `MOST_FEATURES` numbers.
     """
-    labels, paths = torch.tensor(split.labels), _paths(split)
+    labels = torch.tensor(split.labels)
+    paths = _paths(split)
     exports = [_ROBOFLOW.fullmatch(path.stem) if path else None for path in paths]
     subjects = joined(
         _numbered([digest or None for digest in split.digests]),
@@ -124,7 +129,8 @@ def _keys_in_names(paths: Sequence[PurePath | None]) -> Iterator[list[Hashable]]
 
 def _is_believable(grouping: np.ndarray, codes: Tensor, labels: Tensor) -> bool:
     """A shared name may mean one subject, or only one class, camera or exposure. The pictures tell which."""
-    likeness, class_sizes = [], labels.bincount()
+    likeness = []
+    class_sizes = labels.bincount()
     for members in members_of(grouping):
         classes, counts = labels[members].unique(return_counts=True)
         if len(members) > 1:

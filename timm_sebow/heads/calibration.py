@@ -26,7 +26,8 @@ def best_inverse_temperature(
     """The factor on held-out `logits` [n, K] that makes their confidence honest: one over the temperature."""
     weights = torch.ones(len(labels)) if weights is None else weights
     # As if one more answer were wrong (Platt, 1999), or a few that are all right would make it certain.
-    doubt, others = 1 / (len(labels) + 2), logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
+    doubt = 1 / (len(labels) + 2)
+    others = logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
 
     def loss(exponent: float) -> float:
         probabilities = (logits * most**exponent).softmax(1)

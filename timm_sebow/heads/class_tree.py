@@ -13,7 +13,8 @@ from ..errors import InputError, summary
 from ..models.hierarchy import MAX_DEPTH, Hierarchy
 
 # A group that is nearly as loose as its parent says nothing more, so its members join the parent, up to this many.
-NEARLY, MOST_MEMBERS = 0.85, 6
+NEARLY = 0.85
+MOST_MEMBERS = 6
 MAX_CLUSTERED = 10_000
 MAX_FILE_BYTES = 2_000_000
 Nest = int | tuple[str | None, list["Nest"]]

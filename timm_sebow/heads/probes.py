@@ -62,7 +62,8 @@ def cross_validate(
     likeness = torch.zeros(len(held_out))
     sums = {}
     for fold, places in held_out.places().items():
-        features, training = features_for(fold), folds.training_rows(fold)
+        features = features_for(fold)
+        training = folds.training_rows(fold)
         ridge = Ridge(features, training, labels, classes, widths, as_they_are, targets)
         raw = features(held_out.rows[places])
         scaled = ridge.scaling(raw)
@@ -114,7 +115,8 @@ class Fitted:
 def fit_probe(features: Tensor, labels: Tensor, classes: int, subjects: Tensor | None = None) -> Fitted:
     """For features [n, D] that fit in memory. An image that cannot be judged gets held-out logits of zero."""
     features = features.float().nan_to_num()
-    widths, alternatives = [features.shape[1]], with_penalties([[1.0]])
+    widths = [features.shape[1]]
+    alternatives = with_penalties([[1.0]])
     folds = Folds.of(labels, None if subjects is None else torch.as_tensor(subjects))
     held_out = HeldOut.of(labels, folds, classes)
     logits = torch.zeros(len(labels), classes)
@@ -122,10 +124,12 @@ def fit_probe(features: Tensor, labels: Tensor, classes: int, subjects: Tensor |
         validated = cross_validate(
             lambda _: features.__getitem__, labels, classes, folds, held_out, widths, alternatives
         )
-        strengths, factor = validated.strengths, validated.inverse_temperature
+        strengths = validated.strengths
+        factor = validated.inverse_temperature
         logits[held_out.rows] = validated.logits
     else:
-        strengths, factor = alternatives[1], INVERSE_TEMPERATURES[len(INVERSE_TEMPERATURES) // 2]
+        strengths = alternatives[1]
+        factor = INVERSE_TEMPERATURES[len(INVERSE_TEMPERATURES) // 2]
 
     ridge = Ridge(features.__getitem__, folds.training_rows(), labels, classes, widths)
     centre = ridge.scaling.centre

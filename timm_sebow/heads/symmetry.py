@@ -12,7 +12,8 @@ from .probes import INVERSE_TEMPERATURES
 from .ridge import Ridge
 
 # A view is harmless if it makes the probe's loss grow by no more than this factor, and this much.
-MORE_LOSS, SLACK = 1.3, 0.005
+MORE_LOSS = 1.3
+SLACK = 0.005
 STRENGTH = 2.0
 
 

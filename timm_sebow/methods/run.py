@@ -122,7 +122,8 @@ def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder
     fitting = isinstance(config, FitConfig)
     name, plan, make = _METHODS[type(config)]
     if isinstance(config, FitConfig) and config.teacher is not None:
-        plan, make = plan_imitation, imitate
+        plan = plan_imitation
+        make = imitate
     earlier = folder.earlier_run()
     # All that an unfinished fit has are features, which hold whatever the settings.
     afresh = not earlier or (fitting and earlier.job == "fit" and not folder.tree.exists())

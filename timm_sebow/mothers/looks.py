@@ -22,7 +22,8 @@ from .blueprint import check_mother
 from .copied import pools_token
 from .readings import MOST_GRID, STATISTICS, layout, texture, usual_depths, usual_grid
 
-MIN_SIZE, MAX_SIZE = 16, 1024
+MIN_SIZE = 16
+MAX_SIZE = 1024
 MOST_DEPTHS = 4
 MOST_CLASSES = 10_000
 _REQUIRED = {"mother", "size", "mean", "std", "patches"}
@@ -179,7 +180,9 @@ class Viewer(nn.Module):
         return viewer
 
     def _set_reading(self, look: Look) -> None:
-        self.depths, self.grid, self.head = look.depths, look.grid, look.head
+        self.depths = look.depths
+        self.grid = look.grid
+        self.head = look.head
         self.reads_depths = bool(look.depths)
 
         channels = [levels(look.mother)[depth].channels for depth in look.depths]
@@ -245,7 +248,8 @@ def conversion(
     if tuple(map(tuple, source)) == tuple(map(tuple, target)):
         return [], []
     (mean, std), (new_mean, new_std) = (torch.tensor(pair, device="cpu").double() for pair in (source, target))
-    scale, shift = std / new_std, (mean - new_mean) / new_std
+    scale = std / new_std
+    shift = (mean - new_mean) / new_std
     return (
         (scale.tolist(), shift.tolist()) if len(scale) == channels else ([scale.mean().item()], [shift.mean().item()])
     )
