@@ -44,7 +44,7 @@ class BenchmarkConfig(MachineConfig):
     """The images, as for fit. For serving, they take the place of made-up ones."""
     looks: tuple[str, ...] | None = None
     """For fit and claims: the candidates, of which the first is also fine-tuned and the last is the probe. Default:
-    those of the command. For serving: those of its untrained look tree."""
+    those of `fit`, against MobileNetV3 at 128 pixels and DINOv2 at 168. For serving: its untrained look tree's."""
     rival_crop: Literal["whole", "centre"] = "centre"
     """For fit: what the fine-tune and the probe see of an image."""
     rival_flip: bool = True
