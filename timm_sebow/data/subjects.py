@@ -68,8 +68,7 @@ def find_subjects(split: Split, appearances: Tensor, features: Tensor | None = N
         if _is_believable(named, codes, labels):
             subjects = joined(subjects, named)
             break
-    codes = _sums(codes, torch.from_numpy(subjects))
-    codes /= codes.norm(dim=1, keepdim=True).clamp(min=1e-12)
+    codes = _means(codes, torch.from_numpy(subjects))
     subjects = _clusters(codes, ALIKE_BY_PIXELS if features is None else ALIKE_BY_FEATURES)[subjects]
     is_lone = _is_one_subject(hashes_of(appearances), labels, torch.from_numpy(subjects))[labels].numpy()
     return joined(subjects, np.where(is_lone, -1 - split.labels, np.arange(len(labels))))
@@ -154,7 +153,7 @@ def _codes(appearances: Tensor, features: Tensor | None, labels: Tensor) -> Tens
 
 def _keep_peculiarities(x: Tensor, labels: Tensor) -> None:
     """In place: unit vectors of how each image differs from its class. What many images vary in counts for less."""
-    class_means = _sums(x, labels) / _sizes(labels)
+    class_means = _means(x, labels)
     for chunk, own in zip(x.split(CELL), labels.split(CELL), strict=True):
         chunk -= class_means[own]
     variances, axes = torch.linalg.eigh(x.T @ x)
@@ -196,6 +195,11 @@ def _sums(x: Tensor, groups: Tensor) -> Tensor:
     return torch.zeros(int(groups.max()) + 1, x.shape[1]).index_add_(0, groups, x)
 
 
+def _means(x: Tensor, groups: Tensor) -> Tensor:
+    """The product of two groups' mean codes is the mean cosine between their images."""
+    return _sums(x, groups).div_(_sizes(groups))
+
+
 def _sizes(labels: Tensor) -> Tensor:
     return labels.bincount().clamp(min=1)[:, None]
 
@@ -228,8 +232,7 @@ def _clusters(codes: Tensor, alike: float) -> np.ndarray:
     for _ in range(3 if len(codes) > CELL else 0):
         if clusters.max() + 1 == len(clusters):
             break
-        groups = torch.from_numpy(clusters)
-        clusters = _clusters_in_cells(_sums(codes, groups).div_(_sizes(groups)), alike)[clusters]
+        clusters = _clusters_in_cells(_means(codes, torch.from_numpy(clusters)), alike)[clusters]
     return clusters
 
 
