@@ -78,6 +78,12 @@ def test_a_stem_and_its_tail_compute_what_the_mother_does(mother, tmp_path):
     assert (tail.body is not None) == look.has_stages
 
 
+def test_a_tail_trains_all_but_its_wide_depthwise_filters():
+    look = Look.resolve("mobilenetv3_small_050@32")
+    tail = Tail(look, Viewer(look, [32]), 3)
+    assert {weight.shape[1:] for weight in tail.parameters() if not weight.requires_grad} == {(1, 5, 5)}
+
+
 @pytest.mark.parametrize(
     ("places", "expected"),
     [

@@ -8,6 +8,7 @@ from torch import nn
 from timm_sebow.config.shared import MachineConfig
 from timm_sebow.training import recipes
 from timm_sebow.training.cpu_bf16 import CpuBf16
+from timm_sebow.training.cpu_fp32 import CpuFp32
 from timm_sebow.training.losses import routed_loss
 from timm_sebow.training.recipes import choose
 from timm_sebow.training.runtime import runtime
@@ -35,6 +36,17 @@ def test_depthwise_gradients_that_are_slow_in_bf16_are_computed_in_fp32(kernel, 
         output = layer(x)
     assert output.dtype == torch.bfloat16
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), layer.weight) for y in (output, layer(x))))
+
+
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"groups": 2}, {"padding": 1}])
+def test_a_convolution_of_pooled_maps_has_torchs_output_and_gradients(options):
+    layer = nn.Conv2d(8, 6, 1, **options)
+    x = torch.randn(4, 8, 1, 1, requires_grad=True)
+    with CpuFp32():
+        output = layer(x)
+    torch.testing.assert_close(output, layer(x))
+    inputs = [x, *layer.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), inputs) for y in (output, layer(x))))
 
 
 def test_soft_labels_that_are_sure_give_the_loss_of_hard_ones(tree, varied_images):

@@ -37,6 +37,9 @@ class Tail(nn.Module):
         if anatomy and cuts and END not in cuts:
             self.stem, self.body = anatomy.cut(viewer.mother, [cuts[-1], END])
             self.layout = anatomy.joints[END].layout
+        for layer in viewer.modules():
+            if _is_slow_to_train(layer):
+                layer.requires_grad_(False)
 
     def get_classifier(self) -> nn.Module:
         return self.head
@@ -45,6 +48,11 @@ class Tail(nn.Module):
         if self.body is None:
             return self.head(self.viewer.pool(self.viewer.mother.forward_features(maps)))
         return self.head(self.viewer.pool(from_map(self.body(maps), self.layout)))
+
+
+def _is_slow_to_train(layer: nn.Module) -> bool:
+    """Depthwise filters wider than 3×3 hold few of the weights, and on a CPU their gradient takes an eighth of a step."""
+    return isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 and max(layer.kernel_size) > 3
 
 
 def _anatomy(look: Look) -> Anatomy | None:

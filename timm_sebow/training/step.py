@@ -12,13 +12,13 @@ from torch.nn.parallel import DistributedDataParallel
 from torchvision.transforms.v2 import MixUp
 
 from .cpu_bf16 import CpuBf16
+from .cpu_fp32 import CpuFp32
 from .optimizers import create_optimizer, create_schedule
 from .recipes import Recipe
 from .runtime import JobAccelerator, place, tuned_kernels
 from .tasks import task_for
-from .winograd import Winograd
 
-_CPU_KERNELS: dict[str | None, Callable[[], AbstractContextManager[object]]] = {"no": Winograd, "bf16": CpuBf16}
+_CPU_KERNELS: dict[str | None, Callable[[], AbstractContextManager[object]]] = {"no": CpuFp32, "bf16": CpuBf16}
 
 
 class Stepper:
