@@ -8,6 +8,7 @@ import timm
 import torch
 from safetensors.torch import save_file
 from timm.data import resolve_model_data_config
+from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 import timm_sebow
 from timm_sebow.benchmark import teaching
@@ -176,6 +177,24 @@ def test_bare_weights_need_their_architecture(tmp_path):
     look, viewer = load_checkpoint(f"test_vit:{tmp_path / 'own.safetensors'}@64").classifier()
     images = torch.randn(2, 3, 64, 64)
     torch.testing.assert_close(viewer(images)[:, -look.classes :], model(images))
+
+
+@pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
+def test_a_grey_teacher_gives_its_own_answers_for_rgb_images(architecture, tmp_path):
+    model = timm.create_model(architecture, num_classes=3, in_chans=1).eval()
+    save_file(model.state_dict(), tmp_path / "own.safetensors")
+    timm.models.save_for_hf(model, tmp_path / "saved", safe_serialization=True, model_args={"in_chans": 1})
+    images = torch.randn(2, 3, 160, 160)
+    expected = model(rgb_to_grayscale(images))
+    for source in (model, f"{architecture}:{tmp_path / 'own.safetensors'}", tmp_path / "saved"):
+        look, viewer = load_checkpoint(source).classifier()
+        assert len(look.mean) == 3 and len(set(look.mean)) == len(set(look.std)) == 1
+        torch.testing.assert_close(viewer(images)[:, -3:], expected, atol=1e-3, rtol=1e-3)
+
+
+def test_a_grey_teacher_that_standardises_its_weights_is_refused():
+    with pytest.raises(ValueError, match="cannot be made to take RGB"):
+        load_checkpoint(timm.create_model("test_nfnet", num_classes=3, in_chans=1))
 
 
 def test_a_model_that_timm_could_not_build_again_is_refused():

@@ -20,6 +20,7 @@ from ..mothers import check_pretrained
 from ..mothers.arguments import OF_THE_LOOK, Arguments, checked_arguments
 from ..mothers.blueprint import check_mother
 from ..mothers.checkpoints import Checkpoint
+from .grey import has_grey_weights, widen_if_grey
 from .loading import as_timm_model
 
 IN_MEMORY = "a model in memory"
@@ -51,9 +52,10 @@ def load_checkpoint(source: object) -> Checkpoint:
 
     model, config = _model_and_config(named, size)
     architecture = check_mother(model.pretrained_cfg.get("architecture"))
+    config = widen_if_grey(model, config, title)
     channels, height, width = config["input_size"]
     if channels != 3 or height != width:
-        raise InputError(f"{title} takes images of {channels}×{height}×{width}, and a tree needs square RGB ones.")
+        raise InputError(f"{title} takes images of {channels}×{height}×{width}: a tree needs square grey or RGB ones.")
     try:
         with torch.no_grad():
             # Its `num_classes` is out of date if its head was replaced by hand.
@@ -107,7 +109,8 @@ def _from_file(path: Path, architecture: str | None, size: int | None) -> tuple[
     check_mother(name)
 
     cfg = get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-    stated = flags.get("input_size") or [flags.get("in_chans") or 3, flags.get("img_size")]
+    channels = flags.get("in_chans") or (1 if has_grey_weights(state, cfg) else 3)
+    stated = flags.get("input_size") or [channels, flags.get("img_size")]
     side = stated[-1] or (None if flags else size)
     given = dict(flags.get("model_kwargs") or {})
     side = given.get("img_size", side)
