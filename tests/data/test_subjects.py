@@ -27,11 +27,11 @@ def test_more_strangers_are_not_more_often_taken_for_one_subject(monkeypatch):
 
 
 def test_named_groups_are_not_joined_for_the_little_that_their_images_share():
-    """Clips 2i and 2i + 1 were shot in like light. That is a small part of each frame, but much of a clip's mean."""
+    """Clips 2i and 2i + 1 were shot in like light. That is a part of each frame, but most of a clip's mean."""
     clips = torch.arange(200).repeat_interleave(8)
     width = subjects.HASH_LENGTH + 256
     parts = torch.randn(100, width)[clips // 2], torch.randn(200, width)[clips], torch.randn(len(clips), width)
-    appearances = torch.nn.functional.normalize(0.45 * parts[0] + 0.45 * parts[1] + parts[2])
+    appearances = torch.nn.functional.normalize(0.7 * parts[0] + 0.4 * parts[1] + parts[2])
     files = [{"path": f"clip{clip}_{frame}.png", "bytes": b"%d" % frame} for frame, clip in enumerate(clips.tolist())]
     split = Split(datasets.Dataset.from_dict({"image": files}), (clips % 2).numpy())
     found = subjects.find_subjects(split, appearances)

@@ -51,7 +51,7 @@ class Tail(nn.Module):
 
 
 def _is_slow_to_train(layer: nn.Module) -> bool:
-    """Depthwise filters wider than 3×3 hold few of the weights, and on a CPU their gradient takes an eighth of a step."""
+    """Depthwise filters wider than 3×3 hold few weights, and on a CPU their gradient takes an eighth of a step."""
     return isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 and max(layer.kernel_size) > 3
 
 

@@ -52,37 +52,76 @@ def run_tournament(
     candidates: Sequence[Candidate], pool: Pool, extractor: Extractor, limits: Limits, seed: int
 ) -> Finalists:
     """`candidates` come cheapest first, and the first one always stays."""
-    ladder = [own for own in candidates if own.look.shares_with(candidates[-1].look)] or [candidates[-1]]
-    running = [own for own in candidates if own not in ladder[1:]]
-    dropped: list[Dropped] = []
-    tried = set(running)
+    tournament = _Tournament(candidates, extractor)
     for size in sample_sizes(len(pool), pool.classes):
         trial = Trial.of(pool, size, seed)
-        if len(running) + len(ladder[1:]) == 1 or not len(trial.held_out):
+        if tournament.is_decided or not len(trial.held_out):
             continue
-        say(f"Trying {len(running)} looks on {size:,} images.")
-        judged = trial.judge_frozen(running, extractor)
         if size < SECOND_SAMPLE:
-            kept = _hopeful(judged, trial.held_out, ladder[0] if len(ladder) > 1 else None)
+            tournament.drop_hopeless(trial)
         else:
-            judged = _with_larger_sizes(judged, ladder, trial, extractor)
-            ladder = []
-            kept = _wired(judged, trial, limits)
-        tried.update(own.candidate for own in judged)
-        dropped += [
-            Dropped(str(own.candidate.look), size, trial.held_out.accuracy(own.probe.logits))
+            tournament.drop_unwired(trial, limits)
+    return tournament.finish(Trial.of(pool, MOST_IMAGES, seed))
+
+
+class _Tournament:
+    """Of the dearest mother's sizes, only the smallest starts. The larger ones have one chance, on a large sample."""
+
+    def __init__(self, candidates: Sequence[Candidate], extractor: Extractor) -> None:
+        self.extractor = extractor
+        dearest = candidates[-1]
+        sizes = [own for own in candidates if own.look.shares_with(dearest.look)] or [dearest]
+        self.smallest_size, *self.larger_sizes = sizes
+        self.running = [own for own in candidates if own not in self.larger_sizes]
+        self.dropped: list[Dropped] = []
+        self.untried: list[Candidate] = []
+
+    @property
+    def is_decided(self) -> bool:
+        return len(self.running) + len(self.larger_sizes) == 1
+
+    def drop_hopeless(self, trial: Trial) -> None:
+        judged = self._judge(trial)
+        self._keep(_hopeful(judged, trial.held_out, self.smallest_size if self.larger_sizes else None), judged, trial)
+
+    def drop_unwired(self, trial: Trial, limits: Limits) -> None:
+        judged = self._with_larger_sizes(self._judge(trial), trial)
+        self._keep(_wired(judged, trial, limits), judged, trial)
+
+    def finish(self, trial: Trial) -> Finalists:
+        judged = self._with_larger_sizes(self._judge(trial), trial)
+        deep = [own.candidate for own in judged if own.candidate.look.depths and not own.candidate.look.has_stages]
+        judged += trial.judge_frozen([_halved(own, trial, self.extractor) for own in deep], self.extractor)
+        return Finalists(trial, judged, self.dropped, [str(own.look) for own in self.untried])
+
+    def _judge(self, trial: Trial) -> list[Judged]:
+        say(f"Trying {len(self.running)} look(s) on {len(trial.rows):,} images.")
+        return trial.judge_frozen(self.running, self.extractor)
+
+    def _keep(self, kept: Sequence[Judged], judged: Sequence[Judged], trial: Trial) -> None:
+        self.running = [own.candidate for own in judged if own in kept]
+        self.dropped += [
+            Dropped(str(own.candidate.look), len(trial.rows), trial.held_out.accuracy(own.probe.logits))
             for own in judged
             if own not in kept
         ]
-        running = [own.candidate for own in judged if own in kept]
 
-    trial = Trial.of(pool, MOST_IMAGES, seed)
-    say(f"Trying {len(running)} look(s) on {len(trial.rows):,} images.")
-    judged = _with_larger_sizes(trial.judge_frozen(running, extractor), ladder, trial, extractor)
-    finalists = [own.candidate for own in judged]
-    untried = [str(own.look) for own in candidates if own not in tried and own not in finalists]
-    halves = [_halved(own, trial, extractor) for own in finalists if own.look.depths and not own.look.has_stages]
-    return Finalists(trial, judged + trial.judge_frozen(halves, extractor), dropped, untried)
+    def _with_larger_sizes(self, judged: list[Judged], trial: Trial) -> list[Judged]:
+        """One after another, for as long as the step before has paid.
+
+        The first step is from the cheapest look to all of `judged`, as the gain of more pixels shows in any mother.
+        """
+        before_step = 0
+        while self.larger_sizes and self.smallest_size in self.running:
+            if len(judged) > 1 and _gain(judged, before_step, trial) < WORTH_A_LARGER_SIZE:
+                break
+            larger = self.larger_sizes.pop(0)
+            say(f"Trying {larger.look} too.")
+            before_step = len(judged) - 1
+            judged = judged + trial.judge_frozen([larger], self.extractor)
+        self.untried += self.larger_sizes
+        self.larger_sizes = []
+        return judged
 
 
 def sample_sizes(images: int, classes: int) -> list[int]:
@@ -106,26 +145,6 @@ def _hopeful(judged: Sequence[Judged], held_out: HeldOut, smallest_size: Candida
         return held_out.mean(gain) + DOUBT * held_out.standard_error(gain) + allowance < LEVEL_LOSS / 2
 
     return [own for dear, own in enumerate(judged) if not any(is_beaten(dear, cheap) for cheap in range(dear))]
-
-
-def _with_larger_sizes(
-    judged: Sequence[Judged], ladder: Sequence[Candidate], trial: Trial, extractor: Extractor
-) -> list[Judged]:
-    """Climb the `ladder` of one mother's sizes for as long as that pays.
-
-    The first step is the one from the cheapest look to all of `judged`, as the gain of more pixels shows in any mother.
-    """
-    judged = list(judged)
-    if not any(own.candidate in ladder[:1] for own in judged):
-        return judged
-    before_step = 0
-    for larger in ladder[1:]:
-        if len(judged) > 1 and _gain(judged, before_step, trial) < WORTH_A_LARGER_SIZE:
-            break
-        say(f"Trying {larger.look} too.")
-        before_step = len(judged) - 1
-        judged += trial.judge_frozen([larger], extractor)
-    return judged
 
 
 def _gain(judged: Sequence[Judged], since: int, trial: Trial) -> float:
