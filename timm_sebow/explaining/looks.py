@@ -1,22 +1,19 @@
 """What a look tree did with one image."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..models import LookTree
 from ..models.cascade import outputs_by_look
 from ..models.hierarchy import Hierarchy, sure_node
 from ..models.wary import WarySolver
 from ..reports.overview import look_names
+from .places import Sight
 from .steps import Account, LookStep
-
-HEAT_SIDE = 56
 
 
 @dataclass(frozen=True)
@@ -116,37 +113,22 @@ def look_account(tree: LookTree, x: Tensor, names: Sequence[str], output: Tensor
 def _solver_inputs(tree: LookTree, x: Tensor, looks: int) -> tuple[list[Tensor], Callable[[Tensor], Tensor]]:
     """The inputs [1, C] of the first solvers, and the function from a score made of those to its heat [H, W]."""
     features = []
-    sources = []
+    sights = []
     for look in range(looks):
         viewer = tree.viewers[tree.viewer_of[look]]
-        with torch.no_grad():
-            maps = viewer.maps(tree.shown(look, x))
         columns = slice(tree.ends[look], tree.ends[look + 1])
-        view = viewer.read([own.requires_grad_().clone() for own in maps])
-        scaled = (view - tree.centre[columns]) * tree.scale[columns]
+        sight = Sight.of(viewer, tree.shown(look, x), tree.centre[columns])
+        scaled = (sight.view - sight.centre) * tree.scale[columns]
         # With the lengths held still, as a score that no scaling changes would give every map a sum of zero.
         parts = [part / part.detach().norm().clamp(min=1e-12) for part in scaled.split(viewer.widths, 1)]
         if viewer.classifies:
             parts[-1] = scaled[:, -viewer.widths[-1] :]
         features.append(torch.cat(parts, 1))
-        sources += [(own, viewer.mother if place >= len(viewer.depths) else None) for place, own in enumerate(maps)]
+        sights.append(sight)
 
     def heat(score: Tensor) -> Tensor:
-        """Each place's features times the score's gradient there, summed over the maps that are read."""
-        total = torch.zeros(HEAT_SIDE, HEAT_SIDE)
-        gradients = torch.autograd.grad(score, [own for own, _ in sources], retain_graph=True, materialize_grads=True)
-        for (own, mother), gradient in zip(sources, gradients, strict=True):
-            grid = _by_place((own.detach() * gradient)[0].float().cpu(), mother)
-            total += F.interpolate((grid * grid.numel())[None, None], total.shape, mode="bilinear")[0, 0]
+        total = torch.stack([sight.heat(score) for sight in sights]).sum(0)
         return total - total.mean()
 
     inputs = [torch.cat(features[: look + 1], 1)[:, tree.starts[look] :] for look in range(looks)]
     return inputs, heat
-
-
-def _by_place(values: Tensor, mother: nn.Module | None) -> Tensor:
-    """One image's map, summed over its channels [H, W]. It is in this mother's layout, or else [C, H, W]."""
-    if values.ndim == 2:  # Any class tokens, and then the patches, row by row.
-        side = math.isqrt(len(values) - getattr(mother, "num_prefix_tokens", 0))
-        return values.sum(1)[-(side**2) :].view(side, side)
-    return values.sum(2 if getattr(mother, "output_fmt", "NCHW") == "NHWC" else 0)
