@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from timm_sebow.heads.held_out import HeldOut
 from timm_sebow.looks.candidates import Candidate, Reading
 from timm_sebow.looks.choice import Limits
 from timm_sebow.looks.pool import Pool
@@ -57,6 +58,11 @@ def images_seen(signals, images=600):
 )
 def test_larger_sizes_are_tried_while_dearer_looks_gain(signals, sizes_tried):
     assert images_seen(signals)[2:] == [600] * sizes_tried + [0] * (3 - sizes_tried)
+
+
+def test_a_gain_within_its_standard_error_earns_no_larger_size(monkeypatch):
+    monkeypatch.setattr(HeldOut, "standard_error", lambda *_: 0.3)
+    assert images_seen([1.5, 1.5, 2, 2, 9])[2:] == [600, 0, 0]
 
 
 def test_a_hopeless_mother_sees_only_a_sample():

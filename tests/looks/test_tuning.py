@@ -45,6 +45,7 @@ def test_tuning_is_judged_like_any_look_and_is_not_repeated(bars, mothers, steps
 
     tuned = timm_sebow.fit(bars, looks=LOOK, flip=False, reuse=frozen.folder, output=tmp_path / "tuned")
     assert tuned.model.looks[0].tuned and "Tuning, with no mirrors or turns, took" in str(tuned)
+    assert "It may do better" in str(tuned) and "It may do better" not in str(frozen)
     assert tuned.metrics["final"]["accuracy_single_path"] > max(0.85, frozen.metrics["final"]["accuracy_single_path"])
     before, after = (result.model.viewers[0].mother for result in (frozen, tuned))
     assert before.conv_stem.weight.equal(after.conv_stem.weight)

@@ -26,9 +26,9 @@ DOUBT = 1.5
 # The dearest mother is tried at its smallest size first. There it is given this much of the Brier score as well, which
 # its larger sizes may make up.
 SMALL_SIZE_ALLOWANCE = 0.1
-# Each larger size is tried only if the step before it gained this much, which is about two points of accuracy. It costs
-# twice as much, and as a rule gains half as much.
-WORTH_A_LARGER_SIZE = 0.04
+# Each larger size is tried only if the step before it gained this much, beyond a standard error. That is about a point
+# and a half of accuracy. It costs twice as much, and as a rule gains half as much.
+WORTH_A_LARGER_SIZE = 0.03
 
 
 class Dropped(NamedTuple):
@@ -113,7 +113,7 @@ class _Tournament:
         """
         before_step = 0
         while self.larger_sizes and self.smallest_size in self.running:
-            if len(judged) > 1 and _gain(judged, before_step, trial) < WORTH_A_LARGER_SIZE:
+            if len(judged) > 1 and _sure_gain(judged, before_step, trial) < WORTH_A_LARGER_SIZE:
                 break
             larger = self.larger_sizes.pop(0)
             say(f"Trying {larger.look} too.")
@@ -147,11 +147,12 @@ def _hopeful(judged: Sequence[Judged], held_out: HeldOut, smallest_size: Candida
     return [own for dear, own in enumerate(judged) if not any(is_beaten(dear, cheap) for cheap in range(dear))]
 
 
-def _gain(judged: Sequence[Judged], since: int, trial: Trial) -> float:
-    """How much the looks after the one at `since` lower the Brier score, if every image gets every look."""
+def _sure_gain(judged: Sequence[Judged], since: int, trial: Trial) -> float:
+    """How much the looks after the one at `since` lower the Brier score together, less a standard error."""
     logits = Cascades(trial, judged, Hierarchy.flat(trial.classes)).solvers(tuple(judged)).logits
     held_out = trial.held_out
-    return held_out.mean(held_out.losses(logits[since]) - held_out.losses(logits[-1]))
+    gain = held_out.losses(logits[since]) - held_out.losses(logits[-1])
+    return held_out.mean(gain) - held_out.standard_error(gain)
 
 
 def _wired(judged: Sequence[Judged], trial: Trial, limits: Limits) -> list[Judged]:

@@ -75,7 +75,10 @@ def _estimate(looks: LooksRecord) -> str:
             "subjects: add more of them, or a test split."
         )
     error = 100 * looks["standard_error"]
-    return f"Cross-validated on {subjects:,} subjects, it gets {accuracy:.1%}, give or take {error:.1f} points."
+    estimate = f"Cross-validated on {subjects:,} subjects, it gets {accuracy:.1%}, give or take {error:.1f} points."
+    if any(map(is_tuned, looks["chosen"]["looks"])):
+        return f"{estimate} It may do better, as its look was tuned on only two thirds of the images to be judged."
+    return estimate
 
 
 def _best_probe(looks: LooksRecord) -> Iterator[str]:
