@@ -62,8 +62,13 @@ class Rivals:
         return self._scored(logits, _macs(backbone, look) + fitted.weight.numel(), seconds)
 
     def fine_tune(self, look: Look, seed: int) -> Scored:
-        """Every layer, for ten epochs of AdamW in one cycle, from a zeroed head, with class weights and crops."""
         start = time.perf_counter()
+        model = self.fine_tuned_model(look, seed)
+        seconds = time.perf_counter() - start
+        return self._scored(self._outputs(model, look, self.test), _macs(model, look), seconds)
+
+    def fine_tuned_model(self, look: Look, seed: int) -> nn.Module:
+        """Every layer, for ten epochs of AdamW in one cycle, from a zeroed head, with class weights and crops."""
         torch.manual_seed(seed)
         model = place(timm.create_model(look.mother, pretrained=True, num_classes=self.classes), CPU)
         for weight in model.get_classifier().parameters():
@@ -91,8 +96,7 @@ class Rivals:
                 optimizer.step()
                 optimizer.zero_grad()
                 schedule.step()
-        seconds = time.perf_counter() - start
-        return self._scored(self._outputs(model.eval(), look, self.test), _macs(model, look), seconds)
+        return model.eval()
 
     def _reduced(self, picture: Image.Image, side: int) -> Image.Image:
         """Decoded once, and kept in memory at this size."""

@@ -7,9 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import cast
 
-import timm
 import torch
-import torch.nn.functional as F
 from accelerate import Accelerator
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -18,26 +16,26 @@ from ..api import export, fit
 from ..config.benchmark import BenchmarkConfig
 from ..data.pictures import Preprocessing, data_config
 from ..data.sources import load_data
-from ..data.splits import Split
+from ..data.splits import Data, Split
 from ..errors import InputError
 from ..heads.agreement import AGREEMENT, Outcome, Votes, make_promise, teacher_votes
-from ..heads.probes import fit_probe
 from ..hub.loading import load_model
 from ..hub.onnx_files import session
 from ..hub.saving import save_model
+from ..looks.candidates import Reading
 from ..models import LookTree
 from ..models.cascade import route
 from ..models.costs import measure
+from ..mothers.looks import Look
 from ..progress import say
 from ..runs.matching import renumbered
 from .exports import answers
 from .images import sample
+from .rivals import Rivals
 from .timing import Ratio, milliseconds, take_turns
 
-TEACHER = "resnet50.a1_in1k"
-TEACHER_INPUT = {"input_size": (3, 160, 160), "crop_pct": 1.0, "crop_mode": "squash"}
+TEACHER = "resnet50.a1_in1k@160"
 TEACHER_SHARE = 1 / 3
-TEACHER_EPOCHS = 3
 BATCH_SIZE = 16
 MOST_UNLABELLED = 1000
 DRAWS = 200
@@ -57,7 +55,7 @@ def tree_against_teacher(config: BenchmarkConfig, accelerator: Accelerator) -> I
     with TemporaryDirectory() as scratch:
         folder = config.folder or Path(scratch)
         if not (folder / "teacher").exists():
-            save_model(_fine_tuned(labelled, len(data.class_names)), folder / "teacher", data.class_names, {}, "")
+            _save_teacher(labelled, data, folder / "teacher")
         result = fit(
             unlabelled,
             teacher=folder / "teacher",
@@ -88,32 +86,19 @@ def in1k_against_resnet(config: BenchmarkConfig, accelerator: Accelerator) -> It
         yield _timed(tree, resnet, split, folder, config.rounds)
 
 
+def _save_teacher(labelled: Split, data: Data, folder: Path) -> None:
+    """It is made as the plain fine-tune of the `fit` benchmark is."""
+    look = Look.resolve(TEACHER)
+    rivals = Rivals(labelled, data.splits["test"], len(data.class_names), whole=False, flip=True)
+    inputs = Reading(rivals.whole).data_config(look)
+    save_model(rivals.fine_tuned_model(look, seed=0), folder, data.class_names, inputs, "")
+
+
 def _batches(model: nn.Module, split: Split) -> Iterator[Tensor]:
     prepare = Preprocessing(data_config(model))
     for batch in split.images.iter(BATCH_SIZE):
         images = torch.stack([prepare(prepare.read(file)) for file in batch["image"]])
         yield images.contiguous(memory_format=torch.channels_last)
-
-
-def _fine_tuned(split: Split, classes: int) -> nn.Module:
-    """The head starts as a probe. It is then trained with the last stage, on cached maps, with BatchNorm frozen."""
-    model = timm.create_model(TEACHER, pretrained=True, num_classes=classes).eval()
-    model.pretrained_cfg |= TEACHER_INPUT
-    model.to(memory_format=torch.channels_last)
-    labels = torch.tensor(split.labels)
-    with torch.no_grad():
-        stem = partial(model.forward_intermediates, indices=[3], stop_early=True, intermediates_only=True)
-        maps = torch.cat([stem(images)[0] for images in _batches(model, split)])
-        pooled = torch.cat([model.global_pool(model.layer4(batch)) for batch in maps.split(BATCH_SIZE)])
-        model.fc.weight[:], model.fc.bias[:] = fit_probe(pooled, labels, classes).linear()
-    optimizer = torch.optim.AdamW([*model.layer4.parameters(), *model.fc.parameters()], 1e-4, fused=True)
-    generator = torch.Generator().manual_seed(0)
-    for _ in range(TEACHER_EPOCHS):
-        for rows in torch.randperm(len(labels), generator=generator).split(BATCH_SIZE):
-            optimizer.zero_grad()
-            F.cross_entropy(model.forward_head(model.layer4(maps[rows])), labels[rows], label_smoothing=0.1).backward()
-            optimizer.step()
-    return model
 
 
 @torch.no_grad()
