@@ -16,8 +16,8 @@ THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.925, 0
 # less noisy, and stops a cheap tree that was lucky on few images.
 LEVEL_ACCURACY = 0.005
 LEVEL_LOSS = 0.01
-# Each doubling of the cost must gain this much of the Brier score, which is about half a point of accuracy.
-LOSS_PER_DOUBLING = 0.01
+# Each doubling of the cost must gain this much of the Brier score, which is about 0.6 points of accuracy.
+LOSS_PER_DOUBLING = 0.0125
 # The more wirings are compared, the luckier the winner. So three looks are tried only if each costs this much more.
 STEP_UP = 2.0
 # The mean keeps this many standard errors under a budget, so that new images keep it too.
