@@ -26,7 +26,8 @@ def has_grey_weights(state: dict[str, Tensor], cfg: PretrainedCfg) -> bool:
 @torch.no_grad()
 def widen_if_grey(model: Any, config: InputConfig, title: str) -> InputConfig:
     """In place: its first convolution also turns the image grey. Returns the config of its new input."""
-    layers = [model.get_submodule(name) for name in _first_layers(model.pretrained_cfg.get("first_conv"))]
+    names = _first_layers(model.pretrained_cfg.get("first_conv"))
+    layers = [layer for name, layer in model.named_modules() if name in names]
     if not layers or any(getattr(layer, "in_channels", None) != 1 for layer in layers):
         return config
     _, height, width = config["input_size"]
