@@ -73,9 +73,10 @@ def texture_heat(maps: Tensor, weights: Tensor, centre: Tensor) -> Tensor:
 
 def layout_heat(maps: Tensor, grid: int, weights: Tensor, centre: Tensor) -> Tensor:
     """Maps [1, C, H, W] -> each place's part [H, W] of `weights @ (layout(maps, grid) - centre)`."""
-    _, to_places = torch.func.vjp(lambda own: layout(own, grid)[0], maps.detach())
-    (slopes,) = to_places(weights)
-    (usual,) = to_places(weights * centre)
+    maps = maps.detach().requires_grad_()
+    cells = layout(maps, grid)[0]
+    (slopes,) = torch.autograd.grad(cells, maps, weights, retain_graph=True)
+    (usual,) = torch.autograd.grad(cells, maps, weights * centre)
     return (maps * slopes - usual).sum((0, 1))
 
 
