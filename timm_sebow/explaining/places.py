@@ -46,15 +46,15 @@ class Sight:
         grids = [_by_place((last * gradient)[0], viewer.mother)] if viewer.head else []
 
         inner = self.maps[: len(viewer.depths)]
-        start = viewer.widths[0] if viewer.head else 0
-        for maps in inner:
-            columns = slice(start, start + STATISTICS * maps.shape[1])
-            grids.append(texture_heat(maps.float(), weights[0, columns].float(), self.centre[columns]))
-            start = columns.stop
-        for maps in inner if viewer.grid else []:
-            columns = slice(start, start + viewer.grid**2 * maps.shape[1])
-            grids.append(layout_heat(maps, viewer.grid, weights[0, columns], self.centre[columns]))
-            start = columns.stop
+        parts = list(zip(weights[0].split(viewer.widths), self.centre.split(viewer.widths), strict=True))
+        inner_parts = parts[1:] if viewer.head else parts
+        for maps, (own_weights, centre) in zip(inner, inner_parts, strict=False):
+            grids.append(texture_heat(maps.float(), own_weights.float(), centre))
+        if viewer.grid:
+            widths = [maps.shape[1] * viewer.grid**2 for maps in inner]
+            layout_weights, centres = (values.split(widths) for values in inner_parts[len(inner)])
+            for maps, own_weights, centre in zip(inner, layout_weights, centres, strict=True):
+                grids.append(layout_heat(maps, viewer.grid, own_weights, centre))
 
         densities = [(grid.detach().float().cpu() * grid.numel())[None, None] for grid in grids]
         total = torch.cat([F.interpolate(own, SIDE, mode="bilinear") for own in densities]).sum(0)
