@@ -1,5 +1,6 @@
 """A recipe's optimiser and schedule."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -13,10 +14,11 @@ from torch import nn
 from ..forest.layer import Forest
 from ..machine import cpu_has_bf16
 from ..models import Network
+from ..models.routers import PooledSender, Receivers, Sender
 from .recipes import Recipe
 
-# AdamW's rate over Muon's, for all that is not a convolution.
-ADAMW_SCALE = 0.2
+# AdamW's rate over Muon's, for routers. A tree's begin to learn late, when little of the rate is left.
+ROUTER_SCALE = 0.2
 # The same for a forest's splits, which at the full rate harden before they have learned.
 SPLIT_SCALE = 0.02
 NEGLIGIBLE_MOMENTUM = 1e-15
@@ -71,14 +73,11 @@ def _adamw(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
 
 def _muon(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     filters = [weight for weight in model.parameters() if _is_filter_bank(weight)]
-    splits = [weight for layer in model.modules() if isinstance(layer, Forest) for weight in layer.parameters()]
-    taken = set(map(id, filters + splits))
-    rest = [weight for weight in model.parameters() if id(weight) not in taken]
-    others = ((rest, ADAMW_SCALE), (splits, SPLIT_SCALE))
+    others = _by_adamw_scale(model, recipe)
     emulated = next(model.parameters()).is_cpu and not cpu_has_bf16()
     optimizer = (Fp32Muon if emulated else Muon)(
         [{"params": filters, "use_muon": True}]
-        + [{"params": weights, "use_fallback": True, "lr": recipe.lr * scale} for weights, scale in others if weights],
+        + [{"params": weights, "use_fallback": True, "lr": recipe.lr * scale} for scale, weights in others.items()],
         lr=recipe.lr,
         weight_decay=recipe.weight_decay,
         momentum=0.6,
@@ -96,6 +95,21 @@ def _muon(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
 
     optimizer.register_step_post_hook(rescale)
     return optimizer
+
+
+def _by_adamw_scale(model: nn.Module, recipe: Recipe) -> dict[float, list[nn.Parameter]]:
+    """All weights but the filters, by their rate over Muon's. A checkpoint holds the groups in this order."""
+    scales = {weight: recipe.adamw_scale for weight in model.parameters() if not _is_filter_bank(weight)}
+    for layer in model.modules():
+        if isinstance(layer, Forest):
+            scales |= dict.fromkeys(layer.parameters(), SPLIT_SCALE)
+        elif isinstance(layer, Sender | PooledSender | Receivers):
+            scales |= {weight: ROUTER_SCALE for weight in layer.parameters() if weight in scales}
+
+    groups = defaultdict(list)
+    for weight, scale in scales.items():
+        groups[scale].append(weight)
+    return dict(sorted(groups.items(), reverse=True))
 
 
 def create_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> Scheduler:

@@ -25,6 +25,7 @@ class Recipe:
         mixup: The α of Mixup (Zhang et al., 2018), or 0 for none.
         one_cycle: Whether `adamw` warms up for a quarter of the steps and decays along a cosine, and not linearly.
         head_scale: Under `adamw`, the rate of the classifier and the routers, which are new, over that of the rest.
+        adamw_scale: Under `muon`, AdamW's rate over Muon's, for norms, biases and classifiers. Routers have their own.
         keep_best: Whether the phase ends with the weights that did best on validation, the first ones included.
     """
 
@@ -50,6 +51,7 @@ class Recipe:
     balance: bool = False
     one_cycle: bool = False
     head_scale: float = 10.0
+    adamw_scale: float = 0.2
     keep_best: bool = False
 
     @property
@@ -109,6 +111,13 @@ def choose(
         steps = recipe.epochs * (images // recipe.batch_size)
         lr = round(recipe.lr * min(1.0, 1000 / steps) ** (1 / 3), 4)
     return replace(recipe, lr=lr or recipe.lr)
+
+
+def for_many_images(recipe: Recipe, lr: float | None) -> Recipe:
+    """For a new tree of plain learners. Over this many steps, AdamW's usual rate costs points of accuracy."""
+    if recipe.optimizer != "muon":
+        return recipe
+    return replace(recipe, lr=lr or round(1.5 * recipe.lr, 4), adamw_scale=0.025, label_smoothing=0.3)
 
 
 def for_pretrained(
