@@ -39,6 +39,22 @@ def test_the_fast_rate_decays_linearly_to_zero():
     assert rates(recipes.choose("fast", 1000, 32, lr=1.0), 100, [0, 50, 99]) == pytest.approx([1, 0.5, 0.01])
 
 
+@pytest.mark.parametrize("sender", ["conv", "pooled"])
+def test_routers_keep_their_rate_where_norms_and_solvers_get_a_lower_one(sender):
+    tree = timm.create_model("sebow_tree", width=4, img_size=32, num_classes=5, sender=sender)
+    usual = recipes.choose("fast", 50_000, 32, lr=1.0)
+
+    def rate_of(weight, recipe):
+        groups = create_optimizer(tree, recipe).param_groups
+        (rate,) = (group["lr"] for group in groups for member in group["params"] if member is weight)
+        return rate
+
+    convolution, norm = tree.learners[0][0][:2]
+    weights = [convolution.weight, norm.weight, tree.solvers["3_0"].weight, tree.senders["2_0"].fc.weight]
+    assert [rate_of(weight, usual) for weight in weights] == [1, 0.2, 0.2, 0.2]
+    assert [rate_of(weight, recipes.for_many_classes(usual, 1.0)) for weight in weights] == [1, 0.025, 0.025, 0.2]
+
+
 def test_a_dead_filters_momentum_reaches_zero():
     weight = torch.nn.Parameter(torch.randn(4, 3, 3, 3))
     optimizer = Fp32Muon([{"params": [weight], "use_muon": True}], momentum=0.6)

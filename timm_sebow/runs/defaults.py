@@ -135,8 +135,8 @@ def resolve_recipe(
         recipe = recipes.for_copies(recipe, sketch, config.lr)
     elif not is_tree:  # Not every architecture takes a smaller input than it was built for.
         recipe = replace(recipe, small_images=0.0)
-    elif count >= recipes.MANY_IMAGES and not search:
-        recipe = recipes.for_many_images(recipe, config.lr)
+    elif count >= recipes.MANY_IMAGES and len(data.class_names) >= recipes.MANY_CLASSES and not search:
+        recipe = recipes.for_many_classes(recipe, config.lr)
 
     if is_copied and config.batch_size is None and config.recipe == "fast" and next(sketch.parameters()).is_meta:
         fitting = ACTIVATION_BYTES // _bytes_per_image(sketch, img_size)

@@ -67,6 +67,7 @@ class Recipe:
 
 
 MANY_IMAGES = 10_000
+MANY_CLASSES = 50
 # With many images, branches that start as copies of a chain need no more epochs than this to part ways.
 BRANCH_EPOCHS = 5
 # A run this long learns even many images by heart, so it shifts them as far as it would few.
@@ -113,8 +114,8 @@ def choose(
     return replace(recipe, lr=lr or recipe.lr)
 
 
-def for_many_images(recipe: Recipe, lr: float | None) -> Recipe:
-    """For a new tree of plain learners. Over this many steps, AdamW's usual rate costs points of accuracy."""
+def for_many_classes(recipe: Recipe, lr: float | None) -> Recipe:
+    """For a new tree of plain learners, on many images. It gains with a hundred classes, and loses with ten."""
     if recipe.optimizer != "muon":
         return recipe
     return replace(recipe, lr=lr or round(1.5 * recipe.lr, 4), adamw_scale=0.025, label_smoothing=0.3)
