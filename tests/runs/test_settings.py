@@ -3,9 +3,10 @@ import shlex
 import pytest
 
 from timm_sebow.config.base import command_line
-from timm_sebow.config.training import SearchConfig
+from timm_sebow.config.training import SearchConfig, TrainConfig
 from timm_sebow.data.sources import load_data
-from timm_sebow.methods.planning import plan_search
+from timm_sebow.methods.planning import plan_search, plan_train
+from timm_sebow.runs import defaults
 from timm_sebow.runs.plan import SearchPlan
 from timm_sebow.training import recipes
 
@@ -29,3 +30,14 @@ def test_many_images_of_many_classes_change_the_trees_recipe_and_not_the_superne
     plan = SearchPlan.from_json(plan_search(SearchConfig(width=(8,), **settings), digits, 1))
     assert plan.recipe.label_smoothing == smoothing
     assert plan.search_recipe.label_smoothing == min(smoothing, 0.1)
+
+
+def test_a_tree_with_exits_keeps_the_usual_recipe_on_many_classes(monkeypatch):
+    monkeypatch.setattr(recipes, "MANY_IMAGES", 1000)
+    monkeypatch.setattr(recipes, "MANY_CLASSES", 10)
+    monkeypatch.setattr(defaults, "MIN_IMAGES", 100)
+    digits = load_data(None).for_training(0)
+    searched = plan_search(SearchConfig(), digits, 1)
+    given = plan_train(TrainConfig(width=(8,), topology=[[0], [0]], exits=[[1, 0]]), digits, 1)
+    assert searched["exit_budget"]
+    assert searched["recipe"]["adamw_scale"] == given["recipe"]["adamw_scale"] == 0.2

@@ -234,7 +234,8 @@ def _shared_plan(
     whole = inputs["crop_mode"] == "squash" if own_crop else sees_whole_image(config)
     # Small images are shifted, which moves their edges out of sight. A pretrained model learns as well without that.
     crops = typical_side(data, whole) > SMALL_IMAGE or (whole and config.pretrained)
-    recipe = replace(resolve_recipe(config, data, sketch, img_size, config.epochs), crops=crops)
+    exits = bool(exit_budget or (isinstance(sketch, Tree) and sketch.topology.exits))
+    recipe = replace(resolve_recipe(config, data, sketch, img_size, config.epochs, exits=exits), crops=crops)
 
     inputs["input_size"] = [inputs["input_size"][0], img_size, img_size]
     inputs["pixel_range"] = inputs["pixel_range"] or find_pixel_range(data.splits["train"])

@@ -112,6 +112,7 @@ def resolve_recipe(
     img_size: int,
     epochs: int | None,
     search: bool = False,
+    exits: bool = False,
 ) -> Recipe:
     """Every default of a phase but its crops.
 
@@ -119,11 +120,13 @@ def resolve_recipe(
         sketch: A model of the shape that is to be trained, perhaps without weights.
         epochs: The user's own number, if one was given.
         search: Whether the phase is the supernet's.
+        exits: Whether the tree is to have exits.
     """
     count = len(data.splits["train"])
     recipe = recipes.choose(config.recipe, count, img_size, search, epochs, config.batch_size, config.lr)
     is_tree = isinstance(sketch, Network)
     is_copied = isinstance(sketch, Network) and sketch.blueprint.copy is not None
+    has_many_classes = count >= recipes.MANY_IMAGES and len(data.class_names) >= recipes.MANY_CLASSES
 
     if isinstance(config, TrainConfig) and config.init is not None:
         if is_copied or not is_tree:
@@ -135,7 +138,7 @@ def resolve_recipe(
         recipe = recipes.for_copies(recipe, sketch, config.lr)
     elif not is_tree:  # Not every architecture takes a smaller input than it was built for.
         recipe = replace(recipe, small_images=0.0)
-    elif count >= recipes.MANY_IMAGES and len(data.class_names) >= recipes.MANY_CLASSES and not search:
+    elif has_many_classes and not (search or exits):
         recipe = recipes.for_many_classes(recipe, config.lr)
 
     if is_copied and config.batch_size is None and config.recipe == "fast" and next(sketch.parameters()).is_meta:

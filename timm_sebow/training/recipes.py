@@ -115,7 +115,7 @@ def choose(
 
 
 def for_many_classes(recipe: Recipe, lr: float | None) -> Recipe:
-    """For a new tree of plain learners, on many images. It gains with a hundred classes, and loses with ten."""
+    """For a new tree of plain learners on many images. One with exits, or with few classes, would lose by it."""
     if recipe.optimizer != "muon":
         return recipe
     return replace(recipe, lr=lr or round(1.5 * recipe.lr, 4), adamw_scale=0.025, label_smoothing=0.3)
