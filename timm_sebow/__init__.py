@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .hub.publishing import publish
     from .tabular.estimator import BackpropForestClassifier
 
-__version__ = "0.6.2"
+__version__ = "0.6.3"
 __all__ = [
     "BackpropForestClassifier",
     "Topology",

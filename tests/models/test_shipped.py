@@ -64,6 +64,17 @@ def test_it_explains_itself_without_its_tag(name):
     assert 0 < explained["route"][-1]["traffic"] < 1
 
 
+@pytest.mark.parametrize(("name", "most_params"), [("sebow_lean_vgg13", 4_200_000), ("sebow_b_vgg13", 2_800_000)])
+def test_a_cifar100_tree_comes_from_one_search_from_scratch_and_keeps_its_size(name, most_params):
+    (stage,) = json.loads((CARDS / f"{name}.cifar100" / "record.json").read_text())["stages"]
+    assert stage["command"].startswith("sebow search --data cifar100 ")
+    assert not {"--teacher", "--inherit"} & set(stage["command"].split())
+    tree = timm.create_model(f"{name}.cifar100", pretrained=True)
+    assert sum(weight.numel() for weight in tree.parameters()) <= most_params
+    assert timm_sebow.explain(tree, torch.randn(3, 32, 32)).to_dict()["label"] in tree.pretrained_cfg["label_names"]
+    assert tree.num_classes == 100
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_its_weights_fit_the_name_built_without_them(name):
     new = timm.create_model(name, checkpoint_path=WEIGHTS / name / "model.safetensors")
