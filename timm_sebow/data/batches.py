@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
+from accelerate import Accelerator
 from accelerate.utils import gather_object
 from PIL import Image
 from torch import Tensor
@@ -124,15 +125,14 @@ class StreamedSet(ImageSet):
         return torch.stack([pixels for pixels, _ in kept]), torch.tensor([aspect for _, aspect in kept])
 
 
-def find_unreadable(data: Data, progress: bool) -> Reader:
-    """Each process reads its share of the images, and all learn of every failure."""
+def find_unreadable(data: Data, progress: bool, accelerator: Accelerator | None = None) -> Reader:
+    """Each of an accelerator's processes reads its share of the images, and all learn of every failure."""
     reader = Reader(1)
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    rank = torch.distributed.get_rank() if distributed else 0
-    processes = torch.distributed.get_world_size() if distributed else 1
+    rank = accelerator.process_index if accelerator else 0
+    processes = accelerator.num_processes if accelerator else 1
     for name, split in data.splits.items():
         deque(reader.read_all(name, split, lambda _: None, progress, range(rank, len(split), processes)), maxlen=0)
-    return Reader(1, failures=gather_object(reader.failures)) if distributed else reader
+    return Reader(1, failures=gather_object(reader.failures)) if accelerator else reader
 
 
 def open_sets(
@@ -142,6 +142,7 @@ def open_sets(
     progress: bool,
     checked: bool = False,
     crops: bool = False,
+    accelerator: Accelerator | None = None,
 ) -> dict[str, ImageSet]:
     """Every split, with every image known to be readable. `checked` spares a streamed set a second such pass."""
     cropped = {name: crops and name == "train" for name in data.splits}
@@ -149,7 +150,7 @@ def open_sets(
     images = sum(len(split) * (ZOOM**2 if cropped[name] else 1) for name, split in data.splits.items())
     if images * channels * height * width > MEMORY_LIMIT:
         if not checked:
-            find_unreadable(data, progress).check()
+            find_unreadable(data, progress, accelerator).check()
         return {name: StreamedSet(split, config, workers, cropped[name]) for name, split in data.splits.items()}
     reader = Reader(Preprocessing(config).side, config.get("pixel_range"))
     sets: dict[str, ImageSet] = {
