@@ -21,6 +21,7 @@ from typing import Any, Literal
 import timm
 import torch
 import tyro
+from accelerate import Accelerator
 from matplotlib.figure import Figure
 from timm.data import resolve_model_data_config
 from torch import Tensor, nn
@@ -35,7 +36,7 @@ from timm_sebow.models.costs import count_params
 from timm_sebow.models.network import node_key
 from timm_sebow.training import recipes
 from timm_sebow.training.loop import Trainer, derive_seed
-from timm_sebow.training.runtime import JobAccelerator, runtime
+from timm_sebow.training.runtime import runtime
 from timm_sebow.wiring.random_wiring import random_counts, random_tree
 from timm_sebow.wiring.selection import select
 
@@ -131,7 +132,7 @@ def phase_recipes(settings: Settings, images: int) -> tuple[recipes.Recipe, reci
     return search, choose(True, settings.epochs or FAST_EPOCHS, batch_size)
 
 
-def run_seed(settings: Settings, seed: int, accelerator: JobAccelerator) -> Iterator[dict[str, Any]]:
+def run_seed(settings: Settings, seed: int, accelerator: Accelerator) -> Iterator[dict[str, Any]]:
     data = load_data(settings.data).for_training(seed)
     classes = len(data.class_names)
     images = len(data.splits["train"])

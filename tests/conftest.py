@@ -16,6 +16,7 @@ from timm_sebow.benchmark.inference import spread_traffic
 from timm_sebow.cli import main
 from timm_sebow.hub.card import write_card
 from timm_sebow.hub.saving import save_model
+from timm_sebow.training.runtime import _fresh_state
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -39,6 +40,8 @@ def pytest_collection_finish():
 def fresh_state(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "datasets-cache")
+    with _fresh_state():  # An Accelerator that a test makes must not outlive it.
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import copy
 import inspect
 import json
 import logging
@@ -10,7 +11,8 @@ import pytest
 import timm
 import torch
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
+from accelerate.state import AcceleratorState, GradientState, PartialState
+from accelerate.tracking import GeneralTracker
 from PIL import Image
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import Compose, Normalize, ToTensor
@@ -76,12 +78,20 @@ def test_a_model_without_groups_or_memory_says_so(branching, colours):
     assert answer.unknown is None and len(answer.group) == (1 if answer.confidence > 0.97 else 3)
 
 
+def accelerate_state():
+    return [dict(kind._shared_state) for kind in (PartialState, AcceleratorState, GradientState)]
+
+
 def test_a_job_prints_nothing_and_leaves_the_process_as_it_was(colours, capsys, caplog, monkeypatch):
     monkeypatch.setattr("timm_sebow.machine.ctypes", None)  # With which it would set the allocator.
 
     def settings():
-        state = dict(AcceleratorState._shared_state)
-        return torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.get_rng_state().tolist(), state
+        return (
+            torch.get_num_threads(),
+            torch.backends.cudnn.benchmark,
+            torch.get_rng_state().tolist(),
+            accelerate_state(),
+        )
 
     before = settings()
     with caplog.at_level(logging.INFO, "timm_sebow"), torch.no_grad():
@@ -91,21 +101,71 @@ def test_a_job_prints_nothing_and_leaves_the_process_as_it_was(colours, capsys, 
     assert settings() == before and "tree 1/1" in caplog.text and not capsys.readouterr().out
 
 
-def test_the_callers_accelerator_is_used_and_keeps_what_it_had(colours, result):
-    AcceleratorState._reset_state(reset_partial_state=True)  # Of any other test that made its own.
-    try:
-        accelerator = Accelerator(mixed_precision="bf16")
-        own = accelerator.prepare(torch.nn.Linear(1, 1))
-        run = timm_sebow.train(colours, init=result.model, epochs=1, accelerator=accelerator)
-        assert run.metrics["hardware"]["precision"] == "bf16" and accelerator._models == [own]
-    finally:
-        AcceleratorState._reset_state(reset_partial_state=True)
+class Recorder(GeneralTracker):
+    name = "recorder"
+    requires_logging_directory = False
+    tracker = None
+
+    def start(self):
+        self.steps = []
+
+    def log(self, values, step):
+        self.steps.append(step)
+
+
+def test_the_callers_accelerator_takes_effect_and_keeps_what_it_had(colours, result, monkeypatch):
+    recorder, backward, passes = Recorder(), Accelerator.backward, []
+    monkeypatch.setattr(Accelerator, "backward", lambda *call: passes.append(backward(*call)))
+    accelerator = Accelerator(mixed_precision="bf16", gradient_accumulation_steps=2, log_with=recorder)
+    own = accelerator.prepare(torch.nn.Linear(1, 1))
+    run = timm_sebow.train(colours, init=result.model, epochs=1, batch_size=16, accelerator=accelerator)
+    assert run.metrics["hardware"]["precision"] == "bf16" and recorder.steps == [1]
+    assert len(passes) == 2 * (run.metrics["images"]["train"] // 16)
+    assert accelerator._models == [own] and not accelerator._optimizers
+
+    before = accelerate_state()
+    run = timm_sebow.train(colours, width=4, epochs=1, topology=[[0]], precision="fp32", accumulation_steps=3)
+    assert run.metrics["hardware"]["precision"] == "fp32" and accelerate_state() == before
+    with pytest.raises(ValueError, match="gradient_accumulation_steps"):
+        timm_sebow.train(colours, accumulation_steps=3, accelerator=accelerator)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "name"),
+    [("USE_FSDP", "true", "FSDP"), ("USE_DEEPSPEED", "true", "DeepSpeed"), ("MIXED_PRECISION", "fp8", "fp8")],
+)
+def test_what_cannot_work_is_refused_before_the_data_is_read(monkeypatch, variable, value, name):
+    monkeypatch.setenv(f"ACCELERATE_{variable}", value)
+    with pytest.raises(ValueError, match=f"^{name} is not supported"):
+        timm_sebow.search("no/such/folder")
+
+
+def test_using_a_model_makes_no_accelerate_state(result, colours, tmp_path, monkeypatch):
+    monkeypatch.setattr(PartialState, "__init__", lambda *_, **__: pytest.fail("It could join or await processes."))
+    model = copy.deepcopy(result.model)
+    assert timm_sebow.evaluate(model, colours, skip_unreadable=True)["images"]
+    assert timm_sebow.predict(model, colours / "red" / "0.png")
+    assert timm_sebow.explain(model, colours / "red" / "0.png").route
+    timm_sebow.calibrate(model, colours)
+    timm_sebow.export(model, tmp_path / "tree.pt2", data=colours)
+
+
+def test_a_model_in_half_precision_can_be_the_start_and_the_teacher(result, colours):
+    half = copy.deepcopy(result.model).half()
+    run = timm_sebow.train(colours, init=half, teacher=half, width=12, epochs=1, precision="fp32")
+    assert run.model.blueprint.width[0] == 12 and next(half.parameters()).dtype == torch.float16
+
+
+def test_a_job_on_the_cpu_seeds_no_other_device(colours, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda _: pytest.fail("That is never undone."))
+    assert timm_sebow.train(colours, width=4, epochs=1, topology=[[0]], device="cpu").metrics["curves"]
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"distill": True}, "needs --inherit"),
+        ({"batch_size": 8, "accumulation_steps": 5}, "too small for 5 parts"),
         ({"flip": "no"}, "True or False"),
         ({"epochs": 2.5}, "whole number"),
         ({"epochs": True}, "whole number"),

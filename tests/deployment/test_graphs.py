@@ -15,7 +15,7 @@ from torchvision.datasets import ImageFolder
 
 import timm_sebow
 from timm_sebow.config.models import ExportConfig
-from timm_sebow.config.shared import DataConfig, MachineConfig
+from timm_sebow.config.shared import DataConfig
 from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.data.sources import load_data
 from timm_sebow.deployment import graphs, quantising
@@ -23,7 +23,6 @@ from timm_sebow.deployment.graphs import feeds, session, to_onnx
 from timm_sebow.deployment.samples import Sampler
 from timm_sebow.hub.loading import load_model
 from timm_sebow.runs.inputs import with_validation
-from timm_sebow.training.runtime import runtime
 
 
 def run(path, images):
@@ -110,9 +109,8 @@ def test_int8_keeps_the_answers(sebow, trained, colours, tmp_path, monkeypatch):
 
 
 def judged_for_int8(model, data):
-    with runtime(MachineConfig(device="cpu")) as accelerator:
-        config = ExportConfig(model=model, data=data, int8=True)
-        samples = Sampler(config, model, data_config(model), accelerator).for_int8()
+    config = ExportConfig(model=model, data=data, int8=True)
+    samples = Sampler(config, model, data_config(model)).for_int8()
     return samples.judged, torch.cat([images for images, _ in samples.judged])
 
 

@@ -7,8 +7,8 @@ import torch
 
 from timm_sebow.models import Trace
 from timm_sebow.training import recipes
-from timm_sebow.training.losses import mutual_information, routed_loss
-from timm_sebow.training.optimizers import Fp32Muon, create_optimizer, create_schedule
+from timm_sebow.training.losses import class_counts, mutual_information, routed_loss
+from timm_sebow.training.optimizers import BatchedMuon, create_optimizer, create_schedule
 from timm_sebow.wiring.transfer import in_chain, transfer
 
 
@@ -55,9 +55,10 @@ def test_routers_keep_their_rate_where_norms_and_solvers_get_a_lower_one(sender)
     assert [rate_of(weight, recipes.for_many_classes(usual, 1.0)) for weight in weights] == [1, 0.025, 0.025, 0.2]
 
 
-def test_a_dead_filters_momentum_reaches_zero():
+def test_a_dead_filters_momentum_reaches_zero(monkeypatch):
+    monkeypatch.setattr("timm_sebow.training.optimizers.cpu_has_bf16", lambda: False)
     weight = torch.nn.Parameter(torch.randn(4, 3, 3, 3))
-    optimizer = Fp32Muon([{"params": [weight], "use_muon": True}], momentum=0.6)
+    optimizer = BatchedMuon([{"params": [weight], "use_muon": True}], momentum=0.6)
     weight.grad = torch.randn_like(weight)
     optimizer.step()
     for _ in range(100):
@@ -97,8 +98,9 @@ def test_loss_terms_worked_by_hand(term, value):
 
 def test_mutual_information_is_log_two_for_a_leaf_per_class_and_zero_for_none():
     reach = torch.tensor([[0.0, -200], [0, -200], [-200, 0], [-200, 0]], requires_grad=True)
-    assert mutual_information(reach, torch.tensor([0, 1, 0, 1])).item() == pytest.approx(0)
-    information = mutual_information(reach, torch.tensor([0, 0, 1, 1]))
+    trace = Trace(reach, reach, torch.zeros(4, 2, 3), None)
+    assert mutual_information(class_counts(trace, torch.tensor([0, 1, 0, 1])) / 4).item() == pytest.approx(0)
+    information = mutual_information(class_counts(trace, torch.tensor([0, 0, 1, 1])) / 4)
     assert information.item() == pytest.approx(math.log(2))
     assert torch.autograd.grad(information, reach)[0].isfinite().all()
 

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
@@ -17,7 +18,8 @@ from ..machine import keep_freed_memory
 from ..progress import LOG, is_first_process, printable
 from .parsing import parse
 
-_OUT_OF_MEMORY = "error: Out of memory: lower --batch-size, --img-size or --width."
+_OUT_OF_MEMORY = "error: Out of memory: lower --batch-size, --img-size or --width, or raise --accumulation-steps."
+_FIRST_PROCESS_SECONDS = 3
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -34,16 +36,15 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # Windows would take a legacy code page.
     try:
         command, config = parse(args)
+        if command not in ("fit", "search", "train", "benchmark") and not is_first_process():
+            return  # The other commands make no Accelerator, so each process would do all the work.
         from . import commands  # Only now, so that --help and mistyped flags are answered without its libraries.
 
         if command in ("search", "train", "benchmark"):
             keep_freed_memory()
         with _printed_log():
             commands.run(command, config)
-    except (InputError, DivergedError) as error:
-        # Every process meets the same bad input, and one sentence is enough.
-        _stop(f"error: {error}" if is_first_process() else "")
-    except OSError as error:
+    except (InputError, DivergedError, OSError) as error:
         _stop(f"error: {error}")
     except (MemoryError, torch.OutOfMemoryError):
         _stop(_OUT_OF_MEMORY)
@@ -58,8 +59,11 @@ def main(args: Sequence[str] | None = None) -> None:
 
 
 def _stop(message: str, status: int = 1) -> NoReturn:
-    if message:
-        print(printable(message), file=sys.stderr)
+    if not is_first_process():
+        # If the first process meets the same error, it prints it meanwhile, and the launcher ends this one.
+        time.sleep(_FIRST_PROCESS_SECONDS)
+        message = f"{message} (process {os.environ['RANK']})"
+    print(printable(message), file=sys.stderr)
     sys.exit(status)
 
 

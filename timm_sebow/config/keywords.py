@@ -33,6 +33,7 @@ class DataKeywords(TypedDict, total=False):
 
 
 class RunKeywords(DataKeywords, total=False):
+    accumulation_steps: int | None
     output: PathLike | None
     crop: Literal["whole", "centre"] | None
     recall: dict[str, float] | None

@@ -13,6 +13,7 @@ from .shared import DataConfig, HubConfig, MachineConfig
 
 # Flags that cannot change what is learned, or whose effect is checked through the images themselves.
 _UNCOMPARED = {"output", "threads", "device", "workers", "log_with", "checkpoint_seconds", "reuse"}
+_UNCOMPARED |= {"accumulation_steps"}  # Like the number of processes, it follows the hardware.
 _UNCOMPARED |= {"data", "data_config", "image_column", "label_column", "top_folders", "skip_unreadable", "encoding"}
 _UNCOMPARED |= {"push_to_hub", "public", "license", "data_credit"}
 Positive = Annotated[float, Within(0, math.inf, strict=True)]
@@ -27,6 +28,8 @@ class RunConfig(HubConfig, MachineConfig, DataConfig):
     recall: dict[str, Annotated[float, Within(0, 1, strict=True)]] | None = None
     """The share of a class that must be caught, such as crack=0.95. It may be of several together, as in
     crack+break=0.95, or of a group of fit's --hierarchy."""
+    accumulation_steps: Annotated[int, Within(1, 4096)] | None = None
+    """Divide each training step's images into this many passes, to save memory. Default: 1."""
     output: Path | None = None
     """The run's folder. Default: runs/<the data's name> for a command, and none for a function."""
     push_to_hub: str | None = None

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator
 from torch import Tensor, nn
 
 from ..config.models import ExportConfig
@@ -86,14 +85,14 @@ class Samples:
 class Sampler:
     """Draws from the data that an export's settings name."""
 
-    def __init__(self, config: ExportConfig, model: nn.Module, inputs: InputConfig, accelerator: Accelerator) -> None:
+    def __init__(self, config: ExportConfig, model: nn.Module, inputs: InputConfig) -> None:
         self.config = config
         self.model = model
         self.inputs = inputs
         try:
-            self.data = read_data(config, accelerator, nested=is_nested(model, config))
+            self.data = read_data(config, nested=is_nested(model, config))
         except NoLabelsError:
-            self.data = read_unlabelled(config, accelerator)
+            self.data = read_unlabelled(config)
         self.normalize = Normalizer(inputs, CPU)
         self.generator = torch.Generator().manual_seed(config.seed)
 

@@ -29,27 +29,27 @@ from ..runs.inputs import read_data
 from ..runs.matching import as_the_run_split_it, is_nested, renumbered, training_copies
 from ..runs.record import RUN_FORMAT_VERSION
 from ..training.evaluation import Pass, Survey, evaluate_hedged, outcome_columns, survey
-from ..training.runtime import Normalizer, runtime
+from ..training.runtime import Machine, Normalizer, measuring
 from ..training.tasks import Outcome
 
 
 @unpacking()
 def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = None) -> Final:
     check_new(config.output)
-    with runtime(config, accelerator) as accelerator:
+    with measuring(config, accelerator) as machine:
         model: nn.Module
         if is_onnx(config.model):
             config.check_for_onnx()
             model = load_onnx(config.model)
-            final = _measure_graph(model, config, accelerator)
+            final = _measure_graph(model, config, machine)
         else:
-            model = dialled(config, accelerator.device)
+            model = dialled(config, machine.device)
             if config.second_branch is not None:
                 follow_second_branch(model, "single_path", config.second_branch)
-            _, _, final = measure_model(model, config, accelerator, hedged=config.second_branch is not None)
+            _, _, final = measure_model(model, config, machine, hedged=config.second_branch is not None)
         for caution in _cautions(model, final):
             warn(caution)
-        if config.output and accelerator.is_main_process:
+        if config.output and machine.is_main_process:
             figures = {"format_version": RUN_FORMAT_VERSION, "class_names": stated_names(model), "final": final}
             write_json(config.output, figures, new=True)
     return final
@@ -74,11 +74,11 @@ class Opened(NamedTuple):
 
 
 def measure_model(
-    model: nn.Module, config: MeasureConfig, accelerator: Accelerator, hedged: bool = False
+    model: nn.Module, config: MeasureConfig, machine: Machine, hedged: bool = False
 ) -> tuple[Data, Surveyed, Final]:
     """The data, what became of the split that was measured, and its figures."""
-    opened = _open_split(model, config, accelerator)
-    with accelerator.autocast():
+    opened = _open_split(model, config, machine)
+    with machine.autocast():
         answers = survey(model, opened.over, config.keep_known)
         more = {"second_branch": evaluate_hedged(model, opened.over)} if hedged else {}
     final = final_figures(model, data_config(model)["input_size"], opened.name, answers.figures())
@@ -88,9 +88,9 @@ def measure_model(
     return opened.data, surveyed, final | more | opened.left_out()
 
 
-def _measure_graph(graph: OnnxModel, config: MeasureConfig, accelerator: Accelerator) -> Final:
+def _measure_graph(graph: OnnxModel, config: MeasureConfig, machine: Machine) -> Final:
     """A model's figures, but for its parameters and MACs. A file has one kind of inference, which stands for both."""
-    opened = _open_split(graph, config, accelerator)
+    opened = _open_split(graph, config, machine)
     solvers = len(graph.route_names)
 
     def read(images: Tensor, labels: Tensor) -> Columns:
@@ -129,8 +129,8 @@ def _cautions(model: nn.Module, final: Final) -> Iterator[str]:
     return cautions({"final": final})
 
 
-def _open_split(model: nn.Module, config: MeasureConfig, accelerator: Accelerator) -> Opened:
-    data = read_data(config, accelerator, nested=is_nested(model, config))
+def _open_split(model: nn.Module, config: MeasureConfig, machine: Machine) -> Opened:
+    data = read_data(config, machine.accelerator, nested=is_nested(model, config))
     name, split = _choose_split(model, data, config)
     split = renumbered(split, data.class_names, model)
 
@@ -144,8 +144,9 @@ def _open_split(model: nn.Module, config: MeasureConfig, accelerator: Accelerato
         split = split.select(~copies)
 
     inputs = data_config(model)
-    images = open_sets(replace(data, splits={name: split}), inputs, config.workers, progress=True)[name]
-    over = Pass(images, Normalizer(inputs, accelerator.device), accelerator, config.batch_size, "Measuring")
+    measured = replace(data, splits={name: split})
+    images = open_sets(measured, inputs, config.workers, progress=True, accelerator=machine.accelerator)[name]
+    over = Pass(images, Normalizer(inputs, machine.device), machine.accelerator, config.batch_size, "Measuring")
     return Opened(data, name, split, over, left_out)
 
 

@@ -11,27 +11,24 @@ from ..models import Tree
 from ..models.labels import class_names
 from ..reports.pages import render
 from ..reports.report import write_report
-from ..training.runtime import runtime
+from ..training.runtime import measuring
 from .evaluate import measure_model
 
 
 def report_on(config: ExplainConfig) -> Path:
     output = config.output or Path("report.html")
     check_new(output)
-    with runtime(config) as accelerator:
-        model = dialled(config, accelerator.device)
+    with measuring(config) as machine:
+        model = dialled(config, machine.device)
         metrics = run_metrics(model) or {}
         surveyed = None
         if config.data is not None:
-            data, surveyed, final = measure_model(model, config, accelerator)
+            data, surveyed, final = measure_model(model, config, machine)
             metrics = {key: value for key, value in metrics.items() if key not in ("baseline", "probe")}
             metrics |= {"data": {"name": data.name, "credit": data.credit}, "final": final}
             if isinstance(model, Tree):
                 model.class_traffic = surveyed.survey.class_traffic()
-        if accelerator.is_main_process:
-            write_report(
-                output, model, data_config(model)["input_size"], class_names(model), metrics, surveyed, new=True
-            )
+        write_report(output, model, data_config(model)["input_size"], class_names(model), metrics, surveyed, new=True)
     return output
 
 

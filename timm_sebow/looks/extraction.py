@@ -88,11 +88,12 @@ class Extractor:
 
     @contextmanager
     def leading(self) -> Iterator[None]:
-        """In the first process: the others stop serving when this ends."""
-        try:
-            yield
-        finally:
-            broadcast_object_list([None])
+        """In the first process: the others stop serving when this ends.
+
+        After an error they may be in the midst of a gather, where a broadcast would hang. They end with this process.
+        """
+        yield
+        broadcast_object_list([None])
 
     def serve(self) -> None:
         while True:

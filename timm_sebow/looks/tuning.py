@@ -22,7 +22,7 @@ from ..mothers.looks import Viewer
 from ..progress import progress_bar
 from ..records import Tuning
 from ..training.recipes import Recipe, pretrained_rate
-from ..training.runtime import Normalizer, place
+from ..training.runtime import Normalizer, place, seed_generators
 from ..training.sampling import epoch_order
 from ..training.step import Stepper
 from .candidates import Candidate, View
@@ -167,7 +167,7 @@ class Tuner(ExitStack):
         steps = len(rows) // batch_size
         recipe = replace(self.recipe, epochs=epochs, batch_size=batch_size)
         stepper = Stepper(tail.train(), recipe, epochs * steps, self.accelerator, alone=True)
-        torch.manual_seed(self.seed)
+        seed_generators(self.seed, device)
         generator = torch.Generator().manual_seed(self.seed)
         shown = torch.zeros(len(rows), dtype=torch.long)
         with progress_bar(title, epochs * steps) as bar:

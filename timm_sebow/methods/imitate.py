@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 import torch
+from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list
 from timm.models import get_pretrained_cfg
 from torch import Tensor
@@ -44,7 +45,7 @@ from ..runs.job import Job, Made
 from ..runs.migration import StoredPlan
 from ..training import tasks
 from ..training.evaluation import Pass, Survey, outcome_columns, survey
-from ..training.runtime import JobAccelerator, Normalizer
+from ..training.runtime import Normalizer
 from .looking import (
     DEFAULT_LOOKS,
     check_looks,
@@ -67,7 +68,7 @@ LEAST_TAUGHT = 0.5
 DIAL = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
-def imitation_data(config: FitConfig, accelerator: JobAccelerator) -> Data:
+def imitation_data(config: FitConfig, accelerator: Accelerator) -> Data:
     """Every image of the source, with the teacher's classes. Until the teacher has answered, all have the first."""
     teacher = cast(Checkpoint, config.teacher)
     data = read_unlabelled(config, accelerator)

@@ -38,6 +38,7 @@ from ..runs.migration import StoredPlan
 from ..runs.plan import Plan, SearchPlan, TrainPlan
 from ..topology import Topology
 from ..training import recipes
+from ..training.step import check_divisible
 from ..training.widening import widen
 from .recall import check_takes_bias
 
@@ -47,7 +48,7 @@ CENTRE_CROP = 0.875
 _MODEL_ERRORS = (AssertionError, RuntimeError, TypeError, ValueError)
 
 
-def plan_search(config: SearchConfig, data: Data, processes: int) -> StoredPlan:
+def plan_search(config: SearchConfig, data: Data, parts: int) -> StoredPlan:
     """A `SearchPlan`, as the run's record holds it."""
     receiver = config.receiver or recipes.RECEIVER[config.recipe]
     spec, learners, exit_budget = _search_space(config, data, receiver)
@@ -84,10 +85,10 @@ def plan_search(config: SearchConfig, data: Data, processes: int) -> StoredPlan:
                 f"Even a chain of this width has {smallest:,} parameters, more than --max-params "
                 f"{config.max_params:,}: lower --width."
             )
-    return _for_processes(plan, processes)
+    return _for_parts(plan, parts)
 
 
-def plan_train(config: TrainConfig, data: Data, processes: int) -> StoredPlan:
+def plan_train(config: TrainConfig, data: Data, parts: int) -> StoredPlan:
     """A `TrainPlan`, as the run's record holds it."""
     if config.init is not None:
         plan = _plan_tuning(config, data)
@@ -95,12 +96,12 @@ def plan_train(config: TrainConfig, data: Data, processes: int) -> StoredPlan:
         plan = _plan_named(config, data, config.model)
     else:
         plan = _plan_tree(config, data)
-    return _for_processes(plan, processes)
+    return _for_parts(plan, parts)
 
 
-def _for_processes(plan: Plan, processes: int) -> StoredPlan:
-    if plan.recipe.batch_size < 2 * processes:
-        raise InputError(f"{processes} processes need a --batch-size of two images or more for each.")
+def _for_parts(plan: Plan, parts: int) -> StoredPlan:
+    """Processes and accumulation divide each batch into `parts`."""
+    check_divisible(plan.recipe.batch_size, parts)
     return plan.to_json()
 
 
@@ -193,7 +194,7 @@ def _plan_named(config: TrainConfig, data: Data, tagged: str) -> TrainPlan:
 
 
 def _plan_tuning(config: TrainConfig, data: Data) -> TrainPlan:
-    model = as_model(config.init, copy=True)
+    model = as_model(config.init, copy=True).to("cpu", torch.float32)
     if not isinstance(model, Tree | DeepForest):
         raise InputError(
             "--init takes a trained tree or deep forest. To add images to a look tree, use `sebow fit --reuse`."

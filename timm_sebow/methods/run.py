@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from accelerate import Accelerator
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import DynamoBackend, broadcast_object_list
 
 from .. import __version__
 from ..config.base import command_line
@@ -33,7 +33,7 @@ from ..runs.job import Job
 from ..runs.metrics import RunMetrics
 from ..runs.record import RUN_FORMAT_VERSION, RunRecord
 from ..runs.result import Result
-from ..training.runtime import JobAccelerator, describe_hardware, runtime
+from ..training.runtime import describe_hardware, runtime
 from .checkpoints import with_checkpoints
 from .fit import fit, plan_fit
 from .imitate import imitate, imitation_data, plan_imitation
@@ -54,7 +54,7 @@ def run(config: RunConfig, accelerator: Accelerator | None = None, default_paren
     if config.push_to_hub is not None:
         check_destination(config.push_to_hub, config.license)
     trackers = config.log_with if isinstance(config, TrainingConfig) else ()
-    with runtime(config, accelerator, trackers) as processes, ExitStack() as stack:
+    with runtime(config, accelerator, trackers, config.accumulation_steps) as processes, ExitStack() as stack:
         with processes.local_main_process_first():
             config = with_checkpoints(config)
         data = _training_data(config, processes)
@@ -76,7 +76,7 @@ def run(config: RunConfig, accelerator: Accelerator | None = None, default_paren
     return Result(model, metrics, kept)
 
 
-def _training_data(config: RunConfig, accelerator: JobAccelerator) -> Data:
+def _training_data(config: RunConfig, accelerator: Accelerator) -> Data:
     if isinstance(config, FitConfig) and config.teacher is not None:
         return imitation_data(config, accelerator)
     data = read_data(config, accelerator, nested=isinstance(config, FitConfig) and config.hierarchy == "folders")
@@ -89,7 +89,7 @@ def _training_data(config: RunConfig, accelerator: JobAccelerator) -> Data:
 
 
 def _held_out(
-    config: RunConfig, accelerator: JobAccelerator, data: Data, run_format: int, stored: Path | None
+    config: RunConfig, accelerator: Accelerator, data: Data, run_format: int, stored: Path | None
 ) -> tuple[Data, HeldOutRows | None]:
     """The data as the method gets it. `fit` cross-validates, and finds subjects and copies with its looks' help.
 
@@ -117,7 +117,7 @@ def _held_out(
     return data, rows
 
 
-def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder: RunFolder) -> RunMetrics:
+def _finished(config: RunConfig, accelerator: Accelerator, data: Data, folder: RunFolder) -> RunMetrics:
     """Do what is left to do, and return what `metrics.json` holds."""
     fitting = isinstance(config, FitConfig)
     name, plan, make = _METHODS[type(config)]
@@ -135,7 +135,7 @@ def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder
         format_version=RUN_FORMAT_VERSION,
         job=name,
         requested=config.requested(),
-        plan=plan(config, data, accelerator.num_processes),
+        plan=plan(config, data, accelerator.num_processes * accelerator.gradient_accumulation_steps),
         data=config.data if isinstance(config.data, str) else data.name,
         fingerprint=fingerprint if run_format >= FIRST_WITH_SUBJECTS else data.fingerprint(),
     )
@@ -149,6 +149,10 @@ def _finished(config: RunConfig, accelerator: JobAccelerator, data: Data, folder
     hardware = describe_hardware(accelerator)
     say(f"Settings: {command_line(record.settings)}")
     say("Hardware: {name} ({device}), {precision}, {processes} process(es) of {threads} thread(s).".format(**hardware))
+    if accelerator.gradient_accumulation_steps > 1:
+        say(f"Each step accumulates its gradient over {accelerator.gradient_accumulation_steps} passes.")
+    if accelerator.state.dynamo_plugin.backend != DynamoBackend.NO:
+        say(f"The model is compiled with {accelerator.state.dynamo_plugin.backend.value.lower()}.")
     header: RunMetrics = {
         "format_version": run_format,
         "job": record.job,

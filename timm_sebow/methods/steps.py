@@ -27,6 +27,7 @@ from ..training.evaluation import Survey
 from ..training.growth import train_model
 from ..training.loop import Trainer
 from ..training.recipes import Recipe
+from ..training.runtime import start_trackers
 from .recall import meet_recall
 from .views import describe_views, probe_views
 
@@ -45,10 +46,18 @@ def start_trainer(job: Job[TrainingConfig], plan: Plan, pretrained: nn.Module | 
     pixel_range = plan.config.get("pixel_range")
     if pixel_range:
         say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*pixel_range))
-    sets = open_sets(job.data, plan.config, config.workers, True, checked=job.resuming, crops=plan.recipe.crops)
+    sets = open_sets(
+        job.data,
+        plan.config,
+        config.workers,
+        True,
+        checked=job.resuming,
+        crops=plan.recipe.crops,
+        accelerator=accelerator,
+    )
     job.claim()
     settings = {name: show(value) for name, value in plan.settings.items()}
-    accelerator.start_trackers(config.log_with, job.folder.path / "logs", settings)
+    start_trackers(accelerator, job.folder.path / "logs", settings)
     job.metrics["recipe"] = asdict(plan.recipe)
 
     trainer = Trainer(

@@ -1,6 +1,7 @@
 """Train a given tree or any timm model, or fine-tune a trained tree."""
 
 import timm
+import torch
 
 from ..config.training import TrainConfig
 from ..hub.loading import as_model
@@ -74,7 +75,7 @@ def _train_timm_model(job: Job[TrainConfig], plan: TrainPlan, given: Teacher | N
 def _fine_tune(job: Job[TrainConfig], plan: TrainPlan, given: Teacher | None) -> Made:
     """`--init`."""
     seed_for(job.config.seed, "weights")
-    model = as_model(job.config.init, copy=True, **plan.model or {})
+    model = as_model(job.config.init, copy=True, **plan.model or {}).to("cpu", torch.float32)
     if job.config.width:
         model = widen(model, job.config.width)
     trainer = start_trainer(job, plan)

@@ -1,9 +1,11 @@
 """The data that a job's settings name."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
+from accelerate import Accelerator
 
 from ..config.shared import DataConfig
 from ..data.batches import find_unreadable
@@ -11,7 +13,6 @@ from ..data.sources import load_data, load_unlabelled
 from ..data.splits import Data
 from ..errors import InputError
 from ..progress import warn
-from ..training.runtime import JobAccelerator
 from .holding_out import HeldOutRows
 
 # Run folders of earlier formats held out single images.
@@ -31,8 +32,8 @@ def with_validation(data: Data, config: DataConfig, run_format: int | None = Non
     return HeldOutRows.find(data, config).applied(data)
 
 
-def read_data(config: DataConfig, accelerator: JobAccelerator, nested: bool = False) -> Data:
-    with accelerator.local_main_process_first():  # One process downloads, and the others find it cached.
+def read_data(config: DataConfig, accelerator: Accelerator | None = None, nested: bool = False) -> Data:
+    with _first_process_first(accelerator):
         data = load_data(
             config.data,
             config.image_column,
@@ -45,12 +46,12 @@ def read_data(config: DataConfig, accelerator: JobAccelerator, nested: bool = Fa
             encoding=config.encoding,
             skip_missing=config.skip_unreadable,
         )
-    return _usable(data, config)
+    return _usable(data, config, accelerator)
 
 
-def read_unlabelled(config: DataConfig, accelerator: JobAccelerator) -> Data:
+def read_unlabelled(config: DataConfig, accelerator: Accelerator | None = None) -> Data:
     """Every image, whatever label it has or lacks, as if all were of one class with no name."""
-    with accelerator.local_main_process_first():
+    with _first_process_first(accelerator):
         data = load_unlabelled(
             config.data,
             config.image_column,
@@ -60,17 +61,22 @@ def read_unlabelled(config: DataConfig, accelerator: JobAccelerator) -> Data:
             skip_missing=config.skip_unreadable,
         )
     splits = {name: split.with_labels(np.zeros(len(split), np.int64)) for name, split in data.splits.items()}
-    return _usable(replace(cast(Data, data), splits=splits), config)
+    return _usable(replace(cast(Data, data), splits=splits), config, accelerator)
 
 
-def _usable(data: Data, config: DataConfig) -> Data:
+def _first_process_first(accelerator: Accelerator | None) -> AbstractContextManager[object]:
+    """One process downloads, and the others find it cached."""
+    return accelerator.local_main_process_first() if accelerator else nullcontext()
+
+
+def _usable(data: Data, config: DataConfig, accelerator: Accelerator | None) -> Data:
     for note in data.notes:
         warn(note)
-    return _without_unreadable(data) if config.skip_unreadable else data
+    return _without_unreadable(data, accelerator) if config.skip_unreadable else data
 
 
-def _without_unreadable(data: Data) -> Data:
-    failures = sorted(find_unreadable(data, progress=True).failures)
+def _without_unreadable(data: Data, accelerator: Accelerator | None) -> Data:
+    failures = sorted(find_unreadable(data, progress=True, accelerator=accelerator).failures)
     if not failures:
         return data
     warn(f"Skipped {len(failures):,} unreadable image(s), such as {failures[0][2]}.")

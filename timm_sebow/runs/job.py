@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from accelerate import Accelerator
+
 from ..config.runs import RunConfig
 from ..data.findings import Findings
 from ..data.photo_index import PhotoIndex
@@ -17,7 +19,6 @@ from ..progress import warn
 from ..reports.report import REPORT_MARK, Surveyed, write_report
 from ..reports.results import cautions
 from ..reports.rows import write_rows
-from ..training.runtime import JobAccelerator
 from .folder import RunFolder
 from .metrics import RunMetrics
 from .migration import StoredPlan
@@ -48,7 +49,7 @@ class Job(Generic[Settings]):
     """
 
     config: Settings
-    accelerator: JobAccelerator
+    accelerator: Accelerator
     data: Data
     folder: RunFolder
     plan: StoredPlan

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..config.shared import DataConfig, MachineConfig
+from ..config.shared import DataConfig
 from ..data.decoding import Reader
 from ..data.folds import even_sample
 from ..data.pictures import Preprocessing, data_config
@@ -20,7 +20,6 @@ from ..models import Tree
 from ..models.labels import class_names
 from ..models.memory import Remembering, contrast
 from ..progress import progress_bar
-from ..training.runtime import runtime
 from .inputs import read_data, with_validation
 from .matching import is_nested, renumbered
 
@@ -55,8 +54,7 @@ def calibrate_again(model: object, config: DataConfig) -> None:
     """Replace a model's memory by one that is made with its present weights, from the data that `config` names."""
     if not isinstance(model, Remembering) or not model.num_classes:
         raise InputError(f"calibrate takes a loaded tree or look tree with classes, not a {type(model).__name__}.")
-    with runtime(MachineConfig(device="cpu", precision="fp32")) as accelerator:
-        data = with_validation(read_data(config, accelerator, nested=is_nested(model, config)), config)
+    data = with_validation(read_data(config, nested=is_nested(model, config)), config)
     train = renumbered(data.splits["train"], data.class_names, model)
     missing = sorted(set(range(model.num_classes)) - set(train.labels.tolist()))
     if missing:

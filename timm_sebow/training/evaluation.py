@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
 
@@ -16,7 +17,7 @@ from ..models.hierarchy import SURE, Hierarchy, sure_node
 from ..models.routed import hierarchy_of
 from ..models.solver import KEEP_KNOWN, lead
 from ..progress import progress_bar
-from .runtime import JobAccelerator, Normalizer
+from .runtime import Normalizer
 from .tasks import Outcome, task_for
 
 BINS = 10
@@ -25,11 +26,11 @@ MOST_CONFUSIONS = 150
 
 @dataclass(frozen=True)
 class Pass:
-    """How to go over a split."""
+    """How to go over a split: shared among an accelerator's processes, or with none, in this one alone."""
 
     images: ImageSet
     normalize: Normalizer
-    accelerator: JobAccelerator
+    accelerator: Accelerator | None
     batch_size: int
     title: str | None = None
 
@@ -38,9 +39,11 @@ class Pass:
         """`read` of each batch's input and labels, joined in order. Each process reads its share, and gets them all."""
         accelerator = self.accelerator
         rows = torch.arange(len(self.images)) if rows is None else rows
-        own = torch.arange(len(rows))[accelerator.process_index :: accelerator.num_processes]
+        own = torch.arange(len(rows))
+        if accelerator:
+            own = own[accelerator.process_index :: accelerator.num_processes]
         parts = [part for part in own.split(self.batch_size) if len(part)]
-        loaded = self.images.batches([Request(rows[part]) for part in parts], accelerator.device)
+        loaded = self.images.batches([Request(rows[part]) for part in parts], self.normalize.mean.device)
 
         def chunks() -> Iterable[Columns]:
             with progress_bar(self.title or "", len(parts), shown=bool(self.title)) as bar:
@@ -48,7 +51,9 @@ class Pass:
                     yield read(self.normalize(pixels), labels) | {"": part}
                     bar.update()
 
-        shares = list(filter(None, gather_object([stacked(chunks(), len(own))])))
+        shares = [stacked(chunks(), len(own))]
+        if accelerator:
+            shares = list(filter(None, gather_object(shares)))
         order = torch.cat([share.pop("") for share in shares]).argsort()
         return {name: torch.cat([share[name] for share in shares])[order] for name in shares[0]}
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from accelerate import Accelerator
 from accelerate.utils import broadcast, reduce
 from torch import nn
 from tqdm import tqdm
@@ -23,7 +24,7 @@ from .checkpoints import Best, Progress, Stateful, load_checkpoint, save_checkpo
 from .epochs import Curve, Epoch
 from .evaluation import Evaluation, Pass, Survey, survey
 from .recipes import Recipe, image_size
-from .runtime import JobAccelerator, Normalizer
+from .runtime import Normalizer, seed_generators
 from .sampling import epoch_order
 from .step import Stepper
 
@@ -39,8 +40,8 @@ def derive_seed(seed: int, purpose: str, *numbers: int) -> int:
 
 
 def seed_for(seed: int, purpose: str, *numbers: int) -> None:
-    """Seed torch's own generator, for draws such as a model's first weights."""
-    torch.manual_seed(derive_seed(seed, purpose, *numbers))
+    """Seed the CPU's generator, for draws such as a model's first weights."""
+    torch.default_generator.manual_seed(derive_seed(seed, purpose, *numbers))
 
 
 @dataclass
@@ -54,7 +55,7 @@ class Trainer:
         forecast: The work of each phase that is still to come, for the time left.
     """
 
-    accelerator: JobAccelerator
+    accelerator: Accelerator
     sets: dict[str, ImageSet]
     config: InputConfig
     flip: bool
@@ -71,7 +72,8 @@ class Trainer:
         return "test" if "test" in self.sets else "validation"
 
     def over(self, split: str, recipe: Recipe, size: list[int] | None = None) -> Pass:
-        batch_size = max(1, recipe.batch_size // self.accelerator.num_processes)
+        parts = self.accelerator.num_processes * self.accelerator.gradient_accumulation_steps
+        batch_size = max(1, recipe.batch_size // parts)
         return Pass(
             self.sets[split], Normalizer(self.config, self.accelerator.device, size), self.accelerator, batch_size
         )
@@ -131,8 +133,8 @@ class Trainer:
         stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, teacher)
         best = Best()
         parts: dict[str, Stateful] = {"model": model, "optimizer": stepper.optimizer, "best": best}
-        if stepper.scaler.is_enabled():
-            parts["scaler"] = stepper.scaler
+        if stepper.accelerator.scaler:
+            parts["scaler"] = stepper.accelerator.scaler
         path = self.checkpoints / f"{phase}.pt"
         progress = Progress(epochs.start * per_epoch)
         if path.exists():
@@ -202,7 +204,7 @@ class Trainer:
         checked = time.perf_counter()
         saved = checked
         for step, (pixels, labels) in zip(steps, images.batches(requests, accelerator.device), strict=True):
-            seed_for(self.seed, f"{phase} noise", step, rank)
+            seed_generators(derive_seed(self.seed, f"{phase} noise", step, rank), accelerator.device)
             losses.append(stepper(step, normalize(pixels), labels))
             yield
             if (step + 1) % STEPS_PER_CHECK == 0 or step == steps[-1]:

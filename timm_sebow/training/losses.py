@@ -1,5 +1,8 @@
 """The terms of the loss."""
 
+from collections.abc import Callable
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -8,18 +11,34 @@ from ..models.network import mix
 from .recipes import Recipe
 
 DISTILL_TEMPERATURE = 2.0
+Total = Callable[[Tensor], Tensor]
+"""From counts over the images at hand to those over the whole batch, of which they may be a part."""
 
 
-def mutual_information(solver_reach: Tensor, labels: Tensor) -> Tensor:
-    """Between class and leaf within a batch, in nats: log-reach [B, L] and labels [B] or [B, K] -> scalar."""
-    reach = solver_reach.exp()
-    shares = labels if labels.ndim == 2 else (labels[:, None] == labels.unique()).to(reach.dtype)
-    joint = shares.T @ reach / len(reach)
-    independent = shares.mean(0)[:, None] * reach.mean(0)
+def class_counts(trace: Trace, labels: Tensor) -> Tensor:
+    """How many images of each class reach each solver [K, L]. `labels` are classes [B] or soft [B, K]."""
+    reach = trace.solver_reach.exp()
+    every_class = torch.arange(trace.solver_output.shape[2], device=labels.device)  # `unique` would wait for a GPU.
+    shares = labels if labels.ndim == 2 else (labels[:, None] == every_class).to(reach.dtype)
+    return shares.T @ reach
+
+
+def mutual_information(joint: Tensor) -> Tensor:
+    """Between class and leaf, in nats, from their joint distribution [K, L]."""
+    independent = joint.sum(1, keepdim=True) * joint.sum(0)
     return (joint * (joint.clamp(min=1e-12).log() - independent.clamp(min=1e-12).log())).sum()
 
 
-def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe, taught: Tensor | None = None) -> Tensor:
+def _joint(trace: Trace, labels: Tensor, total: Total) -> Tensor:
+    """Its value is the whole batch's and its gradient these images', so the parts' mean gradient is the whole's."""
+    counts = class_counts(trace, labels)
+    whole = total(counts.detach())
+    return whole / whole.sum() + (counts - counts.detach()) / len(labels)
+
+
+def routed_loss(
+    trace: Trace, labels: Tensor, recipe: Recipe, taught: Tensor | None = None, total: Total = torch.clone
+) -> Tensor:
     """A weighted sum of four terms. `labels` are classes [B] or soft [B, K], and `taught` a teacher's logits [B, K].
 
     mixture: the paper's loss, minus the log of Eq. 3.
@@ -33,7 +52,7 @@ def routed_loss(trace: Trace, labels: Tensor, recipe: Recipe, taught: Tensor | N
         mixed = mix(trace.solver_reach, trace.solver_output)
         loss = loss + recipe.mixture * _errors(mixed[:, None], labels, recipe, taught).mean()
     if recipe.information:
-        loss = loss - recipe.information * mutual_information(trace.solver_reach, labels)
+        loss = loss - recipe.information * mutual_information(_joint(trace, labels, total))
     return loss
 
 

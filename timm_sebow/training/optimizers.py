@@ -24,29 +24,49 @@ SPLIT_SCALE = 0.02
 NEGLIGIBLE_MOMENTUM = 1e-15
 
 
-class Fp32Muon(Muon):
-    """timm's Muon orthogonalises in bf16, and has no argument to change that. Emulated, it outlasts the step."""
+class BatchedMuon(Muon):
+    """timm's Muon, but filter banks of one shape, as a supernet has many, are orthogonalised together."""
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> float | None:
         """Steps the filters itself, and leaves timm the rest."""
         for group in self.param_groups:
-            coefficients = resolve_ns_coefficients(group["ns_coefficients"], _COEFFICIENTS)
-            for weight in group["params"]:
-                if weight.grad is None or not group.get("use_muon"):
-                    continue
-                state = self.state[weight]
-                state.setdefault("use_muon", True)
-                momentum = state.setdefault("momentum_buffer", torch.zeros_like(weight))
-                # A dead filter's momentum decays into denormals and stays there, which some CPUs are very slow on.
-                momentum.masked_fill_(momentum.abs() < NEGLIGIBLE_MOMENTUM, 0).lerp_(weight.grad, 1 - group["momentum"])
-                update = weight.grad.lerp(momentum, group["momentum"]).flatten(1)
-                update = zeropower_via_newtonschulz(
-                    update, group["ns_steps"], coefficients, group["eps"], group["safety_factor"], torch.float32
-                )
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape_as(weight), alpha=group["lr"])
-                weight.grad = None
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if group.get("use_muon") and weights:
+                self._step_filters(weights, group)
         return super().step(closure)
+
+    def _step_filters(self, weights: list[Any], group: dict[str, Any]) -> None:
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight].update(use_muon=True, momentum_buffer=torch.zeros_like(weight))
+        gradients = [weight.grad for weight in weights]
+        momenta = [self.state[weight]["momentum_buffer"] for weight in weights]
+        # Emulated, bf16 would outlast the rest of the step.
+        dtype = torch.float32 if weights[0].is_cpu and not cpu_has_bf16() else torch.bfloat16
+        if dtype == torch.float32:
+            # A dead filter's momentum decays into denormals and stays there, which such CPUs are very slow on.
+            for momentum in momenta:
+                momentum.masked_fill_(momentum.abs() < NEGLIGIBLE_MOMENTUM, 0)
+        torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
+        torch._foreach_lerp_(gradients, momenta, group["momentum"])
+        if group["weight_decay"]:
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+
+        by_shape = defaultdict(list)
+        for weight in weights:
+            by_shape[weight.shape].append(weight)
+        coefficients = resolve_ns_coefficients(group["ns_coefficients"], _COEFFICIENTS)
+        for alike in by_shape.values():
+            # Channels-last filters lie in this order already, and the order of a matrix's columns does not matter.
+            stacked = torch.stack([weight.grad.permute(0, 2, 3, 1) for weight in alike])
+            updates = zeropower_via_newtonschulz(
+                stacked.flatten(2), group["ns_steps"], coefficients, group["eps"], group["safety_factor"], dtype
+            )
+            updates = (updates.float() * group["lr"]).reshape_as(stacked).permute(0, 1, 4, 2, 3)
+            torch._foreach_sub_(alike, list(updates))
+        for weight in weights:
+            weight.grad = None
 
 
 def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
@@ -72,10 +92,9 @@ def _adamw(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
 
 
 def _muon(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    filters = [weight for weight in model.parameters() if _is_filter_bank(weight)]
+    filters: list[torch.Tensor] = [weight for weight in model.parameters() if _is_filter_bank(weight)]
     others = _by_adamw_scale(model, recipe)
-    emulated = next(model.parameters()).is_cpu and not cpu_has_bf16()
-    optimizer = (Fp32Muon if emulated else Muon)(
+    optimizer = BatchedMuon(
         [{"params": filters, "use_muon": True}]
         + [{"params": weights, "use_fallback": True, "lr": recipe.lr * scale} for scale, weights in others.items()],
         lr=recipe.lr,
@@ -90,10 +109,13 @@ def _muon(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     def rescale(*_: object) -> None:
         # Under BatchNorm only a step's size relative to the weights matters. Holding filters at unit norm on average
         # makes the learning rate that relative size, so it decays just as scheduled and needs no weight decay.
-        for weight in filters:
-            weight.mul_(len(weight) ** 0.5 / weight.norm().clamp(min=1e-12))
+        scales = torch._foreach_norm(filters)
+        torch._foreach_clamp_min_(scales, 1e-12)
+        torch._foreach_div_(scales, [len(weight) ** 0.5 for weight in filters])
+        torch._foreach_div_(filters, scales)
 
-    optimizer.register_step_post_hook(rescale)
+    if filters:
+        optimizer.register_step_post_hook(rescale)
     return optimizer
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import TypedDict, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator, PartialState
-from accelerate.tracking import LOGGER_TYPE_TO_CLASS, GeneralTracker, filter_trackers
+from accelerate import Accelerator, DistributedType, PartialState
+from accelerate.state import AcceleratorState, GradientState
+from accelerate.tracking import filter_trackers
 from accelerate.utils import parse_flag_from_env
 from torch import Tensor, nn
 
@@ -22,84 +23,132 @@ from ..machine import best_precision, cores, memory_format
 # The other processes wait at a barrier while the first downloads the data, checks it, or solves.
 PATIENCE = timedelta(hours=12)
 AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# Muon needs whole filter banks, and selection and checkpoints need whole models. The keys are Accelerate's names.
+SHARDING = {"FSDP": "FSDP", "DEEPSPEED": "DeepSpeed", "MEGATRON_LM": "Megatron-LM"}
 Model = TypeVar("Model", bound=nn.Module)
 
 
-class JobAccelerator:
-    """Accelerate's processes and trackers, with a device and a precision that hold for one job alone.
-
-    An `Accelerator` would fix both for the rest of the process: for later jobs, and for the caller's own.
+class Machine(NamedTuple):
+    """Where a trained model is measured. Only an `accelerator` brings in other processes.
 
     Args:
         mixed_precision: "no", "bf16" or "fp16".
-        trackers: Those that are running already.
     """
 
-    def __init__(self, device: torch.device, mixed_precision: str, trackers: Sequence[GeneralTracker] = ()) -> None:
-        self.device = device
-        self.mixed_precision = mixed_precision
-        self.trackers = list(trackers)
-        processes = PartialState()
-        self.num_processes: int = processes.num_processes
-        self.process_index: int = processes.process_index
-        self.is_main_process: bool = processes.is_main_process
-        self.wait_for_everyone = processes.wait_for_everyone
-        self.local_main_process_first = processes.local_main_process_first
+    device: torch.device
+    mixed_precision: str
+    accelerator: Accelerator | None = None
+
+    @property
+    def is_main_process(self) -> bool:
+        return self.accelerator is None or self.accelerator.is_main_process
 
     def autocast(self) -> torch.autocast:
         dtype = AUTOCAST_TYPES.get(self.mixed_precision)
         return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
-    def start_trackers(self, names: Sequence[str], folder: Path, settings: Mapping[str, str]) -> None:
-        """Start these of Accelerate's trackers, in the main process. They finish with the job."""
-        if not self.is_main_process:
-            return
-        for name in _installed_trackers(names):
-            kind = LOGGER_TYPE_TO_CLASS[name]
-            tracker = kind("timm-sebow", str(folder)) if kind.requires_logging_directory else kind("timm-sebow")
-            tracker.start()
-            self.trackers.append(tracker)
-            tracker.store_init_configuration(dict(settings))
 
-    def log(self, values: Mapping[str, float], step: int) -> None:
-        for tracker in self.trackers:
-            tracker.log(dict(values), step=step)
+@contextmanager
+def measuring(config: MachineConfig, accelerator: Accelerator | None = None) -> Iterator[Machine]:
+    """For a job that trains nothing. It makes no `Accelerator`, so one process of several may run it alone."""
+    if accelerator:
+        machine = Machine(accelerator.device, str(accelerator.mixed_precision), accelerator)
+    else:
+        device = _default_device(config)
+        _check_device(config, device)
+        machine = Machine(device, _mixed_precision(config, device))
+    with _process_settings(config, machine.device):
+        yield machine
 
 
 @contextmanager
 def runtime(
-    config: MachineConfig, accelerator: Accelerator | None = None, log_with: Sequence[str] = ()
-) -> Iterator[JobAccelerator]:
-    """Set the process up for a job, and afterwards as it was before.
+    config: MachineConfig,
+    accelerator: Accelerator | None = None,
+    log_with: Sequence[str] = (),
+    accumulation_steps: int | None = None,
+) -> Iterator[Accelerator]:
+    """Set the process up for a job that trains, and afterwards as it was before.
 
     Args:
-        accelerator: The caller's, whose device, precision and trackers then hold in place of the config's.
-        log_with: The trackers that the job is going to start, which must be installed.
+        accelerator: The caller's, whose device and precision then hold in place of the config's.
+        log_with: The trackers for `start_trackers`, which must be installed.
     """
+    _check_supported(accelerator)
     with ExitStack() as undo:
-        undo.callback(torch.set_num_threads, torch.get_num_threads())
         if accelerator is None:
-            own = _create(config)
-            _installed_trackers(log_with)
-            undo.callback(_finish_trackers, own)
+            undo.enter_context(_fresh_state())
+            accelerator = _create(config)
+            accelerator.log_with = _installed_trackers(log_with)
+            accelerator.gradient_accumulation_steps = accumulation_steps or accelerator.gradient_accumulation_steps
         elif log_with:
             raise InputError("Give log_with to your Accelerator, or leave the accelerator out.")
-        else:
-            own = JobAccelerator(accelerator.device, str(accelerator.mixed_precision), accelerator.trackers)
-        if config.threads:
-            torch.set_num_threads(config.threads)
-        undo.enter_context(torch.random.fork_rng([own.device] if own.device.type == "cuda" else []))
-        yield own
+        elif accumulation_steps not in (None, accelerator.gradient_accumulation_steps):
+            raise InputError("Give gradient_accumulation_steps to your Accelerator, or leave the accelerator out.")
+        if not accelerator.trackers:
+            undo.callback(_finish_trackers, accelerator)
+        if accelerator.num_processes > 1:
+            undo.enter_context(_patient(accelerator.device))
+        undo.enter_context(_process_settings(config, accelerator.device))
+        yield accelerator
 
 
-def _create(config: MachineConfig) -> JobAccelerator:
-    cpu = config.device == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU")
-    # Processes on CPUs are joined otherwise than those on GPUs. A lone one leaves Accelerate's choice of device alone.
-    processes = PartialState(cpu=cpu and "RANK" in os.environ, timeout=PATIENCE)
-    device = torch.device("cpu") if cpu else processes.device
+def _check_supported(accelerator: Accelerator | None) -> None:
+    """With no accelerator, this reads what the launcher asked for, as making one may fail on a missing library."""
+    if accelerator is None:
+        sharding = [name for key, name in SHARDING.items() if parse_flag_from_env(f"ACCELERATE_USE_{key}")]
+        is_split = parse_flag_from_env("ACCELERATE_USE_PARALLELISM_CONFIG")
+        precision = os.environ.get("ACCELERATE_MIXED_PRECISION")
+    else:
+        sharding = [name for key, name in SHARDING.items() if accelerator.distributed_type == DistributedType[key]]
+        is_split = getattr(accelerator, "parallelism_config", None) is not None
+        precision = accelerator.mixed_precision
+    if sharding or is_split:
+        name = sharding[0] if sharding else "A parallelism config"
+        raise InputError(f"{name} is not supported, as each process needs the whole model: use plain multi-GPU (DDP).")
+    if precision == "fp8":
+        raise InputError("fp8 is not supported, as it covers no convolutions: use bf16.")
+
+
+@contextmanager
+def _fresh_state() -> Iterator[None]:
+    """An `Accelerator` fixes the device and the precision for the whole process. Within this, only for the block.
+
+    This is the one use of Accelerate's private state. It does what `_reset_state` does, and then undoes it.
+    """
+    states = {kind: kind._shared_state for kind in (PartialState, AcceleratorState, GradientState)}
+    before = {kind: dict(state) for kind, state in states.items()}
+    is_joined = before[PartialState].get("num_processes", 1) > 1
+    for kind, state in states.items():
+        if not (kind is PartialState and is_joined):  # Processes that are joined stay so, on their devices.
+            state.clear()
+    try:
+        yield
+    finally:
+        for kind, state in states.items():
+            state.clear()
+            state.update(before[kind])
+
+
+def _create(config: MachineConfig) -> Accelerator:
+    """The launcher's other choices, such as a compiler, reach it through the environment."""
+    device = PartialState(cpu=_default_device(config).type == "cpu").device
+    _check_device(config, device)
+    return Accelerator(mixed_precision=_mixed_precision(config, device))
+
+
+def _default_device(config: MachineConfig) -> torch.device:
+    if config.device == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU"):
+        return torch.device("cpu")
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def _check_device(config: MachineConfig, device: torch.device) -> None:
     if config.device not in ("auto", device.type):
         raise InputError(f"--device is {config.device}, and torch finds no such device here.")
 
+
+def _mixed_precision(config: MachineConfig, device: torch.device) -> str:
     precision = str(config.precision)
     if precision == "auto":
         # `accelerate launch` says "no" when it was told nothing, so only another value is a choice.
@@ -107,12 +156,42 @@ def _create(config: MachineConfig) -> JobAccelerator:
         precision = launched if launched in AUTOCAST_TYPES else best_precision(device)
     if precision == "fp16" and device.type == "cpu":
         raise InputError("fp16 needs a GPU: use --precision bf16 or fp32.")
+    return "no" if precision == "fp32" else precision
 
-    # It also holds a lone process to one thread when it was told nothing.
-    held_to_one_thread = "ACCELERATE_MIXED_PRECISION" in os.environ and os.getenv("OMP_NUM_THREADS") == "1"
-    if processes.num_processes == 1 and held_to_one_thread:
-        torch.set_num_threads(cores())
-    return JobAccelerator(device, "no" if precision == "fp32" else precision)
+
+@contextmanager
+def _process_settings(config: MachineConfig, device: torch.device) -> Iterator[None]:
+    """The job's threads, and generators that it may seed."""
+    before = torch.get_num_threads()
+    # A launcher that was told nothing holds each process to one thread.
+    is_launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ
+    is_held = is_launched and os.getenv("OMP_NUM_THREADS") == "1"
+    share = max(1, cores() // int(os.getenv("LOCAL_WORLD_SIZE", "1")))
+    torch.set_num_threads(config.threads or (share if is_held else before))
+    try:
+        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def seed_generators(seed: int, device: torch.device) -> None:
+    """Those of the CPU and of the job's device. `torch.manual_seed` would also reset other devices' for good."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def _patient(device: torch.device) -> Iterator[None]:
+    """Lengthen the processes' timeout, whoever joined them. NCCL's own is ten minutes."""
+    group: Any = torch.distributed.group.WORLD
+    before = group._get_backend(device).options._timeout
+    group.set_timeout(max(before, PATIENCE))
+    try:
+        yield
+    finally:
+        group.set_timeout(before)
 
 
 def _installed_trackers(names: Sequence[str]) -> list[str]:
@@ -127,9 +206,18 @@ def _installed_trackers(names: Sequence[str]) -> list[str]:
     return found
 
 
-def _finish_trackers(accelerator: JobAccelerator) -> None:
-    for tracker in accelerator.trackers:
-        tracker.finish()
+def start_trackers(accelerator: Accelerator, folder: Path, settings: Mapping[str, str]) -> None:
+    """Unless the caller has started them. Those that start here finish with the job."""
+    if accelerator.log_with and not accelerator.trackers:
+        if accelerator.logging_dir is None:
+            accelerator.project_configuration.logging_dir = str(folder)
+        accelerator.init_trackers("timm-sebow", dict(settings))
+
+
+def _finish_trackers(accelerator: Accelerator) -> None:
+    """`end_training` would also part the processes."""
+    while accelerator.trackers:
+        accelerator.trackers.pop().finish()
 
 
 @contextmanager
@@ -155,7 +243,7 @@ class Hardware(TypedDict):
     precision: str
 
 
-def describe_hardware(accelerator: JobAccelerator) -> Hardware:
+def describe_hardware(accelerator: Accelerator) -> Hardware:
     device = accelerator.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities().get("cpu_name")
     return {

@@ -1,6 +1,5 @@
 """What a step computes, and what a model answers, for each kind of model. The loop knows only tasks."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -12,11 +11,8 @@ from ..models import LookTree, Supernet, Trace, Tree
 from ..models.network import mix
 from ..models.solver import KEEP_KNOWN
 from .epochs import Epoch
-from .losses import routed_loss
+from .losses import Total, routed_loss
 from .recipes import Recipe, temperature
-
-Total = Callable[[Tensor], Tensor]
-"""Sums a tensor over the processes."""
 
 
 class Outcome(NamedTuple):
@@ -31,7 +27,7 @@ class Outcome(NamedTuple):
 
 
 class Task(nn.Module):
-    """Any timm classifier, as a tree of one node. Autocast and gradient averaging wrap `forward` alone."""
+    """Any timm classifier, as a tree of one node. Autocast, DDP and a compiler wrap `forward` alone."""
 
     phase = "model"
 
@@ -39,7 +35,16 @@ class Task(nn.Module):
         super().__init__()
         self.model = model
 
+    @property
+    def has_branches(self) -> bool:
+        return len(getattr(self.model, "solvers", ())) > 1
+
     def forward(self, images: Tensor) -> Any:
+        """What the loss needs, and no more: Accelerate casts all of it to fp32."""
+        trace = self.trace(images)
+        return Trace(trace.node_reach, trace.solver_reach, trace.solver_output, trace.taken)
+
+    def trace(self, images: Tensor) -> Trace:
         output = self.model(images).float().log_softmax(1).unsqueeze(1)
         sure = output.new_zeros(len(images), 1)
         return Trace(sure, sure, output, sure[:, 0].long())
@@ -48,11 +53,11 @@ class Task(nn.Module):
         """Set what follows a schedule."""
 
     def loss(self, trace: Any, labels: Tensor, recipe: Recipe, taught: Tensor | None, total: Total) -> Tensor:
-        return routed_loss(trace, labels, recipe, taught)
+        return routed_loss(trace, labels, recipe, taught, total)
 
     def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
         """One dense pass gives both kinds of inference."""
-        trace = self.forward(images)
+        trace = self.trace(images)
         single = trace.solver_output[torch.arange(images.shape[0], device=images.device), trace.taken]
         mixed = mix(trace.solver_reach, trace.solver_output)
         return Outcome(mixed, single, trace.taken, trace.solver_output.shape[1], trace=trace)
@@ -74,7 +79,7 @@ class Task(nn.Module):
 class TreeTask(Task):
     phase = "tree"
 
-    def forward(self, images: Tensor) -> Trace:
+    def trace(self, images: Tensor) -> Trace:
         return self.model.trace(images)
 
     def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
