@@ -31,6 +31,11 @@ def memory_format(device: torch.device) -> torch.memory_format:
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
+def beside(values: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """Values from the host, on the other's device. A plain copy to a GPU would wait for all the work queued there."""
+    return values.to(other.device, non_blocking=not other.is_mps)  # MPS may read them after they are freed.
+
+
 def keep_freed_memory() -> None:
     """glibc returns every large block to the system, so each step would fault its activations in again.
 

@@ -1,4 +1,4 @@
-"""A model in the form that torch runs fastest: BatchNorm folded, channels-last, and in the hardware's precision."""
+"""A model in the form that torch runs fastest: BatchNorm folded, and channels-last."""
 
 from collections import Counter
 from functools import partial
@@ -65,7 +65,7 @@ class Deployed(nn.Module):
 def deploy(
     model: nn.Module | str | PathLike[str],
     inference: str = "single_path",
-    precision: str = "auto",
+    precision: str = "fp32",
     second_branch: float | None = None,
 ) -> nn.Module:
     """A copy for classifying only, on the same device. It cannot be trained or saved, so keep the model itself too.
@@ -73,7 +73,8 @@ def deploy(
     Args:
         model: A module, a pretrained model's name, a run's folder, a saved model's folder or a Hub id.
         inference: `"multi_path"` mixes all leaves.
-        precision: `"fp32"`, `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the device has.
+        precision: `"fp32"` keeps the model's answers. `"bf16"`, `"fp16"`, or `"auto"` for the fastest that the device
+            has, can change those that are near a boundary.
         second_branch: As in a tree's `set_inference`.
     """
     check_choice("inference", inference, INFERENCES)

@@ -36,7 +36,7 @@ class DurableForest(Forest):
         self.register_buffer(f"{name}_bits", (indices.long().unsqueeze(-1) >> places) % 2 == 1, persistent=False)
 
     def _from_bits(self, bits: Tensor) -> Tensor:
-        place_values = torch.tensor([1 << place for place in range(self.index_bits)], device=bits.device)
+        place_values = 2 ** torch.arange(self.index_bits, device=bits.device)
         return (bits.long() * place_values).sum(-1)
 
     def columns(self) -> Tensor:

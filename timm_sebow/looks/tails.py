@@ -70,13 +70,15 @@ class MapFile:
     def __init__(self, file: IO[bytes], shape: torch.Size) -> None:
         self.file = file
         self.shape = shape
+        self.layout = torch.channels_last
 
     def append(self, maps: Tensor) -> None:
+        self.layout = torch.contiguous_format if maps.is_contiguous() else torch.channels_last
         largest = torch.finfo(torch.float16).max
         self.file.write(maps.float().clamp(-largest, largest).half().permute(0, 2, 3, 1).cpu().numpy().tobytes())
 
     def read(self, numbers: Tensor) -> Tensor:
-        """[B, C, H, W], channels last."""
+        """[B, C, H, W], in the layout that they came in, as MPS must not train on channels-last maps."""
         channels, height, width = self.shape
         size = 2 * self.shape.numel()
         content = bytearray()
@@ -84,7 +86,7 @@ class MapFile:
             self.file.seek(number * size)
             content += self.file.read(size)
         maps = torch.frombuffer(content, dtype=torch.float16).view(-1, height, width, channels)
-        return maps.permute(0, 3, 1, 2).float()
+        return maps.permute(0, 3, 1, 2).to(torch.float32, memory_format=self.layout)
 
 
 @contextmanager

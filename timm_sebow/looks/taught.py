@@ -53,6 +53,7 @@ def build_taught_tree(
         pupils: Those that stand before the teacher, with their final weights.
     """
     looks = [*(pupil.candidate for pupil in pupils), teacher]
+    extractor.look(looks, pool.training_rows)  # First, as it moves the viewers, which the tree shares, to the device.
     tree = look_tree(
         [candidate.look for candidate in looks],
         teacher.look.classes,
@@ -63,7 +64,6 @@ def build_taught_tree(
         prototypes=lesson.prototypes,
         inference="single_path",
     ).cpu()
-    extractor.look(looks, pool.training_rows)
     for index, pupil in enumerate(pupils):
         if pupil.strengths is None:
             tree.solvers[index].sharpen(pupil.inverse_temperature)

@@ -10,6 +10,7 @@ from timm.layers import register_notrace_function
 from torch import Tensor
 
 from ..errors import InputError
+from ..machine import beside
 
 MAX_DEPTH = 64
 MAX_NAME = 200
@@ -115,7 +116,7 @@ def sure_node(output: Tensor, layout: list[list[int]], threshold: float) -> tupl
 
     Log-probabilities [B, K] -> that node [B], and whether each class is in it [B, K].
     """
-    order, places, first, last = [torch.tensor(part, device=output.device) for part in layout]
+    order, places, first, last = [beside(torch.tensor(part, device="cpu"), output) for part in layout]
     probabilities = output.float().exp().index_select(1, order)
     sums = probabilities.cumsum(1)
     mass = (sums.index_select(1, last) - (sums - probabilities).index_select(1, first)).clamp(max=1.0)

@@ -235,14 +235,16 @@ class Network(TimmModel):
             return levels
         return self._features(x, maps), levels
 
-    def _multi_path(self, x: Tensor) -> Tensor:
+    def _from_every_node(self, x: Tensor) -> Tensor:
+        """The output of either kind of inference, with no branch on the data."""
         if self.num_classes == 0:
             return self.forward_head(self.forward_features(x))
         # Not through `forward_features`, whose channels would round the reach to bf16 under autocast.
         maps = self._maps(x)
-        reach = self._log_reach(x, self._weights(self._choices(maps), False))[:, len(maps) :]
+        weights = self._weights(self._choices(maps), self._is_single_path())
+        reach = self._log_reach(x, weights)[:, len(maps) :]
         return mix(reach, self._solve([self.global_pool(maps[node]) for node in self.solver_nodes])).to(x.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         """Images [B, C, H, W] -> log-probabilities [B, K]."""
-        return self._multi_path(x)
+        return self._from_every_node(x)

@@ -56,7 +56,7 @@ class RoutedModel(TimmModel, ABC):
 
     @abstractmethod
     def answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
-        """Images [B, C, H, W], each along its own route. Nothing else runs."""
+        """Images [B, C, H, W], each along its own route. Other routes are skipped where that is faster."""
 
     @abstractmethod
     def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:

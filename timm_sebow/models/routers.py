@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from timm.layers import register_notrace_module
+from timm.layers import register_notrace_function, register_notrace_module
 from torch import Tensor, nn
 
 from ..errors import check_choice
@@ -94,7 +94,18 @@ class Receivers(nn.Module):
         logits = self.logits
         if logits is None:
             return [maps[0] for _ in range(self.learners)]
-        # One product for the whole section, over NHWC views so that channels-last maps stay channels-last.
-        stacked = torch.stack([source.permute(0, 2, 3, 1) for source in maps])
-        mixed = torch.tensordot(self.sample(logits).to(stacked.dtype), stacked, 1).unbind(0)
-        return [mixed[index].permute(0, 3, 1, 2) for index in range(self.learners)]
+        mixed = weighted_sums(self.sample(logits), maps).unbind(0)
+        return [mixed[index] for index in range(self.learners)]
+
+
+@register_notrace_function
+def weighted_sums(weights: Tensor, maps: list[Tensor]) -> Tensor:
+    """[learners, sources] and one [B, C, H, W] per source -> [learners, B, C, H, W], in one product.
+
+    The maps keep their layout: channels-last is faster, but on MPS it gives BatchNorm wrong gradients.
+    """
+    weights = weights.to(maps[0].dtype)
+    if maps[0].is_contiguous():
+        return torch.tensordot(weights, torch.stack(maps), 1)
+    stacked = torch.stack([source.permute(0, 2, 3, 1) for source in maps])
+    return torch.tensordot(weights, stacked, 1).permute(0, 1, 4, 2, 3)

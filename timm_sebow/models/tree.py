@@ -24,6 +24,8 @@ from .solver import KEEP_KNOWN, NO_MARGIN, Answer, Solver
 
 # Maps on their way down; their rows in the batch, unless they are all of it; their log-reach, if it may be under 1.
 Parcel = tuple[Tensor, Tensor | None, Tensor | None]
+# On an H100, splitting a batch among the branches cost from 2 to 30 ms, and this many MACs take about 2 ms.
+MACS_OF_A_SPLIT = 1e11
 
 
 def _check_traffic(rows: object) -> None:
@@ -76,6 +78,7 @@ class Tree(Network, Remembering):
         self.topology = topology
         self.targets = targets
         self.sure_exits = [node in margins for node in nodes]
+        self.most_unsplit_pixels = MACS_OF_A_SPLIT / max(self._branch_macs_per_pixel(), 1.0)
         self.set_inference(inference, second_branch)
         # Loaded with another `num_classes`, the tree has new solvers, of which the counts and groups say nothing.
         if class_traffic is not None:
@@ -86,6 +89,25 @@ class Tree(Network, Remembering):
             groups = Hierarchy.from_json(hierarchy)
             if groups.classes == self.num_classes:
                 self.hierarchy: Hierarchy | None = groups
+
+    def _branch_macs_per_pixel(self) -> float:
+        """Roughly, the cost of the nodes that an image can skip: each weight is used at each place of its input."""
+        paths = [self.topology.path(solver) for solver in self.topology.solvers]
+        macs = 0.0
+        for section, index in self.topology.nodes:
+            if not all((section, index) in path for path in paths):
+                weights = sum(weight.numel() for weight in self.learners[section][index].parameters())
+                macs += weights / self.feature_info[section - 1]["reduction"] ** 2
+        return macs
+
+    def _is_faster_unsplit(self, x: Tensor) -> bool:
+        """Whether to run every node on these images, and pick each one's route afterwards. The answers are the same.
+
+        On a GPU, splitting a batch waits for the host and gives each branch a batch of a new size, which costs more
+        than a small tree's other branches do. The meta device has no values to split by.
+        """
+        pixels = x.shape[0] * x.shape[2] * x.shape[3]
+        return (x.is_cuda or x.is_meta) and x.shape[0] > 1 and pixels <= self.most_unsplit_pixels
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         super().reset_classifier(num_classes, global_pool)
@@ -252,6 +274,10 @@ class Tree(Network, Remembering):
     @torch.jit.ignore
     def answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
         """Images [B, C, H, W] along the senders' first choices."""
+        if self._is_faster_unsplit(x):
+            trace = self.trace(x)
+            output = trace.solver_output.take_along_dim(trace.taken[:, None, None], 1)[:, 0]
+            return Answer(output.to(x.dtype), trace.taken, self.unknown_in(x, trace, keep_known))
         arrivals = self._descend(x, False)
         solvers = self.solver_list()
         taken = x.new_empty(len(x), dtype=torch.long)
@@ -332,13 +358,15 @@ class Tree(Network, Remembering):
     def forward(self, x: Tensor) -> Tensor:
         """Images [B, C, H, W] -> log-probabilities [B, K]. Training always runs every path."""
         if not self._is_single_path() or self.num_classes == 0:
-            return self._multi_path(x)
+            return self._from_every_node(x)
         hedged = self.second_branch < 0.5
         if not torch.jit.is_scripting():
             if torch.jit.is_tracing() or (hedged and torch.compiler.is_exporting()):
                 return self.forward_head(self.forward_features(x))  # The same answer, from every node.
             if torch.compiler.is_exporting():
                 return single_path_graph(self, x)
+        if not hedged and self._is_faster_unsplit(x):
+            return self._from_every_node(x)
         return self._gather(x, self._descend(x, hedged))
 
     @torch.jit.ignore

@@ -17,6 +17,7 @@ from timm.models import PretrainedCfg, get_pretrained_cfg
 from torch import Tensor, nn
 
 from ..errors import InputError, check_int, summary
+from ..machine import beside
 from .arguments import Arguments, checked_arguments
 from .blueprint import check_mother
 from .copied import pools_token
@@ -235,7 +236,7 @@ def adapted(x: Tensor, size: list[int], scale: list[float], shift: list[float]) 
     if x.shape[2] != size[0] or x.shape[3] != size[1]:
         x = F.interpolate(x.float().contiguous(), size, mode="bicubic", antialias=True).to(x.dtype)
     if len(scale) > 0:
-        both = torch.tensor([scale, shift], dtype=x.dtype, device=x.device)[:, :, None, None]
+        both = beside(torch.tensor([scale, shift], dtype=x.dtype, device="cpu"), x)[:, :, None, None]
         x = x * both[0] + both[1]
     # Convolutions follow their input's layout, and are much faster in this one.
     return x if x.is_mps else x.contiguous(memory_format=torch.channels_last)
