@@ -140,6 +140,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         repo = "/".join(route[2:])
         file = hub.files.get("/".join(route[:2]), {}).get(route[-1])
+        file = hub.revisions.get(tuple(route[3:]), file)
         if route[:2] == ["api", "models"] and hub.fault == "busy":
             self.reply(503, {"error": "Try later"})
         elif hub.fault == "hidden":
@@ -147,7 +148,9 @@ class Handler(BaseHTTPRequestHandler):
         elif route[:2] == ["api", "models"] and repo in hub.private:
             self.reply(200, {"id": repo, "private": hub.private[repo]})
         elif route[2:3] == ["resolve"] and file:
-            self.reply(200, file, ETag=hashlib.sha1(file).hexdigest(), X_Repo_Commit=COMMIT)
+            self.reply(
+                200, file, ETag=hashlib.sha1(file).hexdigest(), X_Repo_Commit=COMMIT if route[3] == "main" else "2" * 40
+            )
         else:
             self.reply(404, {}, X_Error_Code="EntryNotFound")
 
@@ -159,6 +162,7 @@ def hub(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.url = f"http://127.0.0.1:{server.server_port}"
     server.files = {}
+    server.revisions = {}  # By revision and name, the files that differ from those of main.
     server.private = {}
     server.commits = []
     server.fault = None

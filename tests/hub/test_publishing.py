@@ -100,6 +100,13 @@ def test_an_edited_card_is_kept_from_a_folder_and_from_the_hub(hub, tmp_path):
         assert card.text.count("(tree.svg)") == 1
 
 
+def test_a_pinned_revision_is_published_with_its_own_card(hub, branching):
+    timm_sebow.publish(branching, "user/first")
+    hub.revisions["v1", "README.md"] = b"---\nlicense: mit\n---\n# The first version\n"
+    timm_sebow.publish("user/first@v1", "user/second")
+    assert "# The first version" in card_of(hub, "user/second").text
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [

@@ -16,6 +16,7 @@ from ..config.models import DialConfig
 from ..errors import InputError, hub_summary
 from ..files import read_json
 from ..models import LookTree, RoutedModel
+from ..models.labels import listed_names
 from ..models.tree import follow_second_branch
 from .onnx_files import is_onnx
 
@@ -114,7 +115,7 @@ def _check_files(model: nn.Module) -> None:
             f"model.safetensors is damaged, or was changed: copy it again, or delete {DIGEST} from config.json"
         )
     names = config.get("label_names")
-    if names and len(names) != config.get("num_classes", len(names)):
+    if names and "num_classes" in config and not listed_names(names, config["num_classes"]):
         raise InputError(f"its config.json has {len(names)} label_names for {config['num_classes']} classes")
     channels = _pretrained_cfg(model)["input_size"][0]
     for key in ("mean", "std"):
@@ -131,7 +132,12 @@ def _saved_file(model: nn.Module, name: str) -> Path | None:
     cfg = _pretrained_cfg(model)
     if cfg.get("source") != "hf-hub":
         return None
-    repo, _, revision = cfg["hf_hub_id"].partition("@")
+    return hub_file(cfg["hf_hub_id"], name)
+
+
+def hub_file(hub_id: str, name: str) -> Path:
+    """A file of a repository on the Hub, at the revision that follows an @ in its id."""
+    repo, _, revision = hub_id.partition("@")
     return Path(hf_hub_download(repo, name, revision=revision or None))
 
 

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from time import sleep
 from typing import Any
 
-from huggingface_hub import CommitOperationAdd, HfApi, ModelCard, ModelCardData, get_token, hf_hub_download
+from huggingface_hub import CommitOperationAdd, HfApi, ModelCard, ModelCardData, get_token
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 from timm.data import resolve_input_data_config
@@ -17,7 +17,7 @@ from ..models.labels import stated_names
 from ..models.shipped import card_path
 from ..progress import say, warn
 from .card import PICTURE, add_results, for_repository, write_card
-from .loading import as_model, folder_of, run_metrics
+from .loading import as_model, folder_of, hub_file, run_metrics
 from .saving import save_model
 
 # Seconds to wait after each status 429. Together they outlast the five minutes over which the Hub counts requests.
@@ -125,7 +125,7 @@ def _own_card(model: Any) -> ModelCard | None:
         path = card_path(folder)
     else:
         try:
-            path = Path(hf_hub_download(model.pretrained_cfg["hf_hub_id"].split("@")[0], "README.md"))
+            path = hub_file(model.pretrained_cfg["hf_hub_id"], "README.md")
         except (KeyError, EntryNotFoundError):
             return None
     if not path.is_file():

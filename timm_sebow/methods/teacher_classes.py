@@ -1,18 +1,18 @@
 """A teacher's classes: their names, and the labels that the data may have for them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..config.fit import FitConfig
 from ..data.sources import load_data
-from ..data.splits import AnySplit, fold
+from ..data.splits import AnySplit
 from ..errors import InputError, NoLabelsError
 from ..models import imagenet
 from ..models.labels import stated_names
 from ..mothers.checkpoints import Checkpoint
 from ..progress import say, warn
+from ..runs.matching import class_numbers
 
 NO_LABEL = -1
 
@@ -65,7 +65,7 @@ def find_labels(config: FitConfig, teacher: Checkpoint, images: AnySplit, answer
         return Labels({})
 
     known = named_classes(teacher)
-    numbers = _numbers(data.class_names, known) if known else list(range(len(data.class_names)))
+    numbers = class_numbers(data.class_names, known).tolist() if known else list(range(len(data.class_names)))
     by_digest = {
         digest: numbers[label]
         for split in data.splits.values()
@@ -82,11 +82,3 @@ def find_labels(config: FitConfig, teacher: Checkpoint, images: AnySplit, answer
         say(f"The labels of {data.name} do not match the teacher's classes, so no accuracy is reported.")
         return Labels({})
     return labels
-
-
-def _numbers(names: Sequence[str], known: Sequence[str]) -> list[int]:
-    number = {fold(name): label for label, name in enumerate(known)}
-    if tuple(known) == imagenet.imagenet_names():
-        number |= {synset: label for label, synset in enumerate(imagenet.synsets())}
-    number |= {name: label for label, name in enumerate(known)}
-    return [number.get(name, number.get(fold(name), NO_LABEL)) for name in names]

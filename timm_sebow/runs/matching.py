@@ -1,6 +1,7 @@
 """Labelled data, matched to a trained model: to its classes, and to the images that it was trained on."""
 
 import reprlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from ..data.splits import Data, Split, fold
 from ..errors import InputError
 from ..files import read_json
 from ..hub.loading import run_folder_of
+from ..models.imagenet import readable
 from ..models.labels import stated_names
 from ..models.routed import hierarchy_of
 from .folder import RunFolder
@@ -44,12 +46,22 @@ def renumbered(split: Split, names: list[str], model: nn.Module) -> Split:
         return split
     if known == names:
         return split
-    number = {fold(name): index for index, name in enumerate(known)} | {name: index for index, name in enumerate(known)}
-    mapping = np.array([number.get(name, number.get(fold(name), -1)) for name in names])
+    mapping = class_numbers(names, known)
     unknown = [names[label] for label in np.unique(split.labels) if mapping[label] < 0]
     if unknown:
         raise InputError(f"The data has classes that the model does not know: {reprlib.repr(unknown)}.")
     return replace(split, labels=mapping[split.labels])
+
+
+def class_numbers(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """Each name's place among the known ones, or -1. ImageNet's classes also match by their WordNet ids and words."""
+    places = _places(names, known)
+    return np.where(places >= 0, places, _places(readable(names), readable(known)))
+
+
+def _places(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    number = {fold(name): index for index, name in enumerate(known)} | {name: index for index, name in enumerate(known)}
+    return np.array([number.get(name, number.get(fold(name), -1)) for name in names])
 
 
 def training_copies(model: nn.Module, split: Split) -> np.ndarray | None:
