@@ -58,7 +58,6 @@ class Settings:
     lr: float = 0.01
     teachers: tuple[str, ...] | None = None
     """Default: the members."""
-    train_share: float | None = None
     threads: int | None = None
 
 
@@ -261,7 +260,6 @@ def main(settings: Settings) -> None:
             batch_size=256,
             cutout=10,
             mixup=0.2,
-            train_share=settings.train_share,
             seed=SEED,
             validation_share=VALIDATION_SHARE,
             threads=settings.threads,

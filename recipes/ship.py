@@ -7,11 +7,10 @@ the fp16 weights that ship. With no run, it only writes the card again, from the
 """
 
 import shutil
-from collections import defaultdict
 from dataclasses import dataclass, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 import timm
 import torch
@@ -19,27 +18,22 @@ import torch.nn.functional as F
 import tyro
 from safetensors.torch import save_file
 from timm.data import resolve_model_data_config
-from torch import nn
 
 from timm_sebow import evaluate
-from timm_sebow.benchmark.fitting import sample
 from timm_sebow.config.base import command_line
 from timm_sebow.config.training import TrainingConfig
-from timm_sebow.data.sources import CREDITS, PRESETS, load_data
+from timm_sebow.data.sources import CREDITS, PRESETS
 from timm_sebow.files import read_json, write_json
 from timm_sebow.hub.card import PICTURE, write_card
 from timm_sebow.hub.loading import load_model
 from timm_sebow.hub.saving import save_model
+from timm_sebow.models.imagenet import readable
 from timm_sebow.models.labels import class_names
 from timm_sebow.models.routed import INFERENCES
 from timm_sebow.models.shipped import CARDS, DEFAULT_TAG, WEIGHTS
-from timm_sebow.runs.folder import RunFolder
 
 DATA_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny-imagenet": "Tiny-ImageNet", "imagenet": "ImageNet"}
 IMAGES_PER_LEAF = 2
-FILTER_IMAGES = 256
-# A filter is idle if it moves the next layer less than this share of what its layer's median filter does.
-IDLE = 0.1
 
 
 @dataclass(frozen=True)
@@ -53,17 +47,21 @@ class Settings:
     weights that are replaced."""
     data: str | None = None
     """Where the data is. Default: the tag's preset."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """What it is measured in. The card says so if that is bf16, which is faster."""
+    one_command: Path | None = None
+    """A run that trained the same shape from scratch with no teacher, for the card to compare with."""
     note: str = ""
     """For the card: what the runs do not record, such as which search found a given topology."""
 
 
 def stage(run: Path, preset: str) -> dict[str, Any]:
     """A run's record, with the preset's name in place of a path to its data."""
-    folder = RunFolder(run)
-    metrics = read_json(folder.metrics)
-    requested = read_json(folder.record)["requested"]
+    metrics = read_json(run / "metrics.json")
     defaults = {field.name: field.default for field in fields(TrainingConfig)}
-    typed = {name: value for name, value in requested.items() if value != defaults.get(name) or name == "seed"}
+    typed = {
+        name: value for name, value in metrics["requested"].items() if value != defaults.get(name) or name == "seed"
+    }
     flags = {"data": preset} | typed | {"output": f"runs/{run.name}"}
     command = f"sebow {metrics['job']} {command_line(flags)}"
     merging = run / "merging.json"
@@ -82,6 +80,15 @@ def stage(run: Path, preset: str) -> dict[str, Any]:
     return {"command": command} | metrics | {"settings": metrics["settings"] | {"data": preset}, "data": data}
 
 
+def without_a_teacher(run: dict[str, Any]) -> str:
+    final = run["final"]
+    return (
+        "These weights were distilled from other trees, which the paper's were not. From scratch and with no teacher, "
+        f"the same shape got {final['accuracy_single_path']:.2%} single-path on {final['images']:,} test images "
+        f"({run['hardware']['name']}). That is the figure to compare with the paper's:\n\n```\n{run['command']}\n```"
+    )
+
+
 def how_it_was_made(record: dict[str, Any]) -> str:
     stages = record["stages"]
     hours = sum(epoch["seconds"] for run in stages for epoch in run["curves"]) / 3600
@@ -89,7 +96,10 @@ def how_it_was_made(record: dict[str, Any]) -> str:
     machines = " and ".join(dict.fromkeys(run["hardware"]["name"] for run in stages))
     opening = "This command" if len(stages) == 1 else "These commands, each going on from the one before,"
     commands = "\n".join(run["command"] for run in stages)
-    closing = f"The weights are stored in fp16, and the results above are theirs. {record.get('note', '')}".strip()
+    measured = ", measured under bf16 autocast" if record.get("precision") == "bf16" else ""
+    closing = f"The weights are stored in fp16, and the results above are theirs{measured}. {record['note']}".strip()
+    if "one_command" in record:
+        closing += f"\n\n{without_a_teacher(record['one_command'])}"
     return (
         f"{opening} trained it on {images:,} images, in {hours:.1f} hours ({machines}):\n\n"
         f"```\n{commands}\n```\n\n{closing}"
@@ -127,25 +137,6 @@ def recorded_outputs(tree: Any) -> dict[str, torch.Tensor]:
     return outputs
 
 
-@torch.no_grad()
-def filter_shares(tree: Any, images: torch.Tensor) -> torch.Tensor:
-    """For each filter: how much it moves the layers that read it, over what its layer's median filter does."""
-    moved: dict[torch.Tensor, Any] = defaultdict(int)
-
-    def read(layer: Any, given: tuple[torch.Tensor]) -> None:
-        (x,) = given
-        if x is not images:
-            moved[x] += x.transpose(0, 1).flatten(1).var(1) * layer.weight.transpose(0, 1).flatten(1).square().sum(1)
-
-    layers = [*tree.learners.modules(), *(tree.senders.modules() if tree.sender_kind == "conv" else ())]
-    readers = [layer for layer in (*layers, *tree.solvers.values()) if isinstance(layer, nn.Conv2d | nn.Linear)]
-    hooks = [layer.register_forward_pre_hook(read) for layer in readers]
-    tree.eval().trace(images)
-    for hook in hooks:
-        hook.remove()
-    return torch.cat([(layer / layer.median()).sqrt() for layer in moved.values()])
-
-
 def check_architecture(tree: Any, name: str) -> None:
     """A name without weights builds its default tag's shape. Another tag needs only the same mother."""
     architecture, _, tag = name.partition(".")
@@ -168,18 +159,18 @@ def ship(settings: Settings) -> None:
     own_names = {name, architecture} if name.endswith(f".{DEFAULT_TAG}") else {name}
     if started_from & own_names:
         stages = read_json(cards / "record.json")["stages"] + stages
-    tree = load_model(settings.runs[-1])
+    tree = load_model(settings.runs[-1], inference="multi_path")
     check_architecture(tree, name)
     tree.pretrained_cfg["architecture"] = architecture
 
     with TemporaryDirectory() as scratch:
         folder = Path(scratch, "tree")
-        save_model(tree.half(), folder, class_names(tree), resolve_model_data_config(tree), "")
-        final = evaluate(folder, data, split="test")
+        save_model(tree.half(), folder, readable(class_names(tree)), resolve_model_data_config(tree), "")
+        final = evaluate(folder, data, split="test", precision=settings.precision)
         shipped = load_model(folder)
-        shares = filter_shares(shipped, sample(shipped, load_data(data).splits["train"], FILTER_IMAGES))
-        filters = {"count": len(shares), "idle": int((shares < IDLE).sum())}
-        record = {"format_version": 1, "final": final, "stages": stages, "filters": filters, "note": settings.note}
+        record = {"format_version": 1, "final": final, "precision": settings.precision}
+        record |= {"stages": stages, "note": settings.note}
+        cards.mkdir(exist_ok=True)
         write_json(cards / "record.json", record)
         save_file(recorded_outputs(shipped), cards / "outputs.safetensors")
         shutil.copy(folder / PICTURE, cards)
@@ -189,6 +180,9 @@ def ship(settings: Settings) -> None:
 def main(settings: Settings) -> None:
     if settings.runs:
         ship(settings)
+    if settings.one_command:
+        path = CARDS / settings.name / "record.json"
+        write_json(path, read_json(path) | {"one_command": stage(settings.one_command, preset_of(settings.name))})
     write_shipped_card(settings.name)
 
 

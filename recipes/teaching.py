@@ -6,10 +6,8 @@ The teachers share each batch out, and each sees half of its share mirrored. The
 """
 
 import logging
-import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from hashlib import sha256
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,8 +16,6 @@ import torch
 import torch.nn.functional as F
 import tyro
 from merging import SEED, VALIDATION_SHARE, Ensemble, calibrated, sample, steps
-from safetensors.torch import load_file, save_file
-from ship import FILTER_IMAGES
 from torch import Tensor, nn
 
 import timm_sebow
@@ -28,6 +24,8 @@ from timm_sebow.files import write_json
 from timm_sebow.hub.loading import load_model
 from timm_sebow.machine import keep_freed_memory
 from timm_sebow.models.network import node_key
+
+FILTER_IMAGES = 256
 
 
 @dataclass(frozen=True)
@@ -48,8 +46,6 @@ class Settings:
     """Start those filters afresh that do less than this share of the work of their layer's median filter."""
     split: bool = False
     """Make each of those a twin of a busy filter. With random weights they take far longer to find work."""
-    answers: Path | None = None
-    """A folder for the teachers' answers. Runs with the same teachers and augmentation then ask for each only once."""
     threads: int | None = None
 
 
@@ -58,27 +54,6 @@ class Turns(Ensemble):
         turns = list(product(self.members, ((), (3,))))
         shares = zip(turns, images.tensor_split(len(turns)), strict=True)
         return torch.cat([member(share.flip(axes)) for (member, axes), share in shares])
-
-
-class Remembered(Ensemble):
-    """A teacher whose answers are kept in `folder`, under a hash of its weights and the batch."""
-
-    def __init__(self, teacher: Ensemble, folder: Path) -> None:
-        super().__init__([teacher])
-        self.folder = folder / digest(*teacher.parameters())
-        self.folder.mkdir(parents=True, exist_ok=True)
-
-    def forward(self, images: Tensor) -> Tensor:
-        file = self.folder / digest(images)
-        if not file.exists():
-            draft = file.with_suffix(f".{os.getpid()}")
-            save_file({"answer": super().forward(images).contiguous()}, draft)
-            draft.replace(file)
-        return load_file(file)["answer"].to(images.device)
-
-
-def digest(*tensors: Tensor) -> str:
-    return sha256(b"".join(tensor.numpy(force=True).tobytes() for tensor in tensors)).hexdigest()
 
 
 def links(tree: Any, node: tuple[int, int] = (0, 0)) -> Iterator[tuple[Any, list[Any]]]:
@@ -142,11 +117,9 @@ def main(settings: Settings) -> None:
     tree: Any = load_model(settings.init)
     with torch.no_grad():
         (images, _), held_out = sample(settings.data, data_config(tree))
-        teacher: Ensemble = Turns([calibrated(name, load_model(name), *held_out) for name in settings.teachers])
+        teacher = Turns([calibrated(name, load_model(name), *held_out) for name in settings.teachers])
         if settings.renew:
             print(f"Renewed {renew(tree, images[:FILTER_IMAGES], settings.renew, settings.split)} filters.", flush=True)
-    if settings.answers:
-        teacher = Remembered(teacher, settings.answers)
     tree.learners[0].requires_grad_(not settings.freeze_root)
     timm_sebow.train(
         settings.data,
@@ -162,7 +135,7 @@ def main(settings: Settings) -> None:
         threads=settings.threads,
         output=settings.output,
     )
-    write_json(settings.output / "teaching.json", asdict(settings) | {"output": str(settings.output), "answers": None})
+    write_json(settings.output / "teaching.json", asdict(settings) | {"output": str(settings.output)})
 
 
 if __name__ == "__main__":

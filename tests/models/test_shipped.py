@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -53,6 +54,20 @@ def test_it_branches_and_its_card_states_its_record(name):
     assert f"\n# `{name}`" in card and all(stage["command"] in card for stage in record["stages"])
     assert f"{final['accuracy_single_path']:.2%}" in card
     assert sum(share >= 0.05 for share in final["leaf_traffic"]) >= 2
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_loads_in_multi_path_inference_and_its_record_holds_no_path(name):
+    assert json.loads((WEIGHTS / name / "config.json").read_text())["model_args"]["inference"] == "multi_path"
+    assert not re.search(r'[" ](/|~/|[A-Z]:\\)\w', (CARDS / name / "record.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["sebow_a_vgg13.cifar10", "sebow_b_vgg13.cifar10"])
+def test_a_distilled_trees_card_has_the_figure_without_a_teacher(name):
+    run = json.loads((CARDS / name / "record.json").read_text())["one_command"]
+    card = (CARDS / name / "README.md").read_text()
+    assert run["command"] in card and f"{run['final']['accuracy_single_path']:.2%}" in card
+    assert not {"--teacher", "--init"} & set(run["command"].split())
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.endswith(".cifar10")])

@@ -109,18 +109,6 @@ def test_an_idle_filter_becomes_a_twin_that_is_read_otherwise(varied_images, sen
     assert ours.any() and theirs.any() and not (ours * theirs).any()
 
 
-@torch.no_grad()
-def test_a_teacher_is_asked_once_about_a_batch_and_another_teacher_anew(varied_images, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(RECIPES)
-    script, asked = recipe("teaching"), []
-    trees = [timm.create_model("sebow_tree", width=4, topology=[[0]], num_classes=3).eval() for _ in range(2)]
-    one, other = (script["Turns"]([tree]) for tree in trees)
-    one.register_forward_hook(lambda *_: asked.append(1))
-    for teacher, images in ((one, varied_images), (one, varied_images), (one, -varied_images), (other, varied_images)):
-        assert torch.equal(script["Remembered"](teacher, tmp_path)(images), teacher.forward(images))
-    assert len(asked) == 2
-
-
 def test_a_taught_tree_keeps_a_frozen_root_and_is_shipped_with_its_command(split_colours, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(RECIPES)
     script, run = recipe("teaching"), tmp_path / "run"
@@ -156,13 +144,6 @@ def test_a_run_is_shipped_with_the_stages_before_it(tmp_path, split_colours):
     assert len(record["stages"]) == earlier + 1 and str(tmp_path) not in json.dumps(record)
     assert timm_sebow.evaluate(tmp_path / "weights" / name, split_colours) == record["final"]
     assert f"--init {name}" in (tmp_path / "cards" / name / "README.md").read_text()
-
-
-def test_idle_filters_are_counted(varied_images):
-    tree = timm.create_model("sebow_tree", width=8, topology=[[0]], num_classes=3, img_size=16)
-    tree.learners[1][0][0].weight.data[:, 5] = 0
-    shares = recipe("ship")["filter_shares"](tree, varied_images)
-    assert len(shares) == 32 and shares[8 + 5] == 0 and shares.median() == 1
 
 
 def test_trust_is_measured_and_the_figures_are_drawn(fitted, shades, mothers, tmp_path, capsys):
