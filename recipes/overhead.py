@@ -2,7 +2,7 @@
 
     python recipes/overhead.py --checkouts ../earlier . --threads 1 2 -- search --data cifar10 --epochs 1
 
-Each checkout runs the command in a new process and a new folder, on the CPU. They take turns, for as many rounds as asked.
+Each checkout runs the command in a new process and a new folder, on the CPU. They take turns in each round.
 """
 
 import argparse

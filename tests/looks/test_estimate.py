@@ -50,7 +50,7 @@ def test_test_images_that_trained_do_not_count(mothers, make_classes, tmp_path):
     shutil.copy(train / "red" / "4.png", test / "red" / "same.png")
     Image.open(train / "red" / "5.png").resize((48, 48), Image.NEAREST).save(test / "red" / "saved.jpg", quality=95)
     final = timm_sebow.fit(tmp_path, looks=LOOK).metrics["final"]
-    assert (final["images"], final["copies_left_out"]) == (4, 2)
+    assert (final["images"], final["copies_left_out"], final["look_alikes"]["images"]) == (5, 1, 1)
 
 
 @pytest.mark.parametrize("per_class", [5, 20])

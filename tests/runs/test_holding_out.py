@@ -60,11 +60,13 @@ def test_no_subject_is_on_both_sides_though_only_the_pictures_show_them(repeated
     assert set(data.splits["validation"].labels) == {0, 1}
 
 
-def test_a_run_claims_nothing_for_learning_its_subjects_by_heart(repeated, caplog):
+def test_a_run_claims_nothing_for_learning_its_subjects_by_heart(repeated, caplog, tmp_path):
     with caplog.at_level("INFO", "timm_sebow"):
-        result = timm_sebow.train(repeated[0], width=16, topology=[[0]], epochs=8, validation_share=0.4, flip=False)
+        result = timm_sebow.train(
+            repeated[0], width=16, topology=[[0]], epochs=8, validation_share=0.4, flip=False, output=tmp_path
+        )
     assert "160 images show about" in caplog.text
-    assert timm_sebow.evaluate(result.model, repeated[0])["accuracy_single_path"] > 0.65
+    assert timm_sebow.evaluate(tmp_path, repeated[0], split="train")["accuracy_single_path"] > 0.9
     final = result.metrics["final"]
     assert final["accuracy_single_path"] < 0.7
     sampling = result.metrics["validation_error"]
@@ -77,7 +79,7 @@ def test_resuming_and_evaluating_keep_the_split_though_other_subjects_would_be_f
     settings = {"width": 4, "topology": [[0]], "epochs": 1, "output": tmp_path}
     first = timm_sebow.train(repeated[0], **settings).metrics
     shutil.rmtree(tmp_path / "tree")
-    monkeypatch.setattr(holding_out, "find_subjects", lambda split, _: np.arange(len(split)))
+    monkeypatch.setattr(holding_out, "find_subjects", lambda split: np.arange(len(split)))
     assert timm_sebow.train(repeated[0], **settings).metrics["final"] == first["final"]
     again = timm_sebow.evaluate(tmp_path, repeated[0], split="validation")
     assert again["images"] == first["final"]["images"]

@@ -16,7 +16,6 @@ from accelerate import Accelerator
 
 from ..api import export
 from ..config.benchmark import BenchmarkConfig
-from ..data.appearance import read_appearances
 from ..data.copies import Seen
 from ..data.sources import load_data
 from ..data.splits import Data, Split
@@ -75,7 +74,7 @@ def rivals_on(data: Data, config: BenchmarkConfig) -> Rivals:
         raise InputError("The fit benchmark needs data with a test split.")
     train = data.splits["train"]
     test = data.splits["test"]
-    copies = Seen.of(train, read_appearances(train, None)).copies_in(test, read_appearances(test, None))
+    copies = Seen.of(train).copies_in(test)
     return Rivals(train, test.select(~copies), len(data.class_names), config.rival_crop == "whole", config.rival_flip)
 
 

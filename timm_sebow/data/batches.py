@@ -4,7 +4,6 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 from accelerate import Accelerator
@@ -15,8 +14,9 @@ from torch import Tensor
 from ..errors import InputError
 from ..input_config import InputConfig
 from ..machine import cores
+from .ahead import ahead
 from .augmentation import Request, augment, crop, warp
-from .decoding import Reader
+from .decoding import Reader, are_small
 from .pictures import Preprocessing
 from .splits import Data, Split
 
@@ -77,7 +77,16 @@ class MemorySet(ImageSet):
         channels, *size = self._kept(Image.new("RGB", (1, 1)))[0].shape
         self.pixels = torch.empty(len(split), *size, channels, dtype=torch.uint8)
         self.aspects = torch.ones(len(split))
-        for row, (pixels, aspect) in reader.read_all(name, split, self._kept, progress):
+        is_unchanged = not self.crops and self.config["crop_pct"] == 1 and size[0] == size[1]
+        stored = self.pixels.numpy()
+        rest = []
+        for row in range(len(split)):
+            decoded = reader.kept_pixels(split, row)
+            if is_unchanged and decoded is not None and decoded.shape == stored.shape[1:]:
+                stored[row] = decoded
+            else:
+                rest.append(row)
+        for row, (pixels, aspect) in reader.read_all(name, split, self._kept, progress, rest):
             self.pixels[row] = pixels.permute(1, 2, 0)
             self.aspects[row] = aspect
         return self
@@ -88,50 +97,39 @@ class MemorySet(ImageSet):
 
 
 class StreamedSet(ImageSet):
-    """Decoded as needed, some batches ahead.
-
-    The workers are threads, as Pillow decodes and resizes outside Python's lock. Processes would run the user's script
-    again on macOS and Windows.
-    """
+    """Decoded as needed, some batches ahead."""
 
     def __init__(self, split: Split, config: InputConfig, workers: int | None, crops: bool = False) -> None:
         super().__init__(split, config, crops)
         self.split = split
         share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        self.workers = min(MOST_WORKERS, max(1, share)) if workers is None else workers
+        most = 1 if are_small(split, self.preprocessing.side) else MOST_WORKERS
+        self.workers = min(most, max(1, share)) if workers is None else workers
 
     def _fetch(self, requests: list[Request]) -> Iterator[tuple[Tensor, Tensor]]:
-        if not self.workers:
-            yield from map(self._decoded, requests)
-            return
-        with ThreadPoolExecutor(self.workers) as pool:
-            pending: deque[Future[tuple[Tensor, Tensor]]] = deque()
-            for request in requests:
-                pending.append(pool.submit(self._decoded, request))
-                if len(pending) > self.workers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        return ahead(self._decoded, requests, self.workers)
 
     def _decoded(self, request: Request) -> tuple[Tensor, Tensor]:
         rows = request.rows.tolist()
         kept = []
-        for row, file in zip(rows, self.split.images[rows]["image"], strict=True):
+        for row, file in zip(rows, self.split.files(rows), strict=True):
             try:
-                kept.append(self._kept(self.preprocessing.read(file)))
-            except (OSError, ValueError) as error:
+                kept.append(self._kept(self.preprocessing.read(file or {})))
+            except (OSError, ValueError, KeyError) as error:
                 where = self.split.describe("streamed", row, file)
                 raise InputError(f"{where} can no longer be read: put it back, and repeat the command.") from error
         return torch.stack([pixels for pixels, _ in kept]), torch.tensor([aspect for _, aspect in kept])
 
 
 def find_unreadable(data: Data, progress: bool, accelerator: Accelerator | None = None) -> Reader:
-    """Each of an accelerator's processes reads its share of the images, and all learn of every failure."""
+    """Each of an accelerator's processes reads its share of what no scan has read, and all learn of every failure."""
     reader = Reader(1)
     rank = accelerator.process_index if accelerator else 0
     processes = accelerator.num_processes if accelerator else 1
     for name, split in data.splits.items():
-        deque(reader.read_all(name, split, lambda _: None, progress, range(rank, len(split), processes)), maxlen=0)
+        scanned = split.scan.pixel_digests.any(1).tolist() if split.scan else [False] * len(split)
+        rows = [row for row in range(rank, len(split), processes) if not scanned[row]]
+        deque(reader.read_all(name, split, lambda _: None, progress, rows), maxlen=0)
     return Reader(1, failures=gather_object(reader.failures)) if accelerator else reader
 
 
@@ -148,14 +146,17 @@ def open_sets(
     cropped = {name: crops and name == "train" for name in data.splits}
     channels, height, width = config["input_size"]
     images = sum(len(split) * (ZOOM**2 if cropped[name] else 1) for name, split in data.splits.items())
-    if images * channels * height * width > MEMORY_LIMIT:
-        if not checked:
-            find_unreadable(data, progress, accelerator).check()
-        return {name: StreamedSet(split, config, workers, cropped[name]) for name, split in data.splits.items()}
+    sets: dict[str, ImageSet] = {}
     reader = Reader(Preprocessing(config).side, config.get("pixel_range"))
-    sets: dict[str, ImageSet] = {
-        name: MemorySet(split, config, cropped[name]).load(name, split, reader, progress)
-        for name, split in data.splits.items()
-    }
+    is_streamed = images * channels * height * width > MEMORY_LIMIT
+    if is_streamed and not checked:
+        reader = find_unreadable(data, progress, accelerator)
+    for name, split in data.splits.items():
+        if is_streamed:
+            sets[name] = StreamedSet(split, config, workers, cropped[name])
+        else:
+            sets[name] = MemorySet(split, config, cropped[name]).load(name, split, reader, progress)
+        if split.scan:
+            split.scan.pixels.fill(None)  # They have served, and would double the memory.
     reader.check()
     return sets

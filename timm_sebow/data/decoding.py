@@ -1,10 +1,9 @@
-"""Passes over the files: their typical size and depth, and the one that finds unreadable images before a job starts."""
+"""Decoding many images: ahead of their use, and with every unreadable one named."""
 
-import statistics
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -14,10 +13,13 @@ from PIL import Image
 from ..errors import InputError
 from ..input_config import PixelRange
 from ..progress import progress_bar
+from .ahead import ahead
 from .pictures import ImageFile, decode, deep_values, is_deep, open_file, why_unreadable
 from .splits import AnySplit
 
-_CHUNK = 64
+# The side, in pixels, from which decoding in threads pays.
+LEAST_FOR_THREADS = 128
+_CHUNK = 32
 Kept = TypeVar("Kept")
 
 
@@ -25,11 +27,6 @@ def _sampled(split: AnySplit, count: int, read: Callable[[Image.Image], Kept]) -
     for file in filter(None, split.sample(count)):
         with suppress(Exception), open_file(file) as image:  # `Reader` names it.
             yield read(image)
-
-
-def typical_size(split: AnySplit) -> int:
-    """The median shorter side of a sample of the images."""
-    return statistics.median_low(list(_sampled(split, 200, lambda image: min(image.size))) or [1])
 
 
 def find_pixel_range(split: AnySplit) -> PixelRange | None:
@@ -49,9 +46,14 @@ def find_pixel_range(split: AnySplit) -> PixelRange | None:
     return (0.0, float(usual[0])) if usual else (low, max(high, low + 1))
 
 
+def are_small(split: AnySplit, side: int) -> bool:
+    """Whether the images, read for this side, spend most of their time in Python, so that threads would only queue."""
+    return max(side, split.typical_side) < LEAST_FOR_THREADS
+
+
 @dataclass
 class Reader:
-    """Decodes in threads, and remembers what it could not read, so that all splits' failures are named at once."""
+    """Decodes, and remembers what it could not read, so that all splits' failures are named at once."""
 
     side: int
     pixel_range: PixelRange | None = None
@@ -60,35 +62,42 @@ class Reader:
     def read(
         self, name: str, split: AnySplit, keep: Callable[[Image.Image], Kept], rows: Sequence[int] | None = None
     ) -> Iterator[tuple[int, Kept]]:
-        """Yield each readable row, and `keep` of its picture. The next chunk is decoded while this one is used."""
+        """Yield each readable row, and `keep` of its picture."""
 
-        def one(row: int, file: ImageFile | None) -> tuple[int, Kept] | None:
-            try:
-                if file is None:
-                    raise ValueError("it is empty")
-                picture = decode(file, self.side, self.pixel_range)
-            except Exception as error:  # Pillow's decoders raise many kinds.
-                self.failures.append((name, row, f"{split.describe(name, row, file)} ({why_unreadable(error)})"))
-                return None
-            return row, keep(picture)
+        def read_chunk(chunk: list[tuple[int, ImageFile | None]]) -> list[tuple[int, Kept]]:
+            pictures = ((row, self._picture(name, split, row, file)) for row, file in chunk)
+            return [(row, keep(picture)) for row, picture in pictures if picture is not None]
 
         rows = range(len(split)) if rows is None else rows
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            earlier: Iterator[tuple[int, Kept] | None] = iter(())
-            for start in range(0, len(rows), _CHUNK):
-                part = list(rows[start : start + _CHUNK])
-                later = pool.map(one, part, split.images[part]["image"])
-                yield from filter(None, earlier)
-                earlier = later
-            yield from filter(None, earlier)
+        files = zip(rows, split.files(rows), strict=True)
+        chunks = iter(lambda: list(islice(files, _CHUNK)), [])
+        for kept in ahead(read_chunk, chunks, 0 if are_small(split, self.side) else torch.get_num_threads()):
+            yield from kept
 
     def read_all(
-        self, name: str, split: AnySplit, keep: Callable[[Image.Image], Kept], progress: bool, rows: range | None = None
+        self, name: str, split: AnySplit, keep: Callable[[Image.Image], Kept], progress: bool, rows: Sequence[int]
     ) -> Iterator[tuple[int, Kept]]:
-        with progress_bar(f"Reading {name}", len(split if rows is None else rows), progress) as bar:
+        """`read`, with a progress bar."""
+        with progress_bar(f"Reading {name}", len(rows), progress) as bar:
             for row_and_kept in self.read(name, split, keep, rows):
                 bar.update()
                 yield row_and_kept
+
+    def kept_pixels(self, split: AnySplit, row: int) -> np.ndarray | None:
+        """An image [H, W, 3] that need not be decoded again."""
+        return split.scan.pixels[row] if split.scan and split.scan.pixel_range == self.pixel_range else None
+
+    def _picture(self, name: str, split: AnySplit, row: int, file: ImageFile | None) -> Image.Image | None:
+        pixels = self.kept_pixels(split, row)
+        if pixels is not None:
+            return Image.fromarray(pixels)
+        try:
+            if file is None:
+                raise ValueError("it is empty")
+            return decode(file, self.side, self.pixel_range)
+        except Exception as error:  # Pillow's decoders raise many kinds.
+            self.failures.append((name, row, f"{split.describe(name, row, file)} ({why_unreadable(error)})"))
+            return None
 
     def check(self) -> None:
         if self.failures:

@@ -4,20 +4,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..input_config import PixelRange
-from .appearance import HASH_SIDE, perceptual_hash
-from .decoding import Reader
+from .appearance import scan_of
 from .folds import members_of
 from .splits import Data
+from .subjects import cells_of
 
 MOST_EXAMINED = 20_000
 MOST_SUSPECTS = 10_000
-ALIKE = 0.95
-Prints = Mapping[str, tuple[Tensor, Tensor]]
-"""For each split, some rows and their perceptual hashes."""
+NEARLY_THE_SAME = 0.995
 Place = tuple[str, int]
 """A split and a row."""
 
@@ -48,7 +47,7 @@ class Findings:
     def suspect_rows(self) -> Iterator[dict[str, object]]:
         train = self.data.splits["train"]
         names = self.data.class_names
-        files = train.images[[suspect.row for suspect in self.suspects]]["image"]
+        files = train.files([suspect.row for suspect in self.suspects])
         for suspect, file in zip(self.suspects, files, strict=True):
             yield {
                 "file": train.describe("train", suspect.row, file),
@@ -57,21 +56,6 @@ class Findings:
                 "label_probability": round(suspect.label_probability, 6),
                 "suggested_probability": round(suspect.suggested_probability, 6),
             }
-
-
-def printed_rows(data: Data) -> dict[str, Tensor]:
-    return {
-        name: torch.arange(min(len(split), MOST_EXAMINED)) * len(split) // min(len(split), MOST_EXAMINED)
-        for name, split in data.splits.items()
-    }
-
-
-def read_prints(data: Data, pixel_range: PixelRange | None) -> Prints:
-    prints = {}
-    for name, rows in printed_rows(data).items():
-        read = dict(Reader(HASH_SIDE, pixel_range).read(name, data.splits[name], perceptual_hash, rows.tolist()))
-        prints[name] = torch.tensor(list(read)), torch.stack(list(read.values()))
-    return prints
 
 
 def doubt(rows: Tensor, held_out: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -83,24 +67,47 @@ def doubt(rows: Tensor, held_out: Tensor, labels: Tensor) -> dict[str, Tensor]:
     )
 
 
-def examine(data: Data, doubts: Mapping[str, Tensor], prints: Prints) -> Findings:
+def examine(data: Data, doubts: Mapping[str, Tensor], pixel_range: PixelRange | None) -> Findings:
     table = [doubts[name] for name in Suspect._fields]
     # All that are disputed, and at least the most doubtful tenth.
     count = max(int((table[1] < table[3]).sum()), -(-len(table[0]) // 10))
     order = (table[1] - table[3]).argsort(stable=True)[: min(count, MOST_SUSPECTS)]
     suspects = [Suspect(*fields) for fields in zip(*(column[order].tolist() for column in table), strict=True)]
-    return Findings(data, suspects, _duplicates(prints))
+    return Findings(data, suspects, _duplicates(data, pixel_range))
 
 
-def _duplicates(prints: Prints) -> list[tuple[Place, Place]]:
-    """Each image with its nearest earlier one, if they are alike. Pairs across splits come first."""
-    places = [(name, row) for name, (rows, _) in prints.items() for row in rows.tolist()]
-    vectors = torch.cat([hashes for _, hashes in prints.values()])
-    pairs = []
-    for start in range(0, len(vectors), 512):
-        likeness, nearest = (vectors[start : start + 512] @ vectors[: start + 512].T).tril(start - 1).max(1)
-        for row in (likeness > ALIKE).nonzero()[:, 0].tolist():
-            one = places[start + row]
-            other = places[nearest[row]]
-            pairs.append((one[0] == other[0], -float(likeness[row]), one, other))
-    return [(one, other) for *_, one, other in sorted(pairs)]
+def _duplicates(data: Data, pixel_range: PixelRange | None) -> list[tuple[Place, Place]]:
+    """Each image with an earlier one that has its pixels, or nearly. Pairs across splits come first."""
+    places: list[Place] = []
+    scans = []
+    subjects: list[int] = []
+    for name, split in data.splits.items():
+        count = min(len(split), MOST_EXAMINED)
+        rows = np.arange(count) * len(split) // count
+        places += [(name, row) for row in rows.tolist()]
+        scans.append(scan_of(split.select(np.isin(np.arange(len(split)), rows)), pixel_range))
+        stated = split.subjects if data.subject_column else None
+        subjects += [0] * len(rows) if stated is None else stated[rows].tolist()
+
+    near = _near_pairs(torch.cat([scan.hashes for scan in scans]).float())
+    originals = {later: earlier for later, earlier in near if subjects[later] == subjects[earlier]}
+    first_with: dict[bytes, int] = {}
+    for later, digest in enumerate(map(bytes, torch.cat([scan.pixel_digests for scan in scans]).numpy())):
+        if any(digest) and first_with.setdefault(digest, later) != later:
+            originals[later] = first_with[digest]
+    pairs = [(places[later], places[earlier]) for later, earlier in originals.items()]
+    return sorted(pairs, key=lambda pair: (pair[0][0] == pair[1][0], pair))
+
+
+def _near_pairs(hashes: Tensor) -> list[tuple[int, int]]:
+    """Each row with an earlier one whose hash is as near as that of the same image, resized or compressed anew.
+
+    Different parts under a fixed camera can be as near. Then most images have such a neighbour, and it shows nothing.
+    """
+    pairs: list[tuple[int, int]] = []
+    for cell in cells_of(hashes, torch.arange(len(hashes))):
+        cell = cell.sort().values
+        likeness, nearest = (hashes[cell] @ hashes[cell].T).tril(-1).max(1)
+        near = likeness > NEARLY_THE_SAME
+        pairs += zip(cell[near].tolist(), cell[nearest[near]].tolist(), strict=True)
+    return pairs if 2 * len(pairs) <= len(hashes) else []

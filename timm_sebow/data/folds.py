@@ -31,6 +31,8 @@ def held_out_share(labels: np.ndarray, subjects: np.ndarray | None, share: float
         if comes_nearer or (given[classes] == 0).any():
             held[rows] = True
             given[classes] += counts
+            if (given >= wanted).all():
+                break
     return held
 
 
@@ -63,11 +65,11 @@ class Folds:
         index = np.zeros(len(labels), dtype=np.int64)
         for subject in order:
             rows = members[subject]
-            classes, own = np.unique(labels.numpy()[rows], return_counts=True)
-            overlap = counts[:, classes] @ own
+            classes, images = np.unique(labels.numpy()[rows], return_counts=True)
+            overlap = counts[:, classes] @ images
             coarse_overlap = np.bincount(np.arange(FOLDS) % COARSE_FOLDS, overlap)[np.arange(FOLDS) % COARSE_FOLDS]
             fold = np.lexsort((sizes, overlap, coarse_overlap))[0]
-            counts[fold, classes] += own
+            counts[fold, classes] += images
             sizes[fold] += len(rows)
             index[rows] = fold
 
@@ -87,7 +89,7 @@ class Folds:
         return mask.nonzero()[:, 0]
 
     def coarse(self) -> "Folds":
-        """Fewer folds, for what is dear to fit. Fold i becomes a part of fold i % `COARSE_FOLDS`."""
+        """Fewer folds, for what is costly to fit. Fold i becomes a part of fold i % `COARSE_FOLDS`."""
         return replace(self, index=self.index % COARSE_FOLDS)
 
 

@@ -126,9 +126,11 @@ class PhotoIndex:
 
 def _places(train: "AnySplit", rows: Tensor) -> list[Place]:
     places = []
-    for part in rows.split(1024):
-        for row, file in zip(part.tolist(), train.images[part.tolist()]["image"], strict=True):
-            places.append(Place(train.digest(row, file).hex(), False) if file["bytes"] else Place(file["path"], True))
+    for row, file in zip(rows.tolist(), train.files(rows.tolist()), strict=True):
+        if file and not file["bytes"]:
+            places.append(Place(file["path"], True))
+        else:
+            places.append(Place(train.digest(row, file).hex(), False))
     return places
 
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from timm.data import create_transform, resolve_input_data_config
 from timm.data.transforms import str_to_pil_interp
 from torch import Tensor
@@ -58,7 +58,8 @@ def read_bytes(file: ImageFile) -> bytes:
     if file.get("bytes"):
         return file["bytes"]
     if "://" not in str(file["path"]):
-        return Path(file["path"]).read_bytes()
+        with open(file["path"], "rb", buffering=0) as handle:
+            return handle.read()
     from datasets.utils.file_utils import xopen
 
     with xopen(file["path"], "rb") as handle:
@@ -152,7 +153,9 @@ def as_shown(image: Image.Image, pixel_range: PixelRange | None = None) -> Image
         if opacity is not None:
             picture.putalpha(_in_8_bits(opacity, SIXTEEN_BITS))
         image = deep_colour.with_orientation_of(image, picture)
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
     if is_deep(image):
         image = _in_8_bits(np.asarray(image), pixel_range or ((0, 1) if image.mode == "F" else SIXTEEN_BITS))
     if image.has_transparency_data:

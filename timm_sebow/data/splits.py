@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import statistics
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,15 +14,19 @@ from typing import Generic, cast
 
 import datasets
 import numpy as np
+import torch
 from PIL import Image
 from timm.utils import natural_key
+from torch import Tensor
 from typing_extensions import TypeVar
 
 from ..errors import InputError, NoLabelsError
+from ..input_config import PixelRange
 from .folds import held_out_share
-from .pictures import ImageFile, read_bytes
+from .pictures import ImageFile, open_file, read_bytes
 
 VALIDATION_SHARE = 0.1
+DIGEST_BYTES = 16
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",
@@ -83,16 +88,58 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Scan:
+    """What one decoding of n images leaves for all later steps. An image that cannot be read has zeros.
+
+    Args:
+        file_digests: [n] of bytes.
+        pixel_digests: uint8 [n, 16], which are equal for the same pixels in files of any format.
+        hashes, colours: The perceptual hashes, and coarse maps of hues and brightness. Each is fp16 [n, length].
+        pixels: [n] of uint8 arrays [H, W, 3], with None for each that is not kept.
+        pixel_range: The one that deep images were read with.
+    """
+
+    file_digests: np.ndarray
+    pixel_digests: Tensor
+    hashes: Tensor
+    colours: Tensor
+    pixels: np.ndarray
+    pixel_range: PixelRange | None
+
+    @classmethod
+    def joined(cls, scans: Sequence["Scan"]) -> "Scan":
+        return cls(
+            np.concatenate([scan.file_digests for scan in scans]),
+            torch.cat([scan.pixel_digests for scan in scans]),
+            torch.cat([scan.hashes for scan in scans]),
+            torch.cat([scan.colours for scan in scans]),
+            np.concatenate([scan.pixels for scan in scans]),
+            scans[0].pixel_range,
+        )
+
+    def select(self, rows: np.ndarray) -> "Scan":
+        return Scan(
+            self.file_digests[rows],
+            self.pixel_digests[rows],
+            self.hashes[rows],
+            self.colours[rows],
+            self.pixels[rows],
+            self.pixel_range,
+        )
+
+
+@dataclass(frozen=True)
 class Split(Generic[Labels]):
     """Undecoded images (a data set with the one column `image`) and their class numbers, if they have any.
 
     `subjects` has a number for each image, which is the same for images of one subject, in all splits of the data.
-    Without it, each image is a subject of its own.
+    Without it, each image is a subject of its own. `scan` is there once the images have been decoded.
     """
 
     images: datasets.Dataset
     labels: Labels
     subjects: np.ndarray | None = None
+    scan: Scan | None = None
 
     @classmethod
     def of(cls, images: Sequence[str | ImageFile], labels: Sequence[int] | np.ndarray) -> "Split":
@@ -121,13 +168,24 @@ class Split(Generic[Labels]):
     def digest(self, row: int, file: ImageFile | None = None) -> bytes:
         """Of a file's content. That of a file which cannot be read is empty."""
         try:
-            return hashlib.sha256(read_bytes(file or self.images[row]["image"])).digest()[:16]
+            return hashlib.sha256(read_bytes(file or self.images[row]["image"])).digest()[:DIGEST_BYTES]
         except (OSError, TypeError, AttributeError):
             return b""
 
     @cached_property
     def digests(self) -> list[bytes]:
-        return [self.digest(row, file) for row, file in enumerate(self.sample(max(1, len(self))))]
+        if self.scan:
+            return self.scan.file_digests.tolist()
+        return [self.digest(row, file) for row, file in enumerate(self.files(range(len(self))))]
+
+    @cached_property
+    def typical_side(self) -> int:
+        """The median shorter side of a sample of the images."""
+        sides = []
+        for file in filter(None, self.sample(50)):
+            with suppress(Exception), open_file(file) as image:  # The pass that decodes names what cannot be read.
+                sides.append(min(image.size))
+        return statistics.median_low(sides or [1])
 
     def hold_out(self: "Split", share: float, seed: int) -> tuple["Split", "Split"]:
         """A stratified split in two, by whole subjects."""
@@ -137,19 +195,29 @@ class Split(Generic[Labels]):
         return self.select(~held), self.select(held)
 
     def sample(self, count: int) -> Iterator[ImageFile | None]:
-        """At most `count` evenly spaced files, as `{"bytes": ..., "path": ...}`."""
-        rows = range(0, len(self), max(1, -(-len(self) // count)))
+        """At most `count` evenly spaced files."""
+        return self.files(range(0, len(self), max(1, -(-len(self) // count))))
+
+    def files(self, rows: Sequence[int]) -> Iterator[ImageFile | None]:
+        """Each as `{"bytes": ..., "path": ...}`. In Arrow's format, `datasets` hands them over much faster."""
         for start in range(0, len(rows), 256):
-            yield from self.images[list(rows[start : start + 256])]["image"]
+            yield from self._arrow[list(rows[start : start + 256])]["image"].to_pylist()
+
+    @cached_property
+    def _arrow(self) -> datasets.Dataset:
+        return self.images.with_format("arrow")
 
     def select(self, mask: np.ndarray) -> "Split[Labels]":
         labels = cast(Labels, None if self.labels is None else self.labels[mask])
         subjects = None if self.subjects is None else self.subjects[mask]
-        return Split(self.images.select(np.flatnonzero(mask), keep_in_memory=True), labels, subjects)
+        rows = np.flatnonzero(mask)
+        return Split(
+            self.images.select(rows, keep_in_memory=True), labels, subjects, self.scan and self.scan.select(rows)
+        )
 
     def with_labels(self, labels: np.ndarray) -> "Split":
         """The same images and subjects with these class numbers, such as a teacher's answers."""
-        return Split(self.images, labels, self.subjects)
+        return Split(self.images, labels, self.subjects, self.scan)
 
 
 AnySplit = Split[np.ndarray | None]

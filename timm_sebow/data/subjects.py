@@ -1,10 +1,10 @@
 """Which images show the same subject: copies, variants, bursts, frames of one video, repeated shots of one part."""
 
 import math
+import os
 import re
 import reprlib
 from collections.abc import Hashable, Iterator, Sequence
-from pathlib import PurePath
 
 import numpy as np
 import torch
@@ -15,12 +15,14 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 from torch import Tensor
 
-from .appearance import COPY, HASH_LENGTH, common_hash, copy_pairs, hashes_of
+from .appearance import ALIKE, common_hash, first_alike, scan_of
 from .folds import members_of
 from .splits import Split
 
 # Images are compared in pairs only within cells of at most this many like ones.
 CELL = 2048
+# If clustering again leaves this share of the clusters, the next cuts would fall in nearly the same places.
+SETTLED = 0.98
 # The most numbers of a model's features that are compared.
 MOST_FEATURES = 1024
 # Groups of images join while their mean cosine is over this: by a model's features and colours, or by pixels alone.
@@ -43,34 +45,37 @@ _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]{16,}")
 _NUMBERED = re.compile(r"(.+?)[-_ .(]+[a-z]*[-_ ]?\d+\)?", re.I)
 
 
-def find_subjects(split: Split, appearances: Tensor, features: Tensor | None = None) -> np.ndarray:
-    """Each image's subject, as numbers from 0. If the split states its subjects, only copies are joined to those.
+def find_subjects(split: Split, features: Tensor | None = None) -> np.ndarray:
+    """Each image's subject, as numbers from 0. Subjects that the split states are joined by identical images alone.
 
     Args:
-        appearances: Each image's `appearance` [n, length].
         features: A pretrained model's features [n, D], if they are at hand, of at most `MOST_FEATURES` numbers.
     """
+    scan = scan_of(split)
+    identical = _numbered([bytes(digest) for digest in scan.pixel_digests.numpy()])
+    if split.subjects is not None:
+        return joined(identical, split.subjects)
+
     labels = torch.tensor(split.labels)
-    paths = _paths(split)
-    exports = [_ROBOFLOW.fullmatch(path.stem) if path else None for path in paths]
+    hashes = scan.hashes.float()
+    names = _folders_and_stems(split)
+    exports = [_ROBOFLOW.fullmatch(stem) for _, stem in names]
     subjects = joined(
-        _numbered([digest or None for digest in split.digests]),
-        _copies(hashes_of(appearances), labels),
+        identical,
+        _look_alikes(hashes, labels),
         # Originals in two classes may well have had one name.
         _numbered([match and (match[1], label) for match, label in zip(exports, split.labels, strict=True)]),
     )
-    if split.subjects is not None:
-        return joined(subjects, split.subjects)
 
-    codes = _codes(appearances, features, labels)
-    for keys in _keys_in_names(paths):
+    codes = _codes([scan.colours, hashes if features is None else features], labels)
+    for keys in _keys_in_names(names):
         named = _numbered(keys)
         if _is_believable(named, codes, labels):
             subjects = joined(subjects, named)
             break
     codes = _means(codes, torch.from_numpy(subjects))
     subjects = _clusters(codes, ALIKE_BY_PIXELS if features is None else ALIKE_BY_FEATURES)[subjects]
-    is_lone = _is_one_subject(hashes_of(appearances), labels, torch.from_numpy(subjects))[labels].numpy()
+    is_lone = _is_one_subject(hashes, labels, torch.from_numpy(subjects))[labels].numpy()
     return joined(subjects, np.where(is_lone, -1 - split.labels, np.arange(len(labels))))
 
 
@@ -97,9 +102,13 @@ def joined(*groupings: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
-def _paths(split: Split) -> list[PurePath | None]:
-    files = split.sample(max(1, len(split)))
-    return [PurePath(file["path"]) if file and file["path"] else None for file in files]
+def _folders_and_stems(split: Split) -> list[tuple[str | None, str]]:
+    """An image with no path has no folder, and an empty name."""
+    names: list[tuple[str | None, str]] = []
+    for file in split.files(range(len(split))):
+        folder, name = os.path.split(file["path"]) if file and file["path"] else (None, "")
+        names.append((folder, os.path.splitext(name)[0]))
+    return names
 
 
 def _numbered(keys: Sequence[Hashable]) -> np.ndarray:
@@ -108,22 +117,22 @@ def _numbered(keys: Sequence[Hashable]) -> np.ndarray:
     return np.array([row if key is None else first.setdefault(key, row) for row, key in enumerate(keys)])
 
 
-def _copies(hashes: Tensor, labels: Tensor) -> np.ndarray:
-    """For each image, the first of its class that is a copy of it."""
-    originals = np.arange(len(labels))
+def _look_alikes(hashes: Tensor, labels: Tensor) -> np.ndarray:
+    """For each image, the first of its class that looks like it."""
+    originals = torch.arange(len(labels))
     for members in map(torch.from_numpy, members_of(labels.numpy())):
         common = common_hash(hashes[members])
-        for cell in _cells(hashes, members):
-            for place, original in copy_pairs(hashes[cell], hashes[cell], common):
-                originals[cell[place]] = cell[original]
-    return joined(originals, np.minimum(originals, originals[originals]))
+        for cell in cells_of(hashes, members):
+            first = first_alike(hashes[cell], hashes[cell], common)
+            originals[cell] = cell[first].where(first >= 0, cell)
+    return joined(originals.numpy(), originals.minimum(originals[originals]).numpy())
 
 
-def _keys_in_names(paths: Sequence[PurePath | None]) -> Iterator[list[Hashable]]:
+def _keys_in_names(names: Sequence[tuple[str | None, str]]) -> Iterator[list[Hashable]]:
     """What may name each image's subject: its name without the last number, as in clip7_0042, or else its folder."""
-    numbered = [_NUMBERED.fullmatch(path.stem) if path else None for path in paths]
-    yield [(path.parent, match[1]) if path and match else None for path, match in zip(paths, numbered, strict=True)]
-    yield [path.parent if path else None for path in paths]
+    numbered = [(folder, _NUMBERED.fullmatch(stem)) for folder, stem in names]
+    yield [match and (folder, match[1]) for folder, match in numbered]
+    yield [folder for folder, _ in names]
 
 
 def _is_believable(grouping: np.ndarray, codes: Tensor, labels: Tensor) -> bool:
@@ -131,18 +140,17 @@ def _is_believable(grouping: np.ndarray, codes: Tensor, labels: Tensor) -> bool:
     likeness = []
     class_sizes = labels.bincount()
     for members in members_of(grouping):
-        classes, counts = labels[members].unique(return_counts=True)
         if len(members) > 1:
-            own = codes[members]
-            mean = (own.sum(0).square().sum() - own.square().sum()) / (len(own) * (len(own) - 1))
+            classes, counts = labels[members].unique(return_counts=True)
+            group = codes[members]
+            mean = (group.sum(0).square().sum() - group.square().sum()) / (len(group) * (len(group) - 1))
             fills_class = (counts > MOST_OF_CLASS * class_sizes[classes]).any()
             likeness += [0.0 if fills_class else float(mean)] * len(members)
     return bool(likeness) and float(np.median(likeness)) > ALIKE_BY_NAME
 
 
-def _codes(appearances: Tensor, features: Tensor | None, labels: Tensor) -> Tensor:
-    """Unit vectors [n, D], half of colours and half of the features, or without those of the hashes."""
-    parts = [appearances[:, HASH_LENGTH:], appearances[:, :HASH_LENGTH] if features is None else features]
+def _codes(parts: Sequence[Tensor], labels: Tensor) -> Tensor:
+    """Unit vectors [n, D], to which each of two descriptions of the images gives half."""
     widths = [part.shape[1] for part in parts]
     codes = torch.empty(len(labels), sum(widths))
     for part, columns in zip(parts, codes.split(widths, 1), strict=True):
@@ -181,7 +189,7 @@ def _is_one_subject(hashes: Tensor, labels: Tensor, subjects: Tensor) -> Tensor:
     class_hashes, class_spreads = spreads(labels)
     pictures = F.normalize(class_hashes)
     repeated = subjects.bincount()[subjects] > 1
-    allowed = 1 - COPY
+    allowed = 1 - ALIKE
     if repeated.float().mean() > 0.5:
         usual = float(spreads(subjects)[1][subjects[repeated]].median())
         allowed = max(allowed, min(MOST_SPREAD, 1.5 * usual))
@@ -204,7 +212,7 @@ def _sizes(labels: Tensor) -> Tensor:
     return labels.bincount().clamp(min=1)[:, None]
 
 
-def _cells(x: Tensor, rows: Tensor) -> Iterator[Tensor]:
+def cells_of(x: Tensor, rows: Tensor) -> Iterator[Tensor]:
     """These rows, halved again and again along the axis of their greatest spread."""
     if len(rows) <= CELL:
         yield rows
@@ -216,7 +224,7 @@ def _cells(x: Tensor, rows: Tensor) -> Iterator[Tensor]:
         axis = F.normalize(sample @ axis @ sample, dim=0)
     places = torch.cat([x[chunk] @ axis for chunk in rows.split(CELL)])
     for half in rows[places.argsort(stable=True)].chunk(2):
-        yield from _cells(x, half)
+        yield from cells_of(x, half)
 
 
 def _clusters(codes: Tensor, alike: float) -> np.ndarray:
@@ -230,20 +238,31 @@ def _clusters(codes: Tensor, alike: float) -> np.ndarray:
         alike *= LENIENCE
         clusters = _clusters_in_cells(codes, alike)
     for _ in range(3 if len(codes) > CELL else 0):
-        if clusters.max() + 1 == len(clusters):
-            break
+        count = clusters.max() + 1
         clusters = _clusters_in_cells(_means(codes, torch.from_numpy(clusters)), alike)[clusters]
+        if clusters.max() + 1 > SETTLED * count:
+            break
     return clusters
+
+
+def _spread(cosines: Tensor) -> float:
+    """The standard deviation of strangers' cosines, by the median deviation among a few hundred rows of [n, n]."""
+    step = max(1, len(cosines) // 256)
+    sample = squareform(cosines[::step, ::step].numpy(), checks=False)
+    return 1.48 * float(np.median(np.abs(sample - np.median(sample))))
 
 
 def _clusters_in_cells(codes: Tensor, alike: float) -> np.ndarray:
     """The cells must not share a number, so each cluster takes that of one of its cell's rows."""
     clusters = np.arange(len(codes))
-    for cell in _cells(codes, torch.arange(len(codes))):
-        if len(cell) > 1:
-            cosines = squareform((codes[cell] @ codes[cell].T).numpy(), checks=False)
-            chance = 1.48 * np.median(np.abs(cosines - np.median(cosines)))
-            least = max(alike, min(BEYOND_DOUBT, STANDS_OUT * chance))
-            found = fcluster(linkage((1 - cosines).clip(min=0), "average"), 1 - least, "distance")
-            clusters[cell] = cell.numpy()[found - 1]
+    for cell in cells_of(codes, torch.arange(len(codes))):
+        members = codes[cell]
+        cosines = (members @ members.T).fill_diagonal_(-1)
+        # Most images are near no other. They cannot join a cluster, and would take most of the time.
+        near = cosines.amax(1) >= alike
+        if near.sum() > 1:
+            least = max(alike, min(BEYOND_DOUBT, STANDS_OUT * _spread(cosines)))
+            distances = 1 - squareform(cosines[near][:, near].numpy(), checks=False)
+            found = fcluster(linkage(distances.clip(min=0), "average"), 1 - least, "distance")
+            clusters[cell[near]] = cell[near].numpy()[found - 1]
     return np.unique(clusters, return_inverse=True)[1]

@@ -10,14 +10,16 @@ from tabulate import tabulate
 from torch import Tensor, nn
 
 from ..config.models import EvaluateConfig, MeasureConfig
+from ..data.appearance import scan_of
 from ..data.archives import unpacking
 from ..data.batches import open_sets
 from ..data.chunks import Columns
+from ..data.copies import look_alike_figures
 from ..data.pictures import data_config
 from ..data.splits import Data, Split
 from ..errors import InputError
 from ..files import check_new, write_json
-from ..hub.loading import NOT_FINITE, dialled
+from ..hub.loading import NOT_FINITE, dialled, run_folder_of
 from ..hub.onnx_files import OnnxModel, is_onnx, load_onnx
 from ..models import Tree
 from ..models.labels import stated_names
@@ -69,8 +71,13 @@ class Opened(NamedTuple):
     over: Pass
     copies: int
 
-    def left_out(self) -> dict[str, int]:
-        return {"copies_left_out": self.copies} if self.copies else {}
+    def repeats(self, model: nn.Module, answers: Survey) -> Final:
+        """The keys of `final` on copies and look-alikes of the training images."""
+        if self.name == "train":
+            return {}
+        right = answers["rank_single_path"] == 0
+        look_alikes = look_alike_figures(run_folder_of(model), self.split, right, data_config(model)["pixel_range"])
+        return look_alikes | ({"copies_left_out": self.copies} if self.copies else {})
 
 
 def measure_model(
@@ -85,7 +92,7 @@ def measure_model(
     if math.isnan(final["loss"]):
         raise InputError(NOT_FINITE)
     surveyed = Surveyed("given" if opened.name == "all" else opened.name, opened.split, answers)
-    return opened.data, surveyed, final | more | opened.left_out()
+    return opened.data, surveyed, final | more | opened.repeats(model, answers)
 
 
 def _measure_graph(graph: OnnxModel, config: MeasureConfig, machine: Machine) -> Final:
@@ -134,7 +141,11 @@ def _open_split(model: nn.Module, config: MeasureConfig, machine: Machine) -> Op
     name, split = _choose_split(model, data, config)
     split = renumbered(split, data.class_names, model)
 
-    copies = None if name == "train" else training_copies(model, split)
+    inputs = data_config(model)
+    copies = None
+    if name != "train" and run_folder_of(model):
+        split = replace(split, scan=scan_of(split, inputs["pixel_range"]))
+        copies = training_copies(model, split)
     left_out = 0
     if copies is not None and copies.all():
         warn("The model was trained on all of these images, so the figures say nothing of new ones.")
@@ -143,7 +154,6 @@ def _open_split(model: nn.Module, config: MeasureConfig, machine: Machine) -> Op
         left_out = int(copies.sum())
         split = split.select(~copies)
 
-    inputs = data_config(model)
     measured = replace(data, splits={name: split})
     images = open_sets(measured, inputs, config.workers, progress=True, accelerator=machine.accelerator)[name]
     over = Pass(images, Normalizer(inputs, machine.device), machine.accelerator, config.batch_size, "Measuring")

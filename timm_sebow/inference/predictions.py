@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -12,6 +12,7 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from ..config.models import PredictConfig
+from ..data.ahead import ahead
 from ..data.listing import list_files
 from ..data.pictures import ImageInput, Preprocessing, data_config
 from ..errors import InputError
@@ -106,14 +107,14 @@ def _batches(
 ) -> Iterator[tuple[list[str | None], Tensor]]:
     """For each batch of the readable images: their paths, and the model's input [B, C, H, W]."""
     read = partial(_read, preprocess)
-    if len(images) == 1:  # A service's usual call, for which starting a thread and a progress bar would be dear.
+    if len(images) == 1:  # A service's usual call, for which starting a thread and a progress bar would be costly.
         yield from _batch(images, [read(images[0])], skip)
         return
-    bar = progress_bar("Predicting", len(images), shown=config.output is not None)
-    with bar, ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    results = ahead(read, images, torch.get_num_threads(), lead=2 * config.batch_size)
+    with progress_bar("Predicting", len(images), shown=config.output is not None) as bar:
         for start in range(0, len(images), config.batch_size):
             chunk = images[start : start + config.batch_size]
-            yield from _batch(chunk, list(pool.map(read, chunk)), skip)
+            yield from _batch(chunk, list(islice(results, len(chunk))), skip)
             bar.update(len(chunk))
 
 

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from ..data.appearance import hashes_of
-from ..data.findings import Findings, doubt, examine, printed_rows
+from ..data.findings import Findings, doubt, examine
 from ..data.splits import Data
 from ..training.evaluation import Survey, outcome_columns
 from ..training.tasks import Outcome
 from .cascades import Cascades, Option
-from .pool import Appearances
 
 
 def held_out_answers(cascades: Cascades, by_fold: Mapping[int, Option], chosen: Option, bias: Tensor) -> Survey:
@@ -26,12 +24,11 @@ def held_out_answers(cascades: Cascades, by_fold: Mapping[int, Option], chosen: 
     return Survey(columns, cascades.trial.classes, len(chosen.wiring))
 
 
-def findings_of(data: Data, appearances: Appearances, cascades: Cascades, best: Option) -> Findings:
+def findings_of(data: Data, cascades: Cascades, best: Option) -> Findings:
     """The labels that the `best` tree disputes, whatever it costs, and the images that are nearly the same."""
     held_out = cascades.held_out
     rows = cascades.trial.rows[held_out.rows]
     trained = rows < len(data.splits["train"])
     logits = cascades.solvers(best.wiring).logits[-1]
     doubts = doubt(rows[trained], logits[trained], held_out.labels[trained])
-    hashes = {name: (rows, hashes_of(appearances.of[name][rows])) for name, rows in printed_rows(data).items()}
-    return examine(data, doubts, hashes)
+    return examine(data, doubts, pixel_range=None)  # Every split has its scan, so no image is read.

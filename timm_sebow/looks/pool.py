@@ -1,6 +1,6 @@
 """The images that a fit learns from and is judged on, with the subjects that they show."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -9,13 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.appearance import COLOUR_LENGTH, HASH_LENGTH, HASH_SIDE, appearance
+from ..data.appearance import COLOUR_LENGTH, HASH_LENGTH, empty_scan, fill_scan, scan_of
 from ..data.decoding import Reader
 from ..data.folds import Folds
-from ..data.splits import Data, Split
+from ..data.splits import DIGEST_BYTES, Data, Scan, Split
 from ..data.subjects import MOST_FEATURES, find_subjects
-from ..input_config import PixelRange
-from ..progress import progress_bar
 from .cache import FeatureCache
 from .candidates import Candidate
 from .extraction import Extractor
@@ -65,10 +63,12 @@ def pooled_images(data: Data) -> Split:
     if len(splits) == 1 and subjects is splits[0].subjects:
         return splits[0]
     images = datasets.concatenate_datasets([split.images for split in splits])
-    return Split(images, np.concatenate([split.labels for split in splits]), subjects)
+    scans = [split.scan for split in splits if split.scan]
+    labels = np.concatenate([split.labels for split in splits])
+    return Split(images, labels, subjects, Scan.joined(scans) if scans else None)
 
 
-def subjects_by_look(extractor: Extractor, candidate: Candidate, appearances: Tensor) -> np.ndarray:
+def subjects_by_look(extractor: Extractor, candidate: Candidate) -> np.ndarray:
     """Each image's subject. The texture of a look's inner maps tells subjects apart better than its last features."""
     rows = torch.arange(len(extractor.images))
     extractor.look([candidate], rows)
@@ -76,39 +76,32 @@ def subjects_by_look(extractor: Extractor, candidate: Candidate, appearances: Te
     textures = sum(widths[1 : 1 + len(candidate.look.depths)])
     start = widths[0] if textures else 0
     columns = slice(start, start + min(MOST_FEATURES, textures or widths[0]))
-    return find_subjects(extractor.images, appearances, extractor.table(candidate.key, rows, columns))
+    return find_subjects(extractor.images, extractor.table(candidate.key, rows, columns))
 
 
-class Appearances:
-    """Of the images of every split. Reading them is the pass that finds unreadable files."""
+def scan_with_caches(reader: Reader, name: str, split: Split, caches: Sequence[FeatureCache]) -> Split:
+    """The split with its scan: from these caches, or else from the files."""
+    scan = empty_scan(split, reader.pixel_range)
+    rows = list(range(len(split)))
+    for cache in caches:
+        lacking = cache.lacks(_scan_key(scan), scan.file_digests[rows].tolist())
+        known = [row for row, lacks in zip(rows, lacking, strict=True) if not lacks]
+        if known:
+            stored = cache.get(_scan_key(scan), scan.file_digests[known].tolist())
+            digests, scan.hashes[known], scan.colours[known] = stored.split(
+                [DIGEST_BYTES, HASH_LENGTH, COLOUR_LENGTH], 1
+            )
+            scan.pixel_digests[known] = digests.byte()
+        rows = list(compress(rows, lacking))
+    fill_scan(scan, reader, name, split, rows)
+    return replace(split, scan=scan)
 
-    def __init__(self, splits: Mapping[str, Split], pixel_range: PixelRange | None) -> None:
-        self.splits = splits
-        self.key = f"appearance {pixel_range}"
-        self.reader = Reader(HASH_SIDE, pixel_range)
-        self.of = {name: torch.zeros(len(split), HASH_LENGTH + COLOUR_LENGTH).half() for name, split in splits.items()}
 
-    def read(self, caches: Sequence[FeatureCache]) -> None:
-        """From these caches, or else from the files."""
-        for name, split in self.splits.items():
-            rows = list(range(len(split)))
-            for cache in caches:
-                lacking = cache.lacks(self.key, [split.digests[row] for row in rows])
-                known = [row for row, lacks in zip(rows, lacking, strict=True) if not lacks]
-                if known:
-                    self.of[name][known] = cache.get(self.key, [split.digests[row] for row in known])
-                rows = list(compress(rows, lacking))
-            with progress_bar(f"Reading {name}", len(rows)) as bar:
-                for row, values in self.reader.read(name, split, appearance, rows):
-                    self.of[name][row] = values
-                    bar.update()
+def store_scans(data: Data, cache: FeatureCache) -> None:
+    for scan in map(scan_of, data.splits.values()):
+        columns = torch.cat([scan.pixel_digests.half(), scan.hashes, scan.colours], 1)
+        cache.put(_scan_key(scan), scan.file_digests.tolist(), columns)
 
-    def leave_out(self, masks: Mapping[str, np.ndarray]) -> None:
-        """These images of some splits. A split goes with its last image."""
-        splits = {name: split.select(~masks[name]) if name in masks else split for name, split in self.splits.items()}
-        self.splits = {name: split for name, split in splits.items() if len(split)}
-        self.of |= {name: self.of[name][~mask] for name, mask in masks.items()}
 
-    def store(self, cache: FeatureCache) -> None:
-        for name, split in self.splits.items():
-            cache.put(self.key, split.digests, self.of[name])
+def _scan_key(scan: Scan) -> str:
+    return f"scan {scan.pixel_range}"

@@ -25,7 +25,7 @@ from ..looks.cascades import Cascades, Option
 from ..looks.choice import THRESHOLDS, Limits, best_of, buildable_options, choose, try_wirings
 from ..looks.estimate import findings_of, held_out_answers
 from ..looks.extraction import Extractor
-from ..looks.pool import Appearances
+from ..looks.pool import store_scans
 from ..looks.recall import with_recall
 from ..looks.record import points
 from ..looks.tournament import Finalists, run_tournament
@@ -44,8 +44,8 @@ from .looking import (
     named_looks,
     open_extractor,
     open_tuner,
-    read_images,
     record_seconds,
+    with_scanned_images,
     with_subjects,
     without_copies,
 )
@@ -90,16 +90,16 @@ def fit(job: Job) -> Made:
     started = time.perf_counter()
     limits = Limits(len(job.data.class_names), config.max_macs, config.max_megabytes, config.threshold)
     candidates = limits.usable(_candidates(job))
-    appearances = read_images(job, candidates[0].reading)
+    job = with_scanned_images(job, candidates[0].reading)
     job.claim()
-    job = without_copies(job, appearances)
+    job = without_copies(job)
 
     made = None
     with open_extractor(job, candidates) as extractor:
         if job.accelerator.is_main_process:
             with extractor.leading():
-                appearances.store(extractor.cache)
-                made = _fit_tree(job, candidates, appearances, extractor, limits)
+                store_scans(job.data, extractor.cache)
+                made = _fit_tree(job, candidates, extractor, limits)
     ((tree, data_config),) = broadcast_object_list([made and (made.model, made.data_config)])
     made = made or Made(tree, data_config, None, None, None)
 
@@ -109,12 +109,10 @@ def fit(job: Job) -> Made:
     return made
 
 
-def _fit_tree(
-    job: Job, candidates: Sequence[Candidate], appearances: Appearances, extractor: Extractor, limits: Limits
-) -> Made:
+def _fit_tree(job: Job, candidates: Sequence[Candidate], extractor: Extractor, limits: Limits) -> Made:
     config = job.config
     stated = Hierarchy.from_json(job.plan["hierarchy"]) if job.plan["hierarchy"] else None
-    data, pool = with_subjects(job.data, candidates[0], appearances, extractor)
+    data, pool = with_subjects(job.data, candidates[0], extractor)
 
     finalists = run_tournament(candidates, pool, extractor, limits, config.seed)
     trial = finalists.trial
@@ -152,7 +150,7 @@ def _fit_tree(
     job.metrics.update({"looks": record, "cross_validation": estimate, "final": estimate})
 
     judged_images = extractor.images.select(np.isin(np.arange(len(pool)), trial.rows[trial.held_out.rows]))
-    findings = findings_of(data, appearances, cascades, best_of(options))
+    findings = findings_of(data, cascades, best_of(options))
     rows = pool.training_rows
     index = PhotoIndex.of(
         config, data, torch.zeros(tree.num_features), rows, solver_features(tree, looks, rows, extractor)

@@ -27,7 +27,7 @@ from ..heads.recall import effective_count
 from ..looks.building import solver_features
 from ..looks.candidates import Candidate, Frame, Reading, pretrained_candidates
 from ..looks.extraction import Extractor
-from ..looks.pool import POOLED, Appearances, Pool, subjects_by_look
+from ..looks.pool import POOLED, Pool, store_scans, subjects_by_look
 from ..looks.pupils import Lesson, Pupil, Syllabus, own_logits, pupil_wirings
 from ..looks.taught import build_taught_tree, head_hierarchy, path_macs
 from ..looks.tuning import MIN_IMAGES
@@ -53,8 +53,8 @@ from .looking import (
     named_looks,
     open_extractor,
     open_tuner,
-    read_images,
     record_seconds,
+    with_scanned_images,
     without_copies,
 )
 from .teacher_classes import NO_LABEL, Labels, find_labels, named_classes
@@ -93,17 +93,17 @@ def imitate(job: Job) -> Made:
     with job.accelerator.local_main_process_first():
         teacher = _teacher(job)
         candidates = _cheaper_candidates(job.config, teacher)
-    appearances = read_images(job, teacher.reading)
+    job = with_scanned_images(job, teacher.reading)
     job.claim()
-    job = without_copies(job, appearances)
+    job = without_copies(job)
 
     made = None
     labels = None
     with open_extractor(job, [*candidates, teacher]) as extractor:
         if job.accelerator.is_main_process:
             with extractor.leading():
-                appearances.store(extractor.cache)
-                made, labels = _fit_tree(job, candidates, teacher, appearances, extractor)
+                store_scans(job.data, extractor.cache)
+                made, labels = _fit_tree(job, candidates, teacher, extractor)
     tree, data_config, labels = broadcast_object_list([made and made.model, made and made.data_config, labels])
     made = made or Made(tree, data_config, None, None, None)
 
@@ -115,7 +115,7 @@ def imitate(job: Job) -> Made:
 
 
 def _fit_tree(
-    job: Job, candidates: Sequence[Candidate], teacher: Candidate, appearances: Appearances, extractor: Extractor
+    job: Job, candidates: Sequence[Candidate], teacher: Candidate, extractor: Extractor
 ) -> tuple[Made, Labels]:
     config = job.config
     agreement = job.plan["settings"]["agreement"]
@@ -125,7 +125,7 @@ def _fit_tree(
 
     syllabus = Syllabus.of(answers[: len(job.data.splits["train"])], teacher.look.classes)
     candidates = _worth_trying(candidates, syllabus, answers)
-    pool = _pool(job.data, syllabus, answers, (*candidates, teacher)[0], appearances, extractor)
+    pool = _pool(job.data, syllabus, answers, (*candidates, teacher)[0], extractor)
     lesson = Lesson.taught_by(partial(own_logits, teacher, extractor=extractor), answers, syllabus, pool, config.seed)
     check_enough(lesson.held_out.subjects, agreement)
 
@@ -163,7 +163,7 @@ def _fit_tree(
 
     rows = pool.training_rows
     train = job.data.splits["train"].with_labels(answers[rows].numpy())
-    Seen.of(train, appearances.of["train"]).save(job.folder.path)
+    Seen.of(train).save(job.folder.path)
     features = solver_features(tree, [*(pupil.candidate for pupil in chosen), teacher], rows, extractor)
     index = PhotoIndex.of(
         config, replace(job.data, splits={"train": train}), torch.zeros(tree.num_features), rows, features
@@ -235,13 +235,10 @@ def _worth_trying(candidates: Sequence[Candidate], syllabus: Syllabus, answers: 
     return pretrained if taught == 0 or (pretrained and taught < LEAST_TAUGHT) else list(candidates)
 
 
-def _pool(
-    data: Data, syllabus: Syllabus, answers: Tensor, cheapest: Candidate, appearances: Appearances, extractor: Extractor
-) -> Pool:
+def _pool(data: Data, syllabus: Syllabus, answers: Tensor, cheapest: Candidate, extractor: Extractor) -> Pool:
     labels = syllabus.numbers[answers]
     extractor.images = extractor.images.with_labels(labels.numpy())
-    pooled = torch.cat([appearances.of[name] for name in POOLED if name in data.splits])
-    subjects = torch.from_numpy(subjects_by_look(extractor, cheapest, pooled))
+    subjects = torch.from_numpy(subjects_by_look(extractor, cheapest))
     return Pool(labels, torch.arange(len(labels)) < len(data.splits["train"]), subjects, syllabus.classes)
 
 
@@ -340,7 +337,7 @@ def _tested(job: Job, made: Made, labels: Labels) -> Made:
 def _answers_at_one(job: Job, made: Made, split: Split) -> Tensor:
     """At that threshold, they are the teacher's."""
     device = job.accelerator.device
-    images = StreamedSet(split, made.data_config, job.config.workers or 0)
+    images = StreamedSet(split, made.data_config, job.config.workers)
     over = Pass(images, Normalizer(made.data_config, device), job.accelerator, job.config.batch_size, "Asking")
     tree = made.model.to(device)
     threshold = tree.threshold

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from accelerate.utils import broadcast_object_list
 
 from ..config.fit import FitConfig
+from ..data.appearance import HASH_SIDE
 from ..data.batches import StreamedSet
-from ..data.copies import Seen, describe_copies
+from ..data.copies import Seen, describe_copies, look_alike_figures
 from ..data.decoding import Reader
 from ..data.splits import Data
 from ..data.subjects import describe_subjects
@@ -20,7 +20,7 @@ from ..heads.symmetry import Symmetry
 from ..looks.cache import open_cache
 from ..looks.candidates import Candidate, Reading
 from ..looks.extraction import Extractor
-from ..looks.pool import POOLED, Appearances, Pool, pooled_images, subjects_by_look
+from ..looks.pool import Pool, pooled_images, scan_with_caches, subjects_by_look
 from ..looks.tuning import Tuner, find_symmetry
 from ..models.looks import MAX_LOOKS
 from ..mothers.checkpoints import Checkpoint
@@ -64,33 +64,35 @@ def _reused_cache(config: FitConfig, folder: RunFolder) -> Path | None:
     return RunFolder(config.reuse).features if config.reuse and is_other else None
 
 
-def read_images(job: Job, reading: Reading) -> Appearances:
+def with_scanned_images(job: Job, reading: Reading) -> Job:
     """Only the first process reads them, and every process learns of those that cannot be read."""
-    appearances = Appearances(job.data.splits, reading.pixel_range)
+    reader = Reader(HASH_SIDE, reading.pixel_range)
+    splits = job.data.splits
     if job.accelerator.is_main_process:
         with ExitStack() as stack:
             paths = (job.folder.features, _reused_cache(job.config, job.folder))
-            appearances.read([stack.enter_context(open_cache(path, writable=False)) for path in paths])
-    (failures,) = broadcast_object_list([appearances.reader.failures])
-    Reader(1, failures=failures).check()
-    return appearances
+            caches = [stack.enter_context(open_cache(path, writable=False)) for path in paths]
+            splits = {name: scan_with_caches(reader, name, split, caches) for name, split in splits.items()}
+    (reader.failures,) = broadcast_object_list([reader.failures])
+    reader.check()
+    return replace(job, data=replace(job.data, splits=splits))
 
 
-def without_copies(job: Job, appearances: Appearances) -> Job:
-    """Take the copies of training images out of the other splits, and out of `appearances`."""
+def without_copies(job: Job) -> Job:
+    """Take the copies of training images out of the other splits. A split goes with its last image."""
     splits = job.data.splits
     copies = {}
     if job.accelerator.is_main_process:
-        seen = Seen.of(splits["train"], appearances.of["train"])
+        seen = Seen.of(splits["train"])
         seen.save(job.folder.path)
-        copies = {name: seen.copies_in(splits[name], appearances.of[name]) for name in splits if name != "train"}
+        copies = {name: seen.copies_in(split) for name, split in splits.items() if name != "train"}
     (copies,) = broadcast_object_list([copies])
     counts = {name: int(mask.sum()) for name, mask in copies.items() if mask.any()}
     for line in describe_copies(counts):
         warn(line)
     job.copies.update(counts)
-    appearances.leave_out({name: copies[name] for name in counts})
-    return replace(job, data=replace(job.data, splits=dict(appearances.splits)))
+    splits = splits | {name: splits[name].select(~copies[name]) for name in counts}
+    return replace(job, data=replace(job.data, splits={name: split for name, split in splits.items() if len(split)}))
 
 
 @contextmanager
@@ -107,9 +109,8 @@ def open_extractor(job: Job, candidates: Sequence[Candidate]) -> Iterator[Extrac
         yield extractor
 
 
-def with_subjects(data: Data, cheapest: Candidate, appearances: Appearances, extractor: Extractor) -> tuple[Data, Pool]:
-    pooled = torch.cat([appearances.of[name] for name in POOLED if name in data.splits])
-    subjects = subjects_by_look(extractor, cheapest, pooled)
+def with_subjects(data: Data, cheapest: Candidate, extractor: Extractor) -> tuple[Data, Pool]:
+    subjects = subjects_by_look(extractor, cheapest)
     pool = Pool.of(data, subjects)
     for line in describe_subjects(subjects, pool.labels.numpy(), data.class_names):
         say(line)
@@ -140,10 +141,13 @@ def measured(job: Job, made: Made) -> Made:
         return made
     split = job.data.splits[name]
     device = job.accelerator.device
-    images = StreamedSet(split, made.data_config, job.config.workers or 0)
+    images = StreamedSet(split, made.data_config, job.config.workers)
     over = Pass(images, Normalizer(made.data_config, device), job.accelerator, 4 * job.config.batch_size, "Measuring")
     answers = survey(made.model.to(device), over)
     job.metrics["final"] = final_figures(made.model, made.data_config["input_size"], name, answers.figures())
+    if job.accelerator.is_main_process:
+        right = answers["rank_single_path"] == 0
+        job.metrics["final"] |= look_alike_figures(job.folder.path, split, right, made.data_config.get("pixel_range"))
     return made._replace(surveyed=Surveyed(name, split, answers))
 
 

@@ -27,7 +27,7 @@ from ..hub.loading import load_model
 from ..hub.publishing import check_destination, publish
 from ..progress import say, warn
 from ..runs.folder import RunFolder
-from ..runs.holding_out import HeldOutRows
+from ..runs.holding_out import HeldOutRows, decoded_once
 from ..runs.inputs import FIRST_WITH_SUBJECTS, read_data, with_validation
 from ..runs.job import Job
 from ..runs.metrics import RunMetrics
@@ -103,8 +103,11 @@ def _held_out(
     if run_format < FIRST_WITH_SUBJECTS:
         data = with_validation(data, config, run_format)
     else:
-        if accelerator.is_main_process:
-            rows = HeldOutRows.load(stored) if stored and stored.exists() else HeldOutRows.find(data, config)
+        if accelerator.is_main_process and stored and stored.exists():
+            rows = HeldOutRows.load(stored)
+        elif accelerator.is_main_process:
+            data = data if fitting else decoded_once(data)
+            rows = HeldOutRows.find(data, config)
         (rows,) = broadcast_object_list([rows])
         if rows.subjects is not None and not fitting:
             for line in describe_subjects(rows.subjects, data.splits["train"].labels, data.class_names):

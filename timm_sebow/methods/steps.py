@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..config.base import show
 from ..config.training import TrainingConfig
 from ..data.batches import open_sets
+from ..data.copies import look_alike_figures
 from ..data.splits import Data
 from ..files import read_json, write_json
 from ..heads.held_out import HeldOut
@@ -105,8 +106,12 @@ def finish(job: Job[TrainingConfig], trainer: Trainer, model: nn.Module, plan: P
             "per_class_accuracy": figures.per_class_accuracy,
             "per_class_images": figures.per_class_images,
         }
-        figures = trainer.evaluate(model, split, plan.recipe)
-    job.metrics["final"] = final_figures(model, plan.config["input_size"], split, figures)
+        survey = trainer.survey(model, split, plan.recipe)
+    job.metrics["final"] = final_figures(model, plan.config["input_size"], split, survey.figures())
+    right = survey["rank_single_path"] == 0
+    job.metrics["final"] |= look_alike_figures(
+        job.folder.path, job.data.splits[split], right, plan.config.get("pixel_range")
+    )
     return Made(model, plan.config, surveyed, findings, index)
 
 

@@ -43,7 +43,7 @@ def data_checks(findings: Findings, pixel_range: PixelRange | None) -> DataCheck
     disputed = [suspect for suspect in findings.suspects if suspect.suggested_probability > suspect.label_probability]
     pairs = findings.duplicates
     # From the largest down, so that both a wrong merger and the usual case can be seen.
-    subjects = sorted(getattr(findings, "subjects", None) or [], key=len, reverse=True)
+    subjects = sorted(findings.subjects, key=len, reverse=True)
     step = max(1, len(subjects) // MOST_SUBJECTS)
     return DataChecks(
         suspects=[shown("train", suspect.row, names[suspect.suggested]) for suspect in disputed[:MOST_SUSPECTS]],

@@ -119,11 +119,18 @@ def remarks(final: Final) -> Iterator[str]:
 
 
 def copies_left_out(final: Final) -> list[str]:
-    count = final.get("copies_left_out")
-    if not count:
-        return []
-    images = "image(s)" if final["split"] == "all" else f"{final['split']} image(s)"
-    return [f"{count:,} {images} were left out of these figures, as copies of training images."]
+    """What was done about images that repeat the training images, or look as if they did."""
+    lines = []
+    copies = final.get("copies_left_out")
+    if copies:
+        images = "image(s)" if final["split"] == "all" else f"{final['split']} image(s)"
+        lines.append(f"{copies:,} {images} were left out of these figures, as copies of training images.")
+    if "look_alikes" in final:
+        count = final["look_alikes"]["images"]
+        without = final["look_alikes"]["accuracy_without"]
+        line = f"{count:,} of the {final['images']:,} images look like training images, and may show the same subjects."
+        lines.append(line if without is None else f"{line} Without them, the {score_name(final)} is {without:.2%}.")
+    return lines
 
 
 def shortfall(metrics: Metrics) -> list[str]:

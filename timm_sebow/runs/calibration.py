@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.findings import MOST_EXAMINED, Findings, doubt, examine, read_prints
+from ..data.findings import MOST_EXAMINED, Findings, doubt, examine
 from ..data.folds import even_sample
 from ..data.photo_index import PhotoIndex
 from ..heads.calibration import best_inverse_temperature, log_loss
@@ -84,7 +84,7 @@ def remember_training(
 
     probe = fit_probe(train["pooled"], train["labels"], tree.num_classes, subjects[train_rows])
     doubts = doubt(train_rows, probe.held_out, train["labels"])
-    findings = examine(job.data, doubts, read_prints(job.data, trainer.config.get("pixel_range")))
+    findings = examine(job.data, doubts, trainer.config.get("pixel_range"))
     return findings, PhotoIndex.of(job.config, job.data, probe.centre, train_rows, [train["pooled"]])
 
 

@@ -8,9 +8,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from ..config.shared import DataConfig
-from ..data.appearance import HASH_SIDE, appearances_by
+from ..data.appearance import with_scans
+from ..data.batches import MEMORY_LIMIT
 from ..data.copies import Seen
-from ..data.decoding import Reader, find_pixel_range
 from ..data.folds import held_out_share
 from ..data.splits import VALIDATION_SHARE, Data
 from ..data.subjects import find_subjects
@@ -44,17 +44,15 @@ class HeldOutRows:
             validation = None if "validation" in data.splits else _validation(data, train.subjects, config)
             return cls(train.subjects, validation, {}, None)
 
-        pixel_range = find_pixel_range(train)
-        reader = Reader(HASH_SIDE, pixel_range)
-        appearances = {name: appearances_by(reader, name, split) for name, split in data.splits.items()}
-        reader.check()
-        subjects = find_subjects(train, appearances["train"])
-        seen = Seen.of(train, appearances["train"])
-        copies = {name: seen.copies_in(data.splits[name], appearances[name]) for name in data.splits if name != "train"}
+        data = with_scans(data)
+        train = data.splits["train"]
+        subjects = find_subjects(train)
+        seen = Seen.of(train)
+        copies = {name: seen.copies_in(split) for name, split in data.splits.items() if name != "train"}
         if "validation" in copies and not copies["validation"].all():
             return cls(subjects, None, copies, seen)
         validation = _validation(data, subjects, config)
-        return cls(subjects, validation, copies, Seen.of(train.select(~validation), appearances["train"][~validation]))
+        return cls(subjects, validation, copies, Seen.of(train.select(~validation)))
 
     def save(self, path: Path) -> None:
         """Another release, or another machine's rounding, may find other subjects. A resumed run must keep these."""
@@ -89,6 +87,11 @@ class HeldOutRows:
 
     def left_out(self) -> dict[str, int]:
         return {name: int(mask.sum()) for name, mask in self.copies.items()}
+
+
+def decoded_once(data: Data) -> Data:
+    """With scans that serve both `HeldOutRows.find` and training, as far as the pixels fit in memory."""
+    return data if len(data.splits["train"]) > MOST_COMPARED else with_scans(data, MEMORY_LIMIT)
 
 
 def _validation(data: Data, subjects: np.ndarray | None, config: DataConfig) -> np.ndarray:

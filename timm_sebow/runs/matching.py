@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from ..config.shared import DataConfig
-from ..data.appearance import read_appearances
+from ..data.appearance import scan_of
 from ..data.copies import Seen
 from ..data.pictures import data_config
 from ..data.splits import Data, Split, fold
@@ -65,7 +65,7 @@ def _places(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
 
 
 def training_copies(model: nn.Module, split: Split) -> np.ndarray | None:
-    """A mask of the images that are copies or re-saves of training images. Only the model's run folder can tell.
+    """A mask of the images that have a training image's bytes or pixels. Only the model's run folder can tell.
 
     Args:
         split: With the model's class numbers.
@@ -74,7 +74,7 @@ def training_copies(model: nn.Module, split: Split) -> np.ndarray | None:
     seen = Seen.load(folder) if folder else None
     if seen is None:
         return None
-    return seen.copies_in(split, read_appearances(split, data_config(model)["pixel_range"]))
+    return seen.copies_in(replace(split, scan=scan_of(split, data_config(model)["pixel_range"])))
 
 
 def as_the_run_split_it(model: nn.Module, data: Data, config: DataConfig) -> Data:
