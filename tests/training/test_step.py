@@ -1,18 +1,23 @@
+import copy
 from dataclasses import replace
 
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
+from accelerate import Accelerator
 from torch import nn
 
 from timm_sebow.config.shared import MachineConfig
+from timm_sebow.data.chunks import stacked
 from timm_sebow.training import recipes
 from timm_sebow.training.cpu_bf16 import CpuBf16
 from timm_sebow.training.cpu_fp32 import CpuFp32
 from timm_sebow.training.losses import routed_loss
-from timm_sebow.training.recipes import choose
+from timm_sebow.training.recipes import Recipe, choose
 from timm_sebow.training.runtime import runtime
-from timm_sebow.training.step import Stepper
+from timm_sebow.training.step import Stepper, with_sync_batch_norm
+from timm_sebow.training.teacher import Teacher
 
 
 def test_a_strided_convolution_on_one_pixel_trains_only_the_tap_that_sees_it():
@@ -57,3 +62,58 @@ def test_soft_labels_that_are_sure_give_the_loss_of_hard_ones(tree, varied_image
     soft = routed_loss(trace, F.one_hot(labels).float(), recipe)
     torch.testing.assert_close(soft, hard)
     assert routed_loss(trace, F.one_hot(labels) * 0.7 + 0.1, recipe) != hard
+
+
+def test_accumulation_takes_the_step_of_the_whole_batch(varied_images):
+    """BatchNorm is frozen, as it sees each part by itself. The information term alone is not a mean over images."""
+    recipe = Recipe("sgd", 1, 64, 1.0, mixture=0.1, information=5.0)
+    start = timm.create_model("sebow_a_vgg13", width=4, num_classes=16)
+    results = []
+    for parts in (1, 4):
+        model = copy.deepcopy(start).eval()
+        stepper = Stepper(model, recipe, 10, Accelerator(cpu=True, gradient_accumulation_steps=parts))
+        results.append((stepper(0, 10 * varied_images, torch.arange(64) % 16), model.state_dict()))
+    torch.testing.assert_close(*results)
+    assert not all(map(torch.equal, model.senders.parameters(), start.senders.parameters()))
+
+
+@pytest.mark.parametrize("precision", ["no", "bf16"])
+def test_the_accelerators_compiler_gets_the_model_as_one_graph(precision, monkeypatch):
+    graphs = []
+    accelerator = Accelerator(cpu=True, mixed_precision=precision, dynamo_backend="eager")
+    options = {"backend": lambda graph, _: graphs.append(graph) or graph}
+    monkeypatch.setattr(accelerator.state.dynamo_plugin, "to_kwargs", lambda: options)
+    model = timm.create_model("sebow_tree", width=4, topology=[[0, 0]], mother="vgg13")
+    stepper = Stepper(model, choose("fast", 100, 16), 10, accelerator)
+    for step in range(2):
+        stepper(step, torch.randn(4, 3, 16, 16), torch.arange(4))
+    assert len(graphs) == 1
+
+
+def test_training_the_twin_with_synchronised_batch_norm_trains_the_model():
+    model = timm.create_model("sebow_a_vgg13", width=4)
+    plain = copy.deepcopy(model)
+    twin = with_sync_batch_norm(model)
+    images = torch.randn(4, 3, 16, 16)
+    for trained in (twin, plain):
+        trained(images).sum().backward()
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in twin.modules())
+    assert not any(isinstance(layer, nn.SyncBatchNorm) for layer in model.modules())
+    torch.testing.assert_close(model.state_dict(), plain.state_dict())
+    torch.testing.assert_close(*([weight.grad for weight in each.parameters()] for each in (model, plain)))
+
+
+def test_a_teacher_holds_all_that_it_needs_on_its_device(monkeypatch):
+    student = {"input_size": [3, 8, 8], "mean": [0.5] * 3, "std": [0.5] * 3}
+    teacher = Teacher(nn.Flatten(), student | {"mean": [0.0] * 3, "std": [1.0] * 3}, student, [2, 0])
+    images = torch.randn(2, 3, 8, 8)
+    monkeypatch.setattr(torch, "tensor", lambda *_, **__: pytest.fail("The host would wait for this copy."))
+    torch.testing.assert_close(teacher(images), (images / 2 + 0.5).flatten(1)[:, [2, 0]])
+    assert teacher.to("meta").order.is_meta
+
+
+def test_a_pass_reaches_the_host_in_one_copy_for_each_column(monkeypatch):
+    copied = []
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda column: copied.append(column.shape))
+    stacked([{"loss": torch.zeros(2, device="meta")}] * 3, 6)
+    assert copied == [(6,)]
