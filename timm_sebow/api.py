@@ -204,6 +204,7 @@ def export(
     data: object = None,
     threshold: float | None = None,
     keep_known: float = KEEP_KNOWN,
+    threads: int | None = None,
     **reading: Unpack[DataKeywords],
 ) -> None:
     """Write a new `.onnx` or `.pt2` file with a free batch size, and check it against torch.
@@ -219,6 +220,7 @@ def export(
         int8: Quantise each node where that is worth it, as measured on `data`.
         data: Images, as for `fit`: for `int8`, and to check the file on.
         threshold, keep_known: As for `predict`. The file keeps them.
+        threads: CPU threads, which int8 is also timed with. By default, every core.
         reading: How to read the data, as for `evaluate`.
     """
     config = ExportConfig.of(
@@ -230,6 +232,7 @@ def export(
         data=data,
         threshold=threshold,
         keep_known=keep_known,
+        threads=threads,
         **reading,
     )
     export_model(config)

@@ -163,3 +163,10 @@ def test_evaluate_warns_of_unused_leaves_unless_classes_are_missing(tree, labell
     assert "leaves" not in caplog.text
     timm_sebow.evaluate(tree, alike)
     assert "2 of the 3 leaves" in caplog.text
+
+
+def test_export_runs_on_the_threads_that_it_is_given(sebow, branching, tmp_path, monkeypatch):
+    before = torch.get_num_threads()
+    monkeypatch.setattr("timm_sebow.deployment.exporting._program", lambda *_: b"%d" % torch.get_num_threads())
+    sebow("export", branching, "--threads", before + 1, "--output", tmp_path / "tree.pt2")
+    assert int((tmp_path / "tree.pt2").read_bytes()) == before + 1 and torch.get_num_threads() == before

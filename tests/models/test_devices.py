@@ -1,5 +1,7 @@
 """What a GPU needs of the models. Each is shown without one, on the meta device or a stand-in, and then on CUDA."""
 
+from contextlib import nullcontext
+
 import pytest
 import timm
 import torch
@@ -13,6 +15,7 @@ from timm_sebow.looks.tails import map_file
 from timm_sebow.models import Tree
 from timm_sebow.models.hierarchy import Hierarchy, sure_node
 from timm_sebow.mothers.looks import adapted
+from timm_sebow.training.runtime import Machine
 
 CUDA = pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA")])
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
@@ -117,3 +120,26 @@ def test_deploy_keeps_fp32_where_the_hardware_has_bf16(tree, varied_images, devi
     tree, images = tree.to(device), varied_images.to(device)
     torch.testing.assert_close(timm_sebow.deploy(tree)(images), tree(images), atol=1e-4, rtol=1e-4)
     assert timm_sebow.deploy(tree, precision="auto").dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("device", ["meta", CUDA])
+def test_one_image_is_explained_on_the_device_that_is_asked_for(sebow, branching, tree, colours, device, monkeypatch):
+    image, seen = colours / "red" / "0.png", []
+
+    def explain(model, image, **settings):
+        seen.append(next(model.parameters()).device.type)
+        return timm_sebow.explain(tree if device == "meta" else model, image, **settings)
+
+    monkeypatch.setattr("timm_sebow.inference.reporting.explain", explain)
+    if device == "meta":
+        machine = Machine(torch.device("meta"), "no")
+        monkeypatch.setattr(Machine, "autocast", lambda self: nullcontext())
+        monkeypatch.setattr("timm_sebow.inference.reporting.measuring", lambda config: nullcontext(machine))
+    sebow("explain", branching, "--image", image, "--device", "cuda")
+    assert seen == [device]
+
+
+def test_one_image_is_explained_in_bf16_too(sebow, branching, colours, tmp_path):
+    page = tmp_path / "page.html"
+    sebow("explain", branching, "--image", colours / "red" / "0.png", "--precision", "bf16", "--output", page)
+    assert "0.png" in page.read_text(encoding="utf-8")

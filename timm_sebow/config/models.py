@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from ..errors import InputError
-from .base import Config, Inference, Precision, Probability, Source, Within, flag
+from .base import Config, Inference, Precision, Probability, Source, Threads, Within, flag
 from .shared import DataConfig, HubConfig, MachineConfig
 from .tables import TableFormat
 
@@ -131,6 +131,8 @@ class ExportConfig(DataConfig, DialConfig):
     """Add the output route, and group and unknown where the model has them."""
     data: Source | None = None
     """Images, as for fit: for --int8, and to check the file on."""
+    threads: Threads | None = None
+    """CPU threads, which int8 is also timed with. Default: every core."""
 
     def check(self) -> None:
         suffix = self.output.suffix.lower()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from ..config.models import ExportConfig
+from ..config.shared import MachineConfig
 from ..data.batches import CPU
 from ..data.pictures import STEPS, data_config
 from ..errors import InputError, summary
@@ -20,6 +21,7 @@ from ..models.labels import class_names
 from ..models.memory import Remembering
 from ..models.routed import hierarchy_of, with_routes
 from ..progress import progress_bar, say
+from ..training.runtime import measuring
 from .pieces import cut
 from .samples import Sampler, Samples, noise
 
@@ -41,7 +43,7 @@ def export_model(config: ExportConfig) -> None:
     if isinstance(model, Remembering):
         model.settle_memory()
 
-    with torch.random.fork_rng([]), torch.no_grad():
+    with measuring(MachineConfig(device="cpu", precision="fp32", threads=config.threads)), torch.no_grad():
         inputs = data_config(model, pictures=config.data is not None)
         sampler = None if config.data is None else Sampler(config, model, inputs)
         samples = sampler.for_int8() if sampler and config.int8 else None

@@ -35,7 +35,8 @@ def report_on(config: ExplainConfig) -> Path:
 def explain_image(config: ExplainConfig) -> Explanation:
     assert config.image
     check_new(config.output)
-    explanation = explain(config.model, config.image, threshold=config.threshold, keep_known=config.keep_known)
+    with measuring(config) as machine, machine.autocast():
+        explanation = explain(dialled(config, machine.device), config.image, keep_known=config.keep_known)
     if config.output:
         with atomic(config.output, new=True) as partial:
             page = render("image.html", title=config.image.name, explanation=explanation._repr_html_())
