@@ -2,6 +2,7 @@ import io
 from pathlib import Path
 
 import datasets
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -95,3 +96,20 @@ def test_cifar10():
         "test": 10000,
     }
     assert data.class_names[:2] == ["airplane", "automobile"]
+
+
+def test_a_frame_and_pairs_share_their_classes():
+    frame = pd.DataFrame({"path": ["a.png", "b.png", "c.png"], "label": [10, None, 2]})
+    data = load_data({"train": frame, "test": [(png(0), 10)]})
+    assert (data.class_names, data.splits["test"].labels.tolist()) == (["2", "10"], [1])
+
+
+def test_the_splits_classes_are_matched_by_name():
+    test = table(kind=[0, 1]).cast_column("kind", datasets.ClassLabel(names=["a", "z"]))
+    data = load_data({"train": table(kind=[0, 1]), "test": test})
+    assert (data.class_names, data.splits["test"].labels.tolist()) == (["z", "a"], [1, 0])
+
+
+def test_the_label_of_a_pair_is_a_class_whatever_it_says():
+    names = ["?", "fox", "red", "red fox", "red wine", "wine"]
+    assert load_data([(png(0), name) for name in names]).class_names == names

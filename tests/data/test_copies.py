@@ -111,3 +111,10 @@ def test_threads_work_ahead_and_keep_the_order():
     results = ahead(str, items, threads=2, lead=4)
     assert (next(results), next(items)) == ("0", 5)
     assert list(results) == list("12346789")
+
+
+def test_fit_measures_with_workers_by_default(mothers, washers, monkeypatch):
+    asked = []
+    monkeypatch.setattr("timm_sebow.data.batches.ahead", lambda *given: asked.append(given[2]) or ahead(*given))
+    timm_sebow.fit(washers, looks="test_resnet.r160_in1k@32", tune=False)
+    assert asked and all(asked)

@@ -24,7 +24,7 @@ def test_any_class_name_is_a_class_in_natural_order(tmp_path, make_classes, name
     assert contents(data) == {"train": dict.fromkeys(names, 3)}
 
 
-def test_strays_are_ignored_and_all_images_are_found(tmp_path, make_classes):
+def test_other_files_are_ignored_and_all_images_are_found(tmp_path, make_classes):
     make_classes(tmp_path, {"a": 2, "b": 2, ".thumbnails": 1, "__MACOSX/a": 1})
     make_classes(tmp_path, {"b/2019/summer": 1})
     (tmp_path / "empty").mkdir()

@@ -174,8 +174,8 @@ def test_a_table_of_other_or_hidden_labels_is_no_reason_to_stop(read):
     assert found == expected(images[:12]) and "boxes.json, which is not a table" in " ".join(data.notes)
 
 
-def test_a_lone_folder_of_images_is_no_class_and_the_advice_on_a_subject_column_works(read):
-    with pytest.raises(InputError, match=r"no classes.*'subject'.*--label-column"):
+def test_a_lone_folder_of_images_is_no_class_and_a_column_called_subject_may_be_the_label(read):
+    with pytest.raises(InputError, match="no classes"):
         read(FLAT, {"about.csv": csv(file=FLAT, subject=LABELS)})
     assert read(FLAT, label_column="subject")[1] == expected(FLAT)
 
@@ -233,7 +233,7 @@ def test_a_table_may_label_only_the_split_that_has_no_class_folders(read):
 
 def test_tables_that_give_no_labels_leave_the_folders_alone(read):
     images = [f"{label}/{row}.jpg" for row, label in enumerate(LABELS)]
-    strays = {
+    others = {
         "sizes.csv": csv(file=images, width=[64, 48] * 6, photographer=["Ann", "Bo"] * 6),
         "classes.csv": csv(id=range(3), name=LABELS[:3]),
         "history.csv": csv(epoch=range(12), loss=[1, 2] * 6),
@@ -242,7 +242,7 @@ def test_tables_that_give_no_labels_leave_the_folders_alone(read):
         "notes.txt": "Bäume, 3 Stück".encode("cp1252"),
         "settings.json": '{"size": 3}',
     }
-    assert read(images, strays)[1] == expected(images)
+    assert read(images, others)[1] == expected(images)
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
@@ -386,7 +386,7 @@ def test_subjects_beside_class_folders(read):
     assert read(FOLDERS)[0].splits["train"].subjects is None
     with pytest.raises(InputError, match="--subject-column needs a table"):
         read(FOLDERS, subject_column="patient_id")
-    with pytest.raises(InputError, match="--subject-column needs a table"):
+    with pytest.raises(InputError, match="no column 'patient_id'"):
         load_data([("a.jpg", "deer")], subject_column="patient_id")
     data, found = read(FOLDERS, {"people.csv": csv(file=FOLDERS, patient_id=[row % 6 for row in range(12)])})
     assert found == expected(FOLDERS) and len(set(data.splits["train"].subjects)) == 6

@@ -7,7 +7,6 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from timm_sebow.config.shared import DataConfig
 from timm_sebow.data.photo_index import FILE_NAME, PhotoIndex, Place, similar_photos
 from timm_sebow.data.sources import load_data
 from timm_sebow.data.splits import Data, Split
@@ -15,9 +14,9 @@ from timm_sebow.data.splits import Data, Split
 FEATURES = torch.eye(6)
 
 
-def index_of(data, source=None, features=FEATURES):
+def index_of(data, features=FEATURES):
     rows = torch.arange(len(features))
-    return PhotoIndex.of(DataConfig(data=source), data, torch.zeros(features.shape[1]), rows, [features])
+    return PhotoIndex.of(data, torch.zeros(features.shape[1]), rows, [features])
 
 
 def save_as_version_1(index, data, folder):
@@ -42,7 +41,7 @@ def test_the_nearest_image_is_found_by_an_index_of_any_version(tmp_path, kind, v
         columns = {"image": [path.read_bytes() for path in paths], "label": list("aaaééé")}
         datasets.Dataset.from_dict(columns).to_parquet(source)
     data = load_data(str(source))
-    index = index_of(data, str(source))
+    index = index_of(data)
     if version == 1:
         save_as_version_1(index, data, tmp_path)
     else:

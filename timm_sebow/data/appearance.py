@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..input_config import PixelRange
 from .decoding import Reader, find_pixel_range
-from .splits import DIGEST_BYTES, AnySplit, Data, Scan
+from .splits import DIGEST_BYTES, Data, Scan, Split
 
 HASH_SIDE = 12
 COLOUR_SIDE = 8
@@ -55,7 +55,7 @@ def with_scans(data: Data, memory: int = 0) -> Data:
     return replace(data, splits=splits)
 
 
-def scan_of(split: AnySplit, pixel_range: PixelRange | None = None) -> Scan:
+def scan_of(split: Split, pixel_range: PixelRange | None = None) -> Scan:
     """The split's own scan, or else a new one."""
     if split.scan:
         return split.scan
@@ -64,7 +64,7 @@ def scan_of(split: AnySplit, pixel_range: PixelRange | None = None) -> Scan:
     return scan
 
 
-def empty_scan(split: AnySplit, pixel_range: PixelRange | None) -> Scan:
+def empty_scan(split: Split, pixel_range: PixelRange | None) -> Scan:
     return Scan(
         file_digests=np.array(split.digests, dtype=object),
         pixel_digests=torch.zeros(len(split), DIGEST_BYTES, dtype=torch.uint8),
@@ -75,7 +75,7 @@ def empty_scan(split: AnySplit, pixel_range: PixelRange | None) -> Scan:
     )
 
 
-def fill_scan(scan: Scan, reader: Reader, name: str, split: AnySplit, rows: Sequence[int], most_kept: int = 0) -> None:
+def fill_scan(scan: Scan, reader: Reader, name: str, split: Split, rows: Sequence[int], most_kept: int = 0) -> None:
     """Decode these rows of the split called `name`, and keep the pixels of those that have at most this many bytes."""
     stream = reader.read_all(name, split, lambda picture: _reduced(picture, most_kept), True, rows)
     while batch := dict(islice(stream, _BATCH_SIZE)):

@@ -1,7 +1,6 @@
 """Decoding many images: ahead of their use, and with every unreadable one named."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeVar
@@ -14,8 +13,8 @@ from ..errors import InputError
 from ..input_config import PixelRange
 from ..progress import progress_bar
 from .ahead import ahead
-from .pictures import ImageFile, decode, deep_values, is_deep, open_file, why_unreadable
-from .splits import AnySplit
+from .pictures import ImageFile, decode, deep_values, is_deep, why_unreadable
+from .splits import Split
 
 # The side, in pixels, from which decoding in threads pays.
 LEAST_FOR_THREADS = 128
@@ -23,15 +22,9 @@ _CHUNK = 32
 Kept = TypeVar("Kept")
 
 
-def _sampled(split: AnySplit, count: int, read: Callable[[Image.Image], Kept]) -> Iterator[Kept]:
-    for file in filter(None, split.sample(count)):
-        with suppress(Exception), open_file(file) as image:  # `Reader` names it.
-            yield read(image)
-
-
-def find_pixel_range(split: AnySplit) -> PixelRange | None:
+def find_pixel_range(split: Split) -> PixelRange | None:
     """For images of more than 8 bits: the smallest usual range that holds a sample's values, or else their own."""
-    if not any(_sampled(split, 200, is_deep)):
+    if not any(split.opened(200, is_deep)):
         return None
 
     def extremes(image: Image.Image) -> list[float]:
@@ -39,14 +32,14 @@ def find_pixel_range(split: AnySplit) -> PixelRange | None:
         finite = values[np.isfinite(values)]
         return [finite.min(), finite.max()] if finite.size else []
 
-    values = [float(value) for pair in _sampled(split, 2000, extremes) for value in pair] or [0.0]
+    values = [float(value) for pair in split.opened(2000, extremes) for value in pair] or [0.0]
     low = min(values)
     high = max(values)
     usual = [top for top in (1, 255, 1023, 4095, 16383, 65535) if low >= 0 and high <= top]
     return (0.0, float(usual[0])) if usual else (low, max(high, low + 1))
 
 
-def are_small(split: AnySplit, side: int) -> bool:
+def are_small(split: Split, side: int) -> bool:
     """Whether the images, read for this side, spend most of their time in Python, so that threads would only queue."""
     return max(side, split.typical_side) < LEAST_FOR_THREADS
 
@@ -60,7 +53,7 @@ class Reader:
     failures: list[tuple[str, int, str]] = field(default_factory=list)
 
     def read(
-        self, name: str, split: AnySplit, keep: Callable[[Image.Image], Kept], rows: Sequence[int] | None = None
+        self, name: str, split: Split, keep: Callable[[Image.Image], Kept], rows: Sequence[int] | None = None
     ) -> Iterator[tuple[int, Kept]]:
         """Yield each readable row, and `keep` of its picture."""
 
@@ -75,7 +68,7 @@ class Reader:
             yield from kept
 
     def read_all(
-        self, name: str, split: AnySplit, keep: Callable[[Image.Image], Kept], progress: bool, rows: Sequence[int]
+        self, name: str, split: Split, keep: Callable[[Image.Image], Kept], progress: bool, rows: Sequence[int]
     ) -> Iterator[tuple[int, Kept]]:
         """`read`, with a progress bar."""
         with progress_bar(f"Reading {name}", len(rows), progress) as bar:
@@ -83,11 +76,11 @@ class Reader:
                 bar.update()
                 yield row_and_kept
 
-    def kept_pixels(self, split: AnySplit, row: int) -> np.ndarray | None:
+    def kept_pixels(self, split: Split, row: int) -> np.ndarray | None:
         """An image [H, W, 3] that need not be decoded again."""
         return split.scan.pixels[row] if split.scan and split.scan.pixel_range == self.pixel_range else None
 
-    def _picture(self, name: str, split: AnySplit, row: int, file: ImageFile | None) -> Image.Image | None:
+    def _picture(self, name: str, split: Split, row: int, file: ImageFile | None) -> Image.Image | None:
         pixels = self.kept_pixels(split, row)
         if pixels is not None:
             return Image.fromarray(pixels)

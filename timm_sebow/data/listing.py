@@ -34,6 +34,10 @@ _OUR_FILES = (
 )
 
 
+def has_image_extension(name: str) -> bool:
+    return name.lower().endswith(tuple(EXTENSIONS))
+
+
 def is_table(path: Path) -> bool:
     return path.name.lower().endswith(_TABLE_SUFFIXES)
 
@@ -92,7 +96,7 @@ def list_files(root: Path) -> Listing:
                 listing.skipped["folder(s) of runs or models"].append(path)
             elif entry.is_dir():
                 subfolders.append(path)
-            elif path.suffix.lower() in EXTENSIONS:
+            elif has_image_extension(entry.name):
                 listing.images.append(path)
             elif entry.name == "val_annotations.txt":  # Tiny-ImageNet's, which is read with its folders.
                 continue

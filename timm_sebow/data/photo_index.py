@@ -15,15 +15,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ..config.shared import DataConfig
 from ..errors import InputError
 from ..files import atomic
 from ..input_config import PixelRange
 from .chunks import stacked
 from .pictures import decode
+from .reading import Source
 
 if TYPE_CHECKING:  # Most explanations do without `datasets`, which is slow to import.
-    from .splits import AnySplit, Data
+    from .splits import Data, Split
 
 FILE_NAME = "photos.safetensors"
 # Version 1 listed the paths and digests in the header, which safetensors limits to 100 MB.
@@ -37,15 +37,6 @@ class Similar(NamedTuple):
     file: str
     label: str
     picture: Image.Image
-
-
-class Source(NamedTuple):
-    """What the run was told of its data."""
-
-    data: str
-    image_column: str | None
-    label_column: str | None
-    config: str | None
 
 
 class Place(NamedTuple):
@@ -69,12 +60,9 @@ class PhotoIndex:
     source: Source | None
 
     @classmethod
-    def of(
-        cls, config: DataConfig, data: "Data", centre: Tensor, rows: Tensor, features: Iterable[Tensor]
-    ) -> "PhotoIndex":
+    def of(cls, data: "Data", centre: Tensor, rows: Tensor, features: Iterable[Tensor]) -> "PhotoIndex":
         """
         Args:
-            config: The settings that the `data` was read by.
             centre: [D]: is subtracted from all features.
             rows: [N]: the images of the training split to index.
             features: Yields, in chunks [B, D], what the model's solvers read of those images.
@@ -88,7 +76,7 @@ class PhotoIndex:
             "codes": stacked(chunks, len(rows))["codes"],
             "labels": torch.tensor(train.labels)[rows],
         }
-        return cls(tensors | _packed(_places(train, rows)), _source(config))
+        return cls(tensors | _packed(_places(train, rows)), data.source)
 
     @classmethod
     def load(cls, folder: Path) -> "PhotoIndex | None":
@@ -124,7 +112,7 @@ class PhotoIndex:
         return Place(name, bool(self.tensors["is_file"][position]))
 
 
-def _places(train: "AnySplit", rows: Tensor) -> list[Place]:
+def _places(train: "Split", rows: Tensor) -> list[Place]:
     places = []
     for row, file in zip(rows.tolist(), train.files(rows.tolist()), strict=True):
         if file and not file["bytes"]:
@@ -141,15 +129,6 @@ def _packed(places: Sequence[Place]) -> dict[str, Tensor]:
         "name_ends": torch.tensor([len(name) for name in names]).cumsum(0),
         "is_file": torch.tensor([place.is_file for place in places]),
     }
-
-
-def _source(config: DataConfig) -> Source | None:
-    data = "digits" if config.data is None else config.data
-    if not isinstance(data, str):
-        return None
-    path = Path(data).expanduser()
-    name = str(path.resolve()) if path.exists() else data
-    return Source(name, config.image_column, config.label_column, config.data_config)
 
 
 def similar_photos(folder: Path, features: Tensor, names: list[str], pixel_range: PixelRange | None) -> list[Similar]:
@@ -181,12 +160,13 @@ def similar_photos(folder: Path, features: Tensor, names: list[str], pixel_range
     return found
 
 
-def _stored(source: Source | None) -> dict[str, tuple["AnySplit", int]]:
+def _stored(source: Source | None) -> dict[str, tuple["Split", int]]:
     """The training images of a local table, by their digests. Nothing is downloaded for an explanation."""
-    from .sources import load_unlabelled
+    from .sources import load_data
 
     if source and (source.data == "digits" or Path(source.data).exists()):
         with suppress(InputError, KeyError):
-            train = load_unlabelled(source.data, source.image_column, source.config).splits["train"]
+            data = load_data(source.data, image_column=source.image_column, config=source.config, ignore_labels=True)
+            train = data.splits["train"]
             return {digest.hex(): (train, row) for row, digest in enumerate(train.digests)}
     return {}

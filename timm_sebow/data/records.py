@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import InputError
-from .file_index import has_image_extension
+from .listing import has_image_extension
 
 
 def json_rows(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:

@@ -5,12 +5,12 @@ import io
 import re
 import statistics
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, cast
+from typing import TypeVar
 
 import datasets
 import numpy as np
@@ -18,12 +18,12 @@ import torch
 from PIL import Image
 from timm.utils import natural_key
 from torch import Tensor
-from typing_extensions import TypeVar
 
 from ..errors import InputError, NoLabelsError
 from ..input_config import PixelRange
 from .folds import held_out_share
 from .pictures import ImageFile, open_file, read_bytes
+from .reading import Source
 
 VALIDATION_SHARE = 0.1
 DIGEST_BYTES = 16
@@ -38,8 +38,7 @@ SPLIT_NAMES = {
     "testing": "test",
 }
 
-# A plain `Split` or `Data` has labels, and a `Split[None]` or `Data[None]` has none.
-Labels = TypeVar("Labels", bound=np.ndarray | None, default=np.ndarray, covariant=True)
+Read = TypeVar("Read")
 
 
 def split_named(name: str) -> str | None:
@@ -66,6 +65,11 @@ def fold(name: str) -> str:
     return nfc(name).casefold()
 
 
+def in_natural_order(names: Iterable[str], first: Sequence[str] = ()) -> list[str]:
+    """Each name once, with 2 before 10."""
+    return list(dict.fromkeys([*first, *sorted(set(names), key=lambda name: (natural_key(name), name))]))
+
+
 def number_subjects(names: Mapping[str, Sequence[str | None]]) -> dict[str, np.ndarray | None]:
     """Numbers for each split's subjects, which hold across the splits. An image with no name gets its own."""
     if not any(name for split in names.values() for name in split):
@@ -79,9 +83,9 @@ def number_subjects(names: Mapping[str, Sequence[str | None]]) -> dict[str, np.n
 
 @dataclass(frozen=True)
 class Example:
-    """One image as its source states it: a path or `{"bytes": ...}`, and None for whatever is not stated."""
+    """One image as its source states it: its path, and None for whatever is not stated."""
 
-    file: str | ImageFile
+    file: str
     label: str | None
     split: str | None = None
     subject: str | None = None
@@ -129,15 +133,15 @@ class Scan:
 
 
 @dataclass(frozen=True)
-class Split(Generic[Labels]):
-    """Undecoded images (a data set with the one column `image`) and their class numbers, if they have any.
+class Split:
+    """Undecoded images (a data set with the one column `image`) and their class numbers.
 
     `subjects` has a number for each image, which is the same for images of one subject, in all splits of the data.
     Without it, each image is a subject of its own. `scan` is there once the images have been decoded.
     """
 
     images: datasets.Dataset
-    labels: Labels
+    labels: np.ndarray
     subjects: np.ndarray | None = None
     scan: Scan | None = None
 
@@ -181,13 +185,15 @@ class Split(Generic[Labels]):
     @cached_property
     def typical_side(self) -> int:
         """The median shorter side of a sample of the images."""
-        sides = []
-        for file in filter(None, self.sample(50)):
-            with suppress(Exception), open_file(file) as image:  # The pass that decodes names what cannot be read.
-                sides.append(min(image.size))
-        return statistics.median_low(sides or [1])
+        return statistics.median_low(list(self.opened(50, lambda image: min(image.size))) or [1])
 
-    def hold_out(self: "Split", share: float, seed: int) -> tuple["Split", "Split"]:
+    def opened(self, count: int, read: Callable[[Image.Image], Read]) -> Iterator[Read]:
+        """`read` of a sample of the images, which are opened and not yet decoded."""
+        for file in filter(None, self.sample(count)):
+            with suppress(Exception), open_file(file) as image:  # The pass that decodes names what cannot be read.
+                yield read(image)
+
+    def hold_out(self, share: float, seed: int) -> tuple["Split", "Split"]:
         """A stratified split in two, by whole subjects."""
         held = held_out_share(self.labels, self.subjects, share, seed)
         if not held.any():
@@ -207,24 +213,19 @@ class Split(Generic[Labels]):
     def _arrow(self) -> datasets.Dataset:
         return self.images.with_format("arrow")
 
-    def select(self, mask: np.ndarray) -> "Split[Labels]":
-        labels = cast(Labels, None if self.labels is None else self.labels[mask])
+    def select(self, mask: np.ndarray) -> "Split":
         subjects = None if self.subjects is None else self.subjects[mask]
         rows = np.flatnonzero(mask)
-        return Split(
-            self.images.select(rows, keep_in_memory=True), labels, subjects, self.scan and self.scan.select(rows)
-        )
+        scan = self.scan and self.scan.select(rows)
+        return Split(self.images.select(rows, keep_in_memory=True), self.labels[mask], subjects, scan)
 
     def with_labels(self, labels: np.ndarray) -> "Split":
         """The same images and subjects with these class numbers, such as a teacher's answers."""
         return Split(self.images, labels, self.subjects, self.scan)
 
 
-AnySplit = Split[np.ndarray | None]
-
-
 @dataclass(frozen=True)
-class Data(Generic[Labels]):
+class Data:
     """
     Args:
         splits: Some of `train`, `validation` and `test`.
@@ -235,10 +236,11 @@ class Data(Generic[Labels]):
         labels_from: Where the labels were read, as words that follow "from".
         splits_from: The same for the splits. None if the source states none, so that all images are for training.
         subject_column: The column that states the splits' `subjects`, if one does.
+        source: None if the data was in memory.
     """
 
     name: str
-    splits: dict[str, Split[Labels]]
+    splits: dict[str, Split]
     class_names: list[str]
     flip: bool = True
     credit: str | None = None
@@ -247,6 +249,7 @@ class Data(Generic[Labels]):
     labels_from: str = "the data"
     splits_from: str | None = None
     subject_column: str | None = None
+    source: Source | None = None
 
     @classmethod
     def of_examples(
@@ -256,27 +259,23 @@ class Data(Generic[Labels]):
         labels_from: str,
         splits_from: str | None,
         notes: Sequence[str] = (),
-        order: Sequence[object] | None = None,
+        order: Sequence[str] = (),
     ) -> "Data":
         """Examples with no split are for training, and those with no label are set aside with a note.
 
         Args:
             order: The classes' order. Default, and for classes that it lacks: the natural one.
         """
-        if not examples:
-            raise InputError("The data has no images.")
         labelled = [example for example in examples if example.label]
         if not labelled:
             raise NoLabelsError("No image of the data has a label.")
         notes = list(notes)
         if len(labelled) < len(examples):
-            place, first = next((place, example) for place, example in enumerate(examples) if not example.label)
-            path = first.file if isinstance(first.file, str) else first.file.get("path")
+            path = next(example.file for example in examples if not example.label)
             count = len(examples) - len(labelled)
-            notes.append(f"Set aside {count:,} image(s) that have no label, such as {path or f'item {place}'}.")
+            notes.append(f"Set aside {count:,} image(s) that have no label, such as {path}.")
 
-        found = sorted({nfc(example.label) for example in labelled}, key=lambda label: (natural_key(label), label))
-        names = list(dict.fromkeys([*map(nfc, order or ()), *found]))
+        names = in_natural_order((nfc(example.label) for example in labelled), first=order)
         number = {label: index for index, label in enumerate(names)}
         members: dict[str, list[Example]] = {split: [] for split in SPLIT_NAMES.values()}
         for example in labelled:
@@ -289,11 +288,7 @@ class Data(Generic[Labels]):
                 splits[split] = replace(images, subjects=subjects[split])
         return Data(name, splits, names, notes=notes, labels_from=labels_from, splits_from=splits_from)
 
-    def without_labels(self) -> "Data[None]":
-        splits = {name: Split(split.images, None, split.subjects) for name, split in self.splits.items()}
-        return replace(cast("Data[None]", self), splits=splits, class_names=[], groups=None, labels_from="nowhere")
-
-    def check_trainable(self: "Data") -> None:
+    def check_trainable(self) -> None:
         if "train" not in self.splits:
             raise InputError(f"{self.name} has no training split, only {' and '.join(self.splits)}.")
         trained = set(self.splits["train"].labels.tolist())
@@ -304,7 +299,7 @@ class Data(Generic[Labels]):
             if unseen:
                 raise InputError(f"The class {self.class_names[unseen[0]]!r} has {name} images but no training images.")
 
-    def for_training(self: "Data", seed: int, share: float | None = None) -> "Data":
+    def for_training(self, seed: int, share: float | None = None) -> "Data":
         """With a validation split: the data's own, or else a share of the training images."""
         self.check_trainable()
         if "validation" in self.splits:
@@ -313,7 +308,7 @@ class Data(Generic[Labels]):
         rest = {name: split for name, split in self.splits.items() if name != "train"}
         return replace(self, splits={"train": train, "validation": validation, **rest})
 
-    def with_fewer(self: "Data", share: float, seed: int) -> "Data":
+    def with_fewer(self, share: float, seed: int) -> "Data":
         """With only a stratified share of the training images. Every class keeps one."""
         return replace(self, splits=self.splits | {"train": self.splits["train"].hold_out(1 - share, seed)[0]})
 
@@ -326,8 +321,7 @@ class Data(Generic[Labels]):
         digest = hashlib.sha256("\0".join(self.class_names).encode())
         for name, split in self.splits.items():
             digest.update(name.encode())
-            if split.labels is not None:
-                digest.update(split.labels.astype("<i8").tobytes())
+            digest.update(split.labels.astype("<i8").tobytes())
             for file in filter(None, split.sample(20_000)):
                 with suppress(OSError, TypeError):  # The pass that decodes names it.
                     if file["bytes"] or "://" in file["path"]:

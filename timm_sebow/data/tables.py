@@ -206,10 +206,9 @@ def _delimited(path: Path, text: str, separator: str | None) -> Sheet:
     if separator is None:
         sample = list(islice(filter(str.strip, lines), SAMPLED_LINES))
         lines.seek(0)
-        separator = _fitting_separator(sample, _SEPARATORS)
+        separator = _fitting_separator(sample)
         lists_paths = 2 * sum(bool(_PATH_FIRST.fullmatch(line.strip())) for line in sample) > len(sample)
-        separator = separator or _fitting_separator(sample, "|")
-        if separator != "|" and (lists_paths or (separator is None and ".csv" not in path.name.lower())):
+        if lists_paths or (separator is None and ".csv" not in path.name.lower()):
             return Sheet.of(path, _spaced_rows(list(lines)))
 
     reader = csv.reader(lines, delimiter=separator or ",", skipinitialspace=True, strict=True)
@@ -219,10 +218,10 @@ def _delimited(path: Path, text: str, separator: str | None) -> Sheet:
         raise InputError(f"Cannot read line {reader.line_num:,} of {path} ({error}): check its quotes.") from error
 
 
-def _fitting_separator(lines: list[str], candidates: str) -> str | None:
+def _fitting_separator(lines: list[str]) -> str | None:
     """The one that divides most lines into the same number of cells, if it divides a third of them."""
     divided = {}
-    for candidate in candidates:
+    for candidate in _SEPARATORS:
         try:
             lengths = Counter(len(row) for row in csv.reader(lines, delimiter=candidate, skipinitialspace=True))
         except csv.Error:

@@ -152,9 +152,7 @@ def _fit_tree(job: Job, candidates: Sequence[Candidate], extractor: Extractor, l
     judged_images = extractor.images.select(np.isin(np.arange(len(pool)), trial.rows[trial.held_out.rows]))
     findings = findings_of(data, cascades, best_of(options))
     rows = pool.training_rows
-    index = PhotoIndex.of(
-        config, data, torch.zeros(tree.num_features), rows, solver_features(tree, looks, rows, extractor)
-    )
+    index = PhotoIndex.of(data, torch.zeros(tree.num_features), rows, solver_features(tree, looks, rows, extractor))
     return Made(tree, data_config, Surveyed("held-out", judged_images, answers), findings, index)
 
 

@@ -165,9 +165,7 @@ def _fit_tree(
     train = job.data.splits["train"].with_labels(answers[rows].numpy())
     Seen.of(train).save(job.folder.path)
     features = solver_features(tree, [*(pupil.candidate for pupil in chosen), teacher], rows, extractor)
-    index = PhotoIndex.of(
-        config, replace(job.data, splits={"train": train}), torch.zeros(tree.num_features), rows, features
-    )
+    index = PhotoIndex.of(replace(job.data, splits={"train": train}), torch.zeros(tree.num_features), rows, features)
     return Made(tree, data_config, Surveyed("held-out", images, held_out), None, index), labels
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..config.fit import FitConfig
-from ..data.sources import load_data
-from ..data.splits import AnySplit
+from ..data.splits import Split
 from ..errors import InputError, NoLabelsError
 from ..models import imagenet
 from ..models.labels import stated_names
 from ..mothers.checkpoints import Checkpoint
 from ..progress import say, warn
+from ..runs.inputs import load_source
 from ..runs.matching import class_numbers
 
 NO_LABEL = -1
@@ -36,27 +36,18 @@ class Labels:
     by_digest: dict[bytes, int]
     names: list[str] | None = None
 
-    def of(self, split: AnySplit) -> np.ndarray:
+    def of(self, split: Split) -> np.ndarray:
         return np.array([self.by_digest.get(digest, NO_LABEL) for digest in split.digests])
 
 
-def find_labels(config: FitConfig, teacher: Checkpoint, images: AnySplit, answers: np.ndarray) -> Labels:
+def find_labels(config: FitConfig, teacher: Checkpoint, images: Split, answers: np.ndarray) -> Labels:
     """Labels are only ever used to report accuracy. Subfolders that are no classes of the teacher are no labels.
 
     Args:
         answers: The teacher's for these `images`. They show whether unnamed classes are the data's, in its order.
     """
     try:
-        data = load_data(
-            config.data,
-            config.image_column,
-            config.label_column,
-            config.data_config,
-            config.top_folders,
-            labels_from=config.labels_from,
-            encoding=config.encoding,
-            skip_missing=config.skip_unreadable,
-        )
+        data = load_source(config)
     except InputError as error:
         if config.label_column or config.labels_from:
             raise

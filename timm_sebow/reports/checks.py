@@ -37,8 +37,7 @@ def data_checks(findings: Findings, pixel_range: PixelRange | None) -> DataCheck
 
     def shown(split_name: str, row: int, mistake: str | None = None, prefix: str = "") -> Example:
         split = findings.data.splits[split_name]
-        label = "no label" if split.labels is None else names[split.labels[row]]
-        return example(split, row, prefix + label, mistake, pixel_range)
+        return example(split, row, prefix + names[split.labels[row]], mistake, pixel_range)
 
     disputed = [suspect for suspect in findings.suspects if suspect.suggested_probability > suspect.label_probability]
     pairs = findings.duplicates

@@ -85,7 +85,7 @@ def remember_training(
     probe = fit_probe(train["pooled"], train["labels"], tree.num_classes, subjects[train_rows])
     doubts = doubt(train_rows, probe.held_out, train["labels"])
     findings = examine(job.data, doubts, trainer.config.get("pixel_range"))
-    return findings, PhotoIndex.of(job.config, job.data, probe.centre, train_rows, [train["pooled"]])
+    return findings, PhotoIndex.of(job.data, probe.centre, train_rows, [train["pooled"]])
 
 
 def set_temperature(trainer: Trainer, tree: Tree, recipe: Recipe) -> None:

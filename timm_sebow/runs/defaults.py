@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from contextlib import suppress
 from dataclasses import replace
 
 import timm
@@ -11,7 +10,6 @@ from timm.models import resolve_pretrained_cfg
 from torch import Tensor, nn
 
 from ..config.training import TrainConfig, TrainingConfig
-from ..data.pictures import open_file
 from ..data.splits import Data
 from ..errors import InputError
 from ..heads.exits import MIN_IMAGES
@@ -38,11 +36,8 @@ def sees_whole_image(config: TrainingConfig) -> bool:
 
 def typical_side(data: Data, whole: bool) -> int:
     """The median side of a square with as many pixels as the model sees of an image: all, or its centre square."""
-    sides = []
-    for file in filter(None, data.splits["train"].sample(SIZE_SAMPLE)):
-        with suppress(Exception), open_file(file) as image:  # The pass that decodes names what cannot be read.
-            sides.append(math.isqrt(image.width * image.height) if whole else min(image.size))
-    return statistics.median_low(sides or [1])
+    sizes = data.splits["train"].opened(SIZE_SAMPLE, lambda image: image.size)
+    return statistics.median_low([math.isqrt(math.prod(size)) if whole else min(size) for size in sizes] or [1])
 
 
 def default_img_size(config: TrainingConfig, data: Data) -> int:

@@ -2,14 +2,13 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 from accelerate import Accelerator
 
 from ..config.shared import DataConfig
 from ..data.batches import find_unreadable
-from ..data.sources import load_data, load_unlabelled
+from ..data.sources import load_data
 from ..data.splits import Data
 from ..errors import InputError
 from ..progress import warn
@@ -32,36 +31,33 @@ def with_validation(data: Data, config: DataConfig, run_format: int | None = Non
     return HeldOutRows.find(data, config).applied(data)
 
 
+def load_source(config: DataConfig, **options: bool) -> Data:
+    """As the settings say. The `options` are further fields of `Reading`."""
+    stated = {
+        "image_column": config.image_column,
+        "label_column": config.label_column,
+        "subject_column": config.subject_column,
+        "config": config.data_config,
+        "top_folders": config.top_folders,
+        "labels_from": config.labels_from,
+        "encoding": config.encoding,
+        "skip_missing": config.skip_unreadable,
+    }
+    return load_data(config.data, **stated, **options)
+
+
 def read_data(config: DataConfig, accelerator: Accelerator | None = None, nested: bool = False) -> Data:
     with _first_process_first(accelerator):
-        data = load_data(
-            config.data,
-            config.image_column,
-            config.label_column,
-            config.data_config,
-            config.top_folders,
-            nested,
-            subject_column=config.subject_column,
-            labels_from=config.labels_from,
-            encoding=config.encoding,
-            skip_missing=config.skip_unreadable,
-        )
+        data = load_source(config, nested=nested)
     return _usable(data, config, accelerator)
 
 
 def read_unlabelled(config: DataConfig, accelerator: Accelerator | None = None) -> Data:
     """Every image, whatever label it has or lacks, as if all were of one class with no name."""
     with _first_process_first(accelerator):
-        data = load_unlabelled(
-            config.data,
-            config.image_column,
-            config.data_config,
-            subject_column=config.subject_column,
-            encoding=config.encoding,
-            skip_missing=config.skip_unreadable,
-        )
+        data = load_source(config, ignore_labels=True)
     splits = {name: split.with_labels(np.zeros(len(split), np.int64)) for name, split in data.splits.items()}
-    return _usable(replace(cast(Data, data), splits=splits), config, accelerator)
+    return _usable(replace(data, splits=splits, class_names=[]), config, accelerator)
 
 
 def _first_process_first(accelerator: Accelerator | None) -> AbstractContextManager[object]:

@@ -1,4 +1,4 @@
-"""Data sets in columns: Hub ids and Parquet files."""
+"""Data sets of the `datasets` library: from the Hub, from Parquet files, or from memory."""
 
 import glob
 import re
@@ -10,14 +10,13 @@ from typing import cast
 import datasets
 import numpy as np
 import pandas as pd
-from timm.utils import natural_key
 
-from ..errors import InputError, NoLabelsError, hub_summary, summary
+from ...errors import InputError, NoLabelsError, hub_summary, summary
+from ..reading import ANY_CLASS, Reading
+from ..records import as_cell
+from ..splits import SPLIT_NAMES, Data, Split, in_natural_order, number_subjects, split_named
 from .label_columns import ONE_CLASS_ONLY, checked_labels
-from .reading import ANY_CLASS, Reading
-from .records import as_cell
 from .roles import may_hold_splits, named, no_such_column, stated_splits, subject_columns, subject_of
-from .splits import SPLIT_NAMES, Data, Split, number_subjects, split_named
 
 _USUAL_COLUMNS = {
     "image": ("image", "img", "path", "file", "filename", "file_name", "filepath", "image_path"),
@@ -52,7 +51,7 @@ class _Rows:
     """Some rows of one part of a data set: the `image` column, and for each row its label and its subject."""
 
     images: datasets.Dataset
-    labels: list[str | int]
+    labels: list[str]
     subjects: list[str | None]
 
 
@@ -71,12 +70,13 @@ def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Readin
     label_column = None
     if not reading.ignore_labels:
         label_column = choose_label_column(reading.label_column, features, taken=[image_column, *subjects])
+    classes = _stated_classes(features.get(label_column))
 
     sources = ["the data set's parts"] if [SPLIT_NAMES[key.lower()] for key in parts] != ["train"] else []
     pieces: dict[str, list[_Rows]] = {split: [] for split in SPLIT_NAMES.values()}
     for key, part in parts.items():
         own_split = SPLIT_NAMES[key.lower()]
-        labels = [ANY_CLASS] * len(part) if label_column is None else _labels(part, label_column, own_split)
+        labels = [ANY_CLASS] * len(part) if label_column is None else _labels(part, label_column, own_split, classes)
         has_label = np.array([label is not None for label in labels], dtype=bool)
         if not has_label.any():
             notes.append(f"Ignored the {own_split} split, which has no labels.")
@@ -102,13 +102,13 @@ def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Readin
             rows = np.flatnonzero(has_label & (splits == split)).tolist()
             if rows:
                 chosen = images if len(rows) == len(part) else images.select(rows, keep_in_memory=True)
-                chosen_labels = cast(list[str | int], [labels[row] for row in rows])  # None of them is missing.
+                chosen_labels = cast(list[str], [labels[row] for row in rows])  # None of them is missing.
                 pieces[split].append(_Rows(chosen, chosen_labels, [subject_of(names[row]) for row in rows]))
 
     pieces = {split: rows for split, rows in pieces.items() if rows}
     if not pieces:
         raise NoLabelsError(f"No row of {name} has both an image and a label.")
-    splits_by_name, class_names = _numbered(pieces, features.get(label_column), label_column)
+    splits_by_name, class_names = _numbered(pieces, classes)
     return Data(
         name,
         splits_by_name,
@@ -133,8 +133,8 @@ def _cells(part: datasets.Dataset, column: str) -> list[str]:
     return [as_cell(value) for value in values]
 
 
-def _labels(part: datasets.Dataset, column: str, split: str) -> Sequence[str | int | None]:
-    """Each row's name or number of a class, or None."""
+def _labels(part: datasets.Dataset, column: str, split: str, classes: list[str]) -> Sequence[str | None]:
+    """Each row's class by name, or None. Numbers stand for the part's own classes, or else for these, if any."""
     if column not in part.features:
         return [None] * len(part)
     values = _values(part, column)
@@ -153,29 +153,27 @@ def _labels(part: datasets.Dataset, column: str, split: str) -> Sequence[str | i
     if any(isinstance(label, str) for label in labels):
         cells = pd.Series([label or "" for label in labels], dtype=object, name=column)
         return [label or None for label in checked_labels(cells, lambda row: f"Row {row:,} of the {split} split")]
-    if _class_label(part.features[column]) or (split == "test" and set(labels) == {-1}):
-        return [None if label == -1 else label for label in labels]
-    return labels
-
-
-def _class_label(feature: object) -> datasets.ClassLabel | None:
-    """The feature itself, or that of its list's items, if it numbers named classes."""
-    item = getattr(feature, "feature", feature)
-    return item if isinstance(item, datasets.ClassLabel) else None
-
-
-def _numbered(
-    pieces: dict[str, list[_Rows]], feature: object, column: str | None
-) -> tuple[dict[str, Split], list[str]]:
-    """The splits, and the classes' names. A `ClassLabel` keeps its order, and other classes get the natural one."""
-    labels = {split: [label for piece in rows for label in piece.labels] for split, rows in pieces.items()}
-    found = set().union(*labels.values())
-    stated = _class_label(feature)
-    classes = range(stated.num_classes) if stated else sorted(found, key=lambda value: natural_key(str(value)))
-    number = {value: index for index, value in enumerate(classes)}
-    unknown = found - number.keys()
+    classes = _stated_classes(part.features[column]) or classes
+    if classes or (split == "test" and set(labels) == {-1}):
+        labels = [None if label == -1 else label for label in labels]
+    names = dict[object, str](enumerate(classes)) or {label: str(label) for label in set(labels) - {None}}
+    unknown = set(labels) - {None} - names.keys()
     if unknown:
-        raise InputError(f"The column {column!r} has the label {min(unknown)}, but only {len(number)} classes.")
+        raise InputError(f"The column {column!r} has the label {unknown.pop()}, but only {len(classes)} classes.")
+    return [names.get(label) for label in labels]
+
+
+def _stated_classes(feature: object) -> list[str]:
+    """The names of a `ClassLabel`, or of a list of them."""
+    item = getattr(feature, "feature", feature)
+    return list(item.names) if isinstance(item, datasets.ClassLabel) else []
+
+
+def _numbered(pieces: dict[str, list[_Rows]], classes: list[str]) -> tuple[dict[str, Split], list[str]]:
+    """The splits, and the classes' names. Stated `classes` keep their order, and the others get the natural one."""
+    labels = {split: [label for piece in rows for label in piece.labels] for split, rows in pieces.items()}
+    classes = in_natural_order(set().union(*labels.values()), first=classes)
+    number = {name: index for index, name in enumerate(classes)}
     subjects = number_subjects(
         {split: [name for piece in rows for name in piece.subjects] for split, rows in pieces.items()}
     )
@@ -183,7 +181,7 @@ def _numbered(
     for split, rows in pieces.items():
         images = rows[0].images if len(rows) == 1 else datasets.concatenate_datasets([piece.images for piece in rows])
         splits[split] = Split(images, np.array([number[label] for label in labels[split]], np.int64), subjects[split])
-    return splits, list(stated.names) if stated else list(map(str, classes))
+    return splits, classes
 
 
 def choose_column(role: str, given: str | None, features: Mapping[str, object], kind: type | None = None) -> str:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ..errors import InputError
-from .splits import SPLIT_NAMES, split_named
-from .tables import plain
+from ...errors import InputError
+from ..splits import SPLIT_NAMES, split_named
+from ..tables import plain
 
 YES = ("1", "1.0", "true", "yes", "y", "x", "wahr", "✓", "✔")
 NO = ("0", "0.0", "false", "no", "n", "", "falsch")

@@ -1,23 +1,25 @@
-"""What `--data` may name."""
+"""Reading whatever `--data` may name into `Data`: which images there are, with their labels, splits and subjects.
+
+No image is decoded here. The rest of `data` prepares the images, and knows nothing of where they came from.
+"""
 
 import glob
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import datasets
 import numpy as np
 
-from ..errors import InputError
-from .archives import unpack, unpacking
+from ...errors import InputError
+from ..archives import unpack, unpacking
+from ..listing import Listing, is_table, list_files
+from ..reading import Reading, Source
+from ..splits import Data, Split
+from ..tables import check_encoding
 from .columns import load_parquet, load_table, read_table
 from .labelling import read_labelled
-from .listing import Listing, is_table, list_files
 from .objects import read_objects
-from .reading import Reading
-from .splits import Data, Split
-from .tables import check_encoding
 from .unlabelled import read_as_one_class
 
 # The paper's four data sets: a Hub id and its label column.
@@ -38,82 +40,38 @@ CREDITS = {
 }
 
 
-def load_data(
-    source: object,
-    image_column: str | None = None,
-    label_column: str | None = None,
-    config: str | None = None,
-    top_folders: str | None = None,
-    nested: bool = False,
-    *,
-    subject_column: str | None = None,
-    labels_from: str | None = None,
-    encoding: str = "utf-8",
-    skip_missing: bool = False,
-) -> Data:
+def load_data(source: object, **options: Any) -> Data:
     """Read data in memory, a local path, or else a preset or a Hub id. With no source, read the digits.
 
     Args:
-        image_column: The table's column of images or file names. Default: the obvious one, as for the next two.
-        label_column: Its column of labels.
-        subject_column: Its column that says which images show the same subject.
-        config: Which config to read, of a data set that has several.
-        top_folders: `classes` or `batches`, where all top folders have the same subfolders.
-        nested: A class is a folder that holds images, and the folders above it are its groups.
-        labels_from: `folders` or `names`, to take the labels from there whatever tables say.
-        encoding: That of text tables, and of the names in a ZIP.
-        skip_missing: Leave out the rows whose image is not there.
+        options: The fields of `Reading`.
 
     Raises:
-        NoLabelsError: The source has images and no labels, so only `load_unlabelled` can read it.
+        NoLabelsError: The source has images and no labels, so it can only be read with `ignore_labels`.
     """
-    reading = Reading(
-        image_column, label_column, subject_column, config, top_folders, nested, labels_from, encoding, skip_missing
-    )
-    data = _read_checked(source, reading)
-    return data if subject_column else _without_classes_as_subjects(data)
-
-
-def load_unlabelled(
-    source: object,
-    image_column: str | None = None,
-    config: str | None = None,
-    *,
-    subject_column: str | None = None,
-    encoding: str = "utf-8",
-    skip_missing: bool = False,
-) -> Data[None]:
-    """Read all images of a source, whatever labels they have or lack. It has no classes, and its splits no labels.
-
-    The splits and subjects that the source states are kept. The arguments are those of `load_data`, and data in memory
-    may also be a collection of bare images.
-    """
-    reading = Reading(
-        image_column=image_column,
-        subject_column=subject_column,
-        config=config,
-        encoding=encoding,
-        skip_missing=skip_missing,
-        ignore_labels=True,
-    )
-    return _read_checked(source, reading).without_labels()
-
-
-def _read_checked(source: object, reading: Reading) -> Data:
+    reading = Reading(**options)
+    if reading.ignore_labels:
+        reading = replace(reading, label_column=None, labels_from=None)
     check_encoding(reading.encoding)
-    data = _read(source, reading)
+    data = replace(_read(source, reading), source=_stated_source(source, reading))
     if reading.subject_column and data.subject_column is None:
         raise InputError(
             f"--subject-column needs a table with the column {reading.subject_column!r}, and {data.name} has none."
         )
-    return data
+    return data if reading.subject_column or reading.ignore_labels else _without_classes_as_subjects(data)
+
+
+def _stated_source(source: object, reading: Reading) -> Source | None:
+    name = "digits" if source is None else source
+    if not isinstance(name, str):
+        return None
+    path = Path(name).expanduser()
+    if path.exists():
+        name = str(path.resolve())
+    return Source(name, reading.image_column, reading.label_column, reading.config)
 
 
 def _read(source: object, reading: Reading) -> Data:
-    if isinstance(source, datasets.Dataset):
-        return read_table("images", {"train": source}, reading)
-    if isinstance(source, Mapping) and source and all(isinstance(part, datasets.Dataset) for part in source.values()):
-        return read_table("images", source, reading)
     if source is None:
         return _digits()
     if not isinstance(source, str):
@@ -154,7 +112,7 @@ def _read_path(path: Path, reading: Reading) -> Data:
 def _read_directory(root: Path, reading: Reading) -> Data:
     listing = list_files(root)
     parquet = listing.image_tables()
-    # Either kind of folder may hold strays of the other, such as a picture for a README.
+    # Either kind of folder may hold a few files of the other, such as a picture for a README.
     if not parquet or len({image.parent for image in listing.images}) > 1:
         if parquet:
             listing.skipped["Parquet file(s) beside the folders of images"] += parquet

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ..errors import InputError
-from .records import as_cell
+from ...errors import InputError
+from ..records import as_cell
+from ..splits import fold
+from ..tables import plain
+from .ignored import means_unlabelled
 from .roles import NO, YES
-from .splits import fold
-from .strays import means_unlabelled
-from .tables import plain
 
 ONE_CLASS_ONLY = "an image can have one class only"
 # Names that say "this is the label", the plainer ones first.

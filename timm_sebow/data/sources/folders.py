@@ -11,8 +11,8 @@ from pathlib import Path
 
 from timm.utils import natural_key
 
-from ..errors import InputError, NoLabelsError
-from .splits import SPLIT_NAMES, Data, Split, fold, nfc, split_named
+from ...errors import InputError, NoLabelsError
+from ..splits import SPLIT_NAMES, Data, Split, fold, nfc, split_named
 
 Groups = dict[str, list[Path]]
 _HOW_TO_LABEL = "put each class in a folder of its own, or add a table with a file's name and a label in each row"

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from .splits import SPLIT_NAMES, Data, Example, split_above
-from .tables import plain
+from ..splits import SPLIT_NAMES, Data, Example, split_above
+from ..tables import plain
 
 FROM_NAMES = "the files' names"
 _PATTERNS = (

@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..errors import InputError
-from .file_index import FileIndex, has_image_extension
+from ...errors import InputError
+from ..listing import WORKBOOK_SUFFIXES, has_image_extension
+from ..reading import Reading
+from ..splits import fold, split_above, split_named
+from ..tables import SAMPLED_LINES, Sheet, plain, read_sheets
+from .file_index import FileIndex
 from .label_columns import (
     LABEL_NAMES,
     ONE_CLASS_ONLY,
@@ -18,11 +22,7 @@ from .label_columns import (
     one_to_one,
     usual_label_columns,
 )
-from .listing import WORKBOOK_SUFFIXES
-from .reading import Reading
 from .roles import named, no_such_column, stated_splits, subject_columns, subject_of
-from .splits import fold, split_above, split_named
-from .tables import SAMPLED_LINES, Sheet, plain, read_sheets
 
 _IMAGE_NAMES = ("image", "img", "file", "filename", "fname", "path", "filepath", "imagepath", "imageid", "name", "id")
 _NUMBERED_IMAGES = re.compile(r"(image|img|file|photo|picture)?(id|name|no|nr|number)?|1")

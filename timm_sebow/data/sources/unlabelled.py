@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import InputError
+from ...errors import InputError
+from ..listing import Listing
+from ..reading import ANY_CLASS, Reading
+from ..splits import Data, Example, split_above
 from .file_index import FileIndex
-from .listing import Listing
+from .ignored import without_masks
 from .manifests import ManifestReader, merged_statements
-from .reading import ANY_CLASS, Reading
-from .splits import Data, Example, split_above
-from .strays import without_masks
 
 
 def read_as_one_class(root: Path, listing: Listing, reading: Reading, table: Path | None = None) -> Data:

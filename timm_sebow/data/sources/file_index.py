@@ -8,15 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
-from .listing import EXTENSIONS
+from ..listing import has_image_extension
 
-_ENDINGS = tuple(EXTENSIONS)
 # Label Studio puts this before the name of each upload.
 _UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")
-
-
-def has_image_extension(cell: str) -> bool:
-    return cell.lower().endswith(_ENDINGS)
 
 
 def _key(name: str) -> str:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from .tables import plain
+from ..tables import plain
 
 IMAGE_FOLDER = re.compile(r"(jpeg|all|raw|original)?(images?|imgs?|photos?|pictures|pics)\d*|data|files|jpe?g|png|raw")
 _UNLABELLED = re.compile(

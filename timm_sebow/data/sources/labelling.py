@@ -9,17 +9,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import InputError, NoLabelsError
+from ...errors import InputError, NoLabelsError
+from ..listing import NOT_IMAGES, Listing
+from ..reading import Reading
+from ..splits import Data, Example, fold, split_above, split_named
+from ..tables import plain
 from .file_index import FileIndex
 from .file_names import FROM_NAMES, read_names
 from .folders import no_classes, read_folder
+from .ignored import IMAGE_FOLDER, without_masks, without_unlabelled
 from .label_columns import are_numbers
-from .listing import NOT_IMAGES, Listing
 from .manifests import Manifest, ManifestReader, Statement, merged_statements
-from .reading import Reading
-from .splits import Data, Example, fold, split_above, split_named
-from .strays import IMAGE_FOLDER, without_masks, without_unlabelled
-from .tables import plain
 
 # A table that matches the folders for this share of the images is taken to be a stale copy of them.
 _NEARLY_ALL = 0.8
@@ -72,20 +72,10 @@ def read_labelled(root: Path, listing: Listing, reading: Reading, table: Path | 
     else:
         error_type = NoLabelsError if isinstance(problem, NoLabelsError) else InputError
         faults = [f"{fault}." for fault in reader.broken]
-        raise error_type(" ".join([str(problem), *(faults or reader.notes), *_subject_hint(manifests)])) from problem
+        raise error_type(" ".join([str(problem), *(faults or reader.notes)])) from problem
     if reader.passed_over:
         listing.skipped[NOT_IMAGES] += reader.passed_over
     return replace(data, notes=[*data.notes, *notes, *reader.notes, *listing.notes()])
-
-
-def _subject_hint(manifests: list[Manifest]) -> list[str]:
-    """For a table whose only column beside the files is called `subject`, and means what the picture is of."""
-    return [
-        f"The column {manifest.subject_column!r} of {manifest.name} says which images belong together: if it holds "
-        "the classes, pass it as --label-column."
-        for manifest in manifests
-        if plain(manifest.subject_column or "") == "subject"
-    ]
 
 
 def _own_data(root: Path, images: list[Path], reading: Reading) -> Data:
@@ -156,7 +146,7 @@ def _joined(
     if own is None or spelling is None:
         examples = _by_tables(root, images, stated)
         labels_from = " and ".join(_sources((str(manifest.labels), manifest.name) for manifest in labelling))
-        order = None
+        order = []
         notes = []
     else:
         examples = _by_own_labels(root, own_examples, stated, spelling)
