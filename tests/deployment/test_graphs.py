@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.data.sources import load_data
 from timm_sebow.deployment import graphs, quantising
 from timm_sebow.deployment.graphs import feeds, session, to_onnx
+from timm_sebow.deployment.pieces import cut
 from timm_sebow.deployment.samples import Sampler
 from timm_sebow.hub.loading import load_model
 from timm_sebow.runs.inputs import with_validation
@@ -108,6 +110,24 @@ def test_int8_keeps_the_answers(sebow, trained, colours, tmp_path, monkeypatch):
     assert f"{accuracy:.2%}" in table
 
 
+@torch.no_grad()
+def test_openvino_reads_an_int8_node_as_onnxruntime_does(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # Or its import would report to Intel.
+    openvino = pytest.importorskip("openvino")
+    tree = timm.create_model("sebow_lean_vgg13", pretrained=True, inference="single_path").eval()
+    tree.settle_memory()
+    images = F.interpolate(torch.randn(8, 3, 4, 4), 32, mode="bicubic")
+    root = cut(tree, images, routes=True, keep_known=0.95)
+    graph = quantising.quantised(to_onnx(root.part, [images]), [feeds([images])])
+    core = openvino.Core()
+    compiled = core.compile_model(
+        core.read_model(graph.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    maps = len(root.part.results) + 1
+    expected = session(graph).run(None, feeds([images]))[maps]
+    assert np.abs(compiled(feeds([images]))[maps] - expected).mean() < 0.05 * np.abs(expected).mean()
+
+
 def judged_for_int8(model, data):
     config = ExportConfig(model=model, data=data, int8=True)
     samples = Sampler(config, model, data_config(model)).for_int8()
@@ -146,6 +166,8 @@ def test_the_comparison_says_when_int8_changes_more_answers_than_its_check_allow
 
 def test_a_fits_training_images_do_not_pass_for_held_out_ones(fitted, shades, caplog):
     judged, _ = judged_for_int8(load_model(fitted.folder), shades)
+    assert (judged.held_out, judged.cropped, len(judged)) == (False, False, 36) and "test images" in judged.title
+    judged, _ = judged_for_int8(load_model(fitted.folder), shades / "train")
     assert not judged.held_out and "crops" in judged.title
     assert timm_sebow.evaluate(fitted.folder, shades, split="validation")["split"] == "train"
     assert "say nothing of new ones" in caplog.text

@@ -101,18 +101,18 @@ class Sampler:
         return self._sample(self._some(next(iter(self.data.splits)), count), "images").first(count)
 
     def for_int8(self) -> Samples:
-        """int8 is judged on images that the model was not trained on, and never on the test split."""
+        """int8 is judged on images that the model was not trained on, and never by the test split's labels."""
         if "train" not in self.data.splits:
             raise InputError(
                 f"--int8 is calibrated on training images, and {self.data.name} has only "
                 f"{' and '.join(self.data.splits)} images."
             )
-        calibration, judged = self._calibrated_and_judged()
         test = self._held_out("test")
+        calibration, judged = self._calibrated_and_judged(test)
         reported = self._sample(test, "test images", held_out=True) if test else judged
         return Samples(self._sample(calibration, "training images", CALIBRATED), judged, reported)
 
-    def _calibrated_and_judged(self) -> tuple[Split, Sample]:
+    def _calibrated_and_judged(self, test: Split | None) -> tuple[Split, Sample]:
         validation = self._held_out("validation")
         if validation and len(validation) >= FEWEST_JUDGED:
             return self._some("train", CALIBRATED), self._sample(validation, "validation images", held_out=True)
@@ -124,6 +124,9 @@ class Sampler:
             if copies.sum() < FEWEST_JUDGED:  # The data are not the run's, so some of them must calibrate.
                 new &= ~self._mask(len(train), min(CALIBRATED, len(train) // 2))
             return train.select(~new), self._sample(train.select(new), "images that the run did not see", held_out=True)
+
+        if test and len(test) >= FEWEST_JUDGED:
+            return train, self._sample(test, "test images, without their labels")
 
         # `fit` holds nothing out. A model is sure of its training images, which would hide int8's harm and never reach
         # a later look, so it is shown parts of them.

@@ -340,7 +340,7 @@ class Tree(Network, Remembering):
     def _answer_at(self, node: Node, maps: Tensor, contrasts: Tensor | None, keep_known: float) -> Answer:
         """No image leaves at a node without a solver, so its answer is zeros for the onward stages to replace."""
         if node not in self.topology.solvers:
-            output = maps.new_zeros(maps.shape[0], self.num_classes)
+            output = torch.zeros_like(maps[:, :1, 0, 0]) + maps.new_zeros(self.num_classes)
             taken = torch.zeros_like(output[:, 0], dtype=torch.long)
             return Answer(output, taken, None if contrasts is None else taken < 0)
         solver = self.solvers[node_key(node)]
