@@ -169,7 +169,8 @@ def outcome_columns(outcome: Outcome, labels: Tensor, hierarchy: Hierarchy | Non
     }
     for path in ("multi_path", "single_path"):
         scores = getattr(outcome, path)
-        columns[f"rank_{path}"] = (scores > scores[rows, labels, None]).sum(1).maximum(scores.argmax(1) != labels)
+        order = scores.argsort(dim=1, descending=True, stable=True)  # In bf16 many scores tie, and only one may win.
+        columns[f"rank_{path}"] = (order == labels[:, None]).int().argmax(1)
     if hierarchy:
         _, inside = sure_node(output, hierarchy.layout, SURE)
         columns |= {"group_right": inside[rows, labels], "group_single": inside.sum(1) == 1}
