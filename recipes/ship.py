@@ -96,7 +96,13 @@ def how_it_was_made(record: dict[str, Any]) -> str:
     machines = " and ".join(dict.fromkeys(run["hardware"]["name"] for run in stages))
     opening = "This command" if len(stages) == 1 else "These commands, each going on from the one before,"
     commands = "\n".join(run["command"] for run in stages)
-    measured = ", measured under bf16 autocast" if record.get("precision") == "bf16" else ""
+    measured = ""
+    if record.get("precision") == "bf16":
+        own = stages[-1]["final"]
+        measured = (
+            f", measured under bf16 autocast. In fp32, the run itself measured {own['accuracy_single_path']:.2%} "
+            f"single-path, on the {own['images']:,} test images that it did not take for copies of training images"
+        )
     closing = f"The weights are stored in fp16, and the results above are theirs{measured}. {record['note']}".strip()
     if "one_command" in record:
         closing += f"\n\n{without_a_teacher(record['one_command'])}"

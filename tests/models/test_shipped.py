@@ -11,6 +11,7 @@ from timm.models import generate_default_cfgs
 
 import timm_sebow
 from timm_sebow.models import shipped
+from timm_sebow.models.imagenet import imagenet_names
 from timm_sebow.models.shipped import CARDS, WEIGHTS
 
 NAMES = sorted(path.parent.name for path in WEIGHTS.glob("*/model.safetensors"))
@@ -68,6 +69,11 @@ def test_a_distilled_trees_card_has_the_figure_without_a_teacher(name):
     card = (CARDS / name / "README.md").read_text()
     assert run["command"] in card and f"{run['final']['accuracy_single_path']:.2%}" in card
     assert not {"--teacher", "--init"} & set(run["command"].split())
+
+
+def test_tiny_imagenets_classes_have_readable_names():
+    names = timm.get_pretrained_cfg("sebow_c_vgg13.tiny-imagenet").label_names
+    assert names[0] == "goldfish" and len(set(names)) == 200 and set(names) <= set(imagenet_names())
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.endswith(".cifar10")])

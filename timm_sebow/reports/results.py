@@ -77,7 +77,8 @@ def figures_table(final: Final) -> Table:
         paths = ["single_path"]
         params = [final["params"]]
     rows = [[score_name(final), *(f"{final[f'accuracy_{path}']:.2%}" for path in paths)]]
-    if len(final.get("per_class_accuracy", ())) > FEW_CLASSES and not final.get("against_teacher"):
+    has_top5 = "top5_single_path" in final and len(final.get("per_class_accuracy", ())) > FEW_CLASSES
+    if has_top5 and not final.get("against_teacher"):
         rows.append(["top-5 accuracy", *(f"{final[f'top5_{path}']:.2%}" for path in paths)])
     rows.append(["parameters", *(f"{count:,}" for count in params)])
     rows.append(["MACs per image", *(f"{final[f'macs_{path}']:,}" for path in paths)])
