@@ -25,7 +25,7 @@ A function's keywords are its command's flags, with Python's own types: `--max-m
   model's name, a run's folder, a saved model's folder or a Hub id.
 - Bad input raises `ValueError`. Nothing is printed: for the log, call `logging.basicConfig(level="INFO")`.
 - A function leaves your model and the process's settings as it found them. If you pass your own `accelerator`, its
-  device and precision hold.
+  device, precision and [other settings](training.md#accelerate) hold.
 - See also [`Topology`](models.md#topology) and [`BackpropForestClassifier`](tables.md#the-estimator)."""
 CONFIGS: dict[str, tuple[type[Config], type[Config]]] = {
     "fit": (FitConfig, RunConfig),

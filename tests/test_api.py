@@ -140,6 +140,11 @@ def test_what_cannot_work_is_refused_before_the_data_is_read(monkeypatch, variab
         timm_sebow.search("no/such/folder")
 
 
+def test_fit_refuses_more_passes_than_its_tuning_can_take_before_any_work():
+    with pytest.raises(ValueError, match="too small for 9 parts"):
+        timm_sebow.fit("no/such/folder", accumulation_steps=9)
+
+
 def test_using_a_model_makes_no_accelerate_state(result, colours, tmp_path, monkeypatch):
     monkeypatch.setattr(PartialState, "__init__", lambda *_, **__: pytest.fail("It could join or await processes."))
     model = copy.deepcopy(result.model)

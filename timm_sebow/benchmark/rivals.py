@@ -69,7 +69,7 @@ class Rivals:
 
     def fine_tuned_model(self, look: Look, seed: int) -> nn.Module:
         """Every layer, for ten epochs of AdamW in one cycle, from a zeroed head, with class weights and crops."""
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         model = place(timm.create_model(look.mother, pretrained=True, num_classes=self.classes), CPU)
         for weight in model.get_classifier().parameters():
             nn.init.zeros_(weight)

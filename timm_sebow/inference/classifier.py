@@ -4,27 +4,23 @@ A service does this for every request and from several threads. So it takes no t
 neither the caller's model nor, unless `threads` is given, anything in the process.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import parse_flag_from_env
 from torch import Tensor, nn
 
 from ..config.models import PredictConfig
-from ..errors import InputError
 from ..hub.borrowing import borrowed
 from ..hub.loading import as_timm_model, set_inference, set_threshold
 from ..hub.onnx_files import OnnxModel, is_onnx, load_onnx
-from ..machine import best_precision
 from ..models import RoutedModel
 from ..models.routed import name_routes
-
-_AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+from ..training.runtime import AUTOCAST_TYPES, chosen_device, chosen_precision
 
 
 class Classified(NamedTuple):
@@ -38,19 +34,6 @@ class Classified(NamedTuple):
 Classify = Callable[[Tensor], Classified]
 
 
-@contextmanager
-def thread_limit(threads: int | None) -> Iterator[None]:
-    if threads is None:
-        yield
-        return
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> tuple[nn.Module, Classify]:
     """The model, to read its classes and preprocessing from, and the function that runs it on preprocessed images."""
     if is_onnx(config.model):
@@ -62,7 +45,8 @@ def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> t
     set_threshold(model, config.threshold)
     set_inference(model, config.inference, config.second_branch)
     weight = next(model.parameters())
-    autocast_type = _autocast_type(config, accelerator, weight.device)
+    precision = str(accelerator.mixed_precision) if accelerator else chosen_precision(config, weight.device)
+    autocast_type = AUTOCAST_TYPES.get(precision)
 
     def classify(images: Tensor) -> Classified:
         images = images.to(weight.device, weight.dtype)
@@ -76,35 +60,13 @@ def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> t
 def _placed_model(config: PredictConfig, accelerator: Accelerator | None) -> nn.Module:
     """A model in eval mode that is ours to set. A loaded one stays on its device, unless another is asked for."""
     model = as_timm_model(config.model)
-    device = accelerator.device if accelerator else _named_device(config.device)
+    device = accelerator.device if accelerator else chosen_device(config)
     if not isinstance(config.model, nn.Module):
-        return model.to(device or _best_device()).eval()
-    if device is None or device.type == next(model.parameters()).device.type:
+        return model.to(device).eval()
+    is_asked_for = accelerator or config.device != "auto"
+    if not is_asked_for or device.type == next(model.parameters()).device.type:
         return borrowed(model)
     return deepcopy(model).to(device).eval()
-
-
-def _named_device(name: str) -> torch.device | None:
-    if name == "auto":
-        return None
-    if name != "cpu" and not torch.get_device_module(name).is_available():
-        raise InputError(f"--device is {name}, and torch finds no such device here.")
-    return torch.device(name)
-
-
-def _best_device() -> torch.device:
-    if parse_flag_from_env("ACCELERATE_USE_CPU"):
-        return torch.device("cpu")
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
-def _autocast_type(config: PredictConfig, accelerator: Accelerator | None, device: torch.device) -> torch.dtype | None:
-    precision = str(accelerator.mixed_precision) if accelerator else config.precision
-    if precision == "auto":
-        precision = best_precision(device)
-    if precision == "fp16" and device.type == "cpu":
-        raise InputError("fp16 needs a GPU: use --precision bf16 or fp32.")
-    return _AUTOCAST_TYPES.get(precision)
 
 
 def _classify(model: nn.Module, images: Tensor, config: PredictConfig) -> Classified:

@@ -23,7 +23,8 @@ from ..models.labels import class_names
 from ..models.routed import hierarchy_of
 from ..progress import progress_bar, warn
 from ..reports.rows import Row, save_rows
-from .classifier import Classified, open_classifier, thread_limit
+from ..training.runtime import thread_limit
+from .classifier import Classified, open_classifier
 
 Skip = Callable[[Exception], None]
 """Is told of each input that cannot be used."""
@@ -68,8 +69,6 @@ def predict_all(config: PredictConfig, accelerator: Accelerator | None = None) -
 
 def prediction_rows(config: PredictConfig, skip: Skip) -> Iterator[Row]:
     """With the columns that the model can fill. An image that cannot be read goes to `skip`."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise InputError("predict runs in one process.")
     return (row for _, row in _predictions(config, None, skip, config.top or 1))
 
 

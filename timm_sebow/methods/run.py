@@ -25,6 +25,7 @@ from ..errors import InputError
 from ..files import read_json, write_json
 from ..hub.loading import load_model
 from ..hub.publishing import check_destination, publish
+from ..looks.tuning import BATCH_SIZE as TUNING_BATCH_SIZE
 from ..progress import say, warn
 from ..runs.folder import RunFolder
 from ..runs.holding_out import HeldOutRows, decoded_once
@@ -34,6 +35,7 @@ from ..runs.metrics import RunMetrics
 from ..runs.record import RUN_FORMAT_VERSION, RunRecord
 from ..runs.result import Result
 from ..training.runtime import describe_hardware, runtime
+from ..training.step import check_divisible
 from .checkpoints import with_checkpoints
 from .fit import fit, plan_fit
 from .imitate import imitate, imitation_data, plan_imitation
@@ -55,6 +57,8 @@ def run(config: RunConfig, accelerator: Accelerator | None = None, default_paren
         check_destination(config.push_to_hub, config.license)
     trackers = config.log_with if isinstance(config, TrainingConfig) else ()
     with runtime(config, accelerator, trackers, config.accumulation_steps) as processes, ExitStack() as stack:
+        if isinstance(config, FitConfig) and config.tune is not False:
+            check_divisible(TUNING_BATCH_SIZE, processes.gradient_accumulation_steps)
         with processes.local_main_process_first():
             config = with_checkpoints(config)
         data = _training_data(config, processes)

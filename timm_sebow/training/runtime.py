@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, TypeVar
@@ -54,10 +54,9 @@ def measuring(config: MachineConfig, accelerator: Accelerator | None = None) -> 
     if accelerator:
         machine = Machine(accelerator.device, str(accelerator.mixed_precision), accelerator)
     else:
-        device = _default_device(config)
-        _check_device(config, device)
-        machine = Machine(device, _mixed_precision(config, device))
-    with _process_settings(config, machine.device):
+        device = chosen_device(config)
+        machine = Machine(device, chosen_precision(config, device))
+    with thread_limit(_threads(config)), _forked_generators(machine.device):
         yield machine
 
 
@@ -89,7 +88,8 @@ def runtime(
             undo.callback(_finish_trackers, accelerator)
         if accelerator.num_processes > 1:
             undo.enter_context(_patient(accelerator.device))
-        undo.enter_context(_process_settings(config, accelerator.device))
+        undo.enter_context(thread_limit(_threads(config)))
+        undo.enter_context(_forked_generators(accelerator.device))
         yield accelerator
 
 
@@ -132,23 +132,24 @@ def _fresh_state() -> Iterator[None]:
 
 def _create(config: MachineConfig) -> Accelerator:
     """The launcher's other choices, such as a compiler, reach it through the environment."""
-    device = PartialState(cpu=_default_device(config).type == "cpu").device
-    _check_device(config, device)
-    return Accelerator(mixed_precision=_mixed_precision(config, device))
+    device = PartialState(cpu=chosen_device(config).type == "cpu").device
+    if config.device not in ("auto", device.type):
+        raise InputError(f"--device is {config.device}, and Accelerate runs these processes on {device.type}.")
+    return Accelerator(mixed_precision=chosen_precision(config, device))
 
 
-def _default_device(config: MachineConfig) -> torch.device:
-    if config.device == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU"):
+def chosen_device(config: MachineConfig) -> torch.device:
+    if config.device != "auto":
+        if not torch.get_device_module(config.device).is_available():
+            raise InputError(f"--device is {config.device}, and torch finds no such device here.")
+        return torch.device(config.device)
+    if parse_flag_from_env("ACCELERATE_USE_CPU"):
         return torch.device("cpu")
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
-def _check_device(config: MachineConfig, device: torch.device) -> None:
-    if config.device not in ("auto", device.type):
-        raise InputError(f"--device is {config.device}, and torch finds no such device here.")
-
-
-def _mixed_precision(config: MachineConfig, device: torch.device) -> str:
+def chosen_precision(config: MachineConfig, device: torch.device) -> str:
+    """As Accelerate names it."""
     precision = str(config.precision)
     if precision == "auto":
         # `accelerate launch` says "no" when it was told nothing, so only another value is a choice.
@@ -159,20 +160,29 @@ def _mixed_precision(config: MachineConfig, device: torch.device) -> str:
     return "no" if precision == "fp32" else precision
 
 
-@contextmanager
-def _process_settings(config: MachineConfig, device: torch.device) -> Iterator[None]:
-    """The job's threads, and generators that it may seed."""
-    before = torch.get_num_threads()
-    # A launcher that was told nothing holds each process to one thread.
+def _threads(config: MachineConfig) -> int | None:
+    """A launcher that was told nothing holds each process to one thread. Each then gets its share of the cores."""
     is_launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ
-    is_held = is_launched and os.getenv("OMP_NUM_THREADS") == "1"
-    share = max(1, cores() // int(os.getenv("LOCAL_WORLD_SIZE", "1")))
-    torch.set_num_threads(config.threads or (share if is_held else before))
+    if config.threads is None and is_launched and os.getenv("OMP_NUM_THREADS") == "1":
+        return max(1, cores() // int(os.getenv("LOCAL_WORLD_SIZE", "1")))
+    return config.threads
+
+
+@contextmanager
+def thread_limit(threads: int | None) -> Iterator[None]:
+    if threads is None:
+        yield
+        return
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
     try:
-        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-            yield
+        yield
     finally:
         torch.set_num_threads(before)
+
+
+def _forked_generators(device: torch.device) -> AbstractContextManager[None]:
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
 
 
 def seed_generators(seed: int, device: torch.device) -> None:

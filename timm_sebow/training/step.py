@@ -132,7 +132,7 @@ def check_divisible(batch_size: int, parts: int) -> None:
     if parts > 1 and batch_size < 2 * parts:
         raise InputError(
             f"A batch of {batch_size} images is too small for {parts} parts of two images or more: "
-            "take fewer processes or --accumulation-steps, or a larger batch."
+            "take fewer processes or --accumulation-steps, or for search and train a larger --batch-size."
         )
 
 
