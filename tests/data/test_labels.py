@@ -9,9 +9,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from timm_sebow.data import archives
 from timm_sebow.data.audit import doubts, overview
-from timm_sebow.data.sources import load_data
+from timm_sebow.data.sources import archives, load_data
 from timm_sebow.errors import InputError
 from timm_sebow.reports.rows import save_rows
 

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from ..config.models import EvaluateConfig, MeasureConfig
 from ..data.appearance import scan_of
-from ..data.archives import unpacking
 from ..data.batches import open_sets
 from ..data.chunks import Columns
 from ..data.copies import look_alike_figures
 from ..data.pictures import data_config
+from ..data.sources.archives import unpacking
 from ..data.splits import Data, Split
 from ..errors import InputError
 from ..files import check_new, write_json

@@ -16,9 +16,9 @@ from ..config.base import command_line
 from ..config.fit import FitConfig
 from ..config.runs import RunConfig
 from ..config.training import SearchConfig, TrainConfig, TrainingConfig
-from ..data.archives import unpacking
 from ..data.audit import doubts, overview
 from ..data.copies import describe_copies
+from ..data.sources.archives import unpacking
 from ..data.splits import Data
 from ..data.subjects import describe_subjects
 from ..errors import InputError

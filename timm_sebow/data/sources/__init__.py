@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
-from ..archives import unpack, unpacking
 from ..listing import Listing, is_table, list_files
 from ..reading import Reading, Source
 from ..splits import Data, Split
 from ..tables import check_encoding
+from .archives import unpack, unpacking
 from .columns import load_parquet, load_table, read_table
 from .labelling import read_labelled
 from .objects import read_objects

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import datasets
 
-from ..errors import InputError, summary
-from ..files import atomic
+from ...errors import InputError, summary
+from ...files import atomic
 
 # An archive may unpack to this many times its size, or else to this many bytes. Photos hardly shrink at all.
 MAX_RATIO = 50
