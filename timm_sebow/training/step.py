@@ -122,9 +122,9 @@ class Stepper:
         if len(parts) == 1 or not self.recipe.information or not self.task.has_branches:
             return over_processes
         with self.kernels():
-            traces = [self.task(images) for images, _ in parts]
-        counts = over_processes(sum(map(class_counts, traces, (labels for _, labels in parts))))
-        return lambda _: counts
+            counts = torch.stack([class_counts(self.task(images), labels) for images, labels in parts])
+        whole = over_processes(counts.sum(0))
+        return lambda _: whole
 
 
 def check_divisible(batch_size: int, parts: int) -> None:
