@@ -73,9 +73,9 @@ class _FillsAsProducts(TorchFunctionMode):
         kwargs = kwargs or {}
         if func not in (torch.zeros_like, torch.full_like):
             return func(*args, **kwargs)
-        like = args[0]
-        zeros = 0 * (like > 0)  # Zero times an infinite value would be NaN.
-        return (zeros + args[1] if func is torch.full_like else zeros).to(kwargs.get("dtype") or like.dtype)
+        given = dict(zip(("input", "fill_value"), args, strict=False)) | kwargs
+        zeros = 0 * (given["input"] > 0)  # Zero times an infinite value would be NaN.
+        return (zeros + given.get("fill_value", 0)).to(given.get("dtype") or given["input"].dtype)
 
 
 def _resizing_matrices(height: int, width: int, settings: dict[str, Any]) -> tuple[Tensor, Tensor]:
