@@ -84,7 +84,7 @@ class Network(TimmModel):
             nn.ModuleList(section.learner() for _ in range(count))
             for section, count in zip(sections, counts, strict=True)
         )
-        self.feature_info = [
+        self.feature_info: list[dict[str, Any]] = [
             {"num_chs": count * section.channels, "reduction": section.reduction, "module": f"learners.{index}"}
             for index, (section, count) in enumerate(zip(sections, counts, strict=True))
         ]
