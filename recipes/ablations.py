@@ -28,17 +28,18 @@ from torch import Tensor, nn
 
 from timm_sebow import Topology
 from timm_sebow.config.shared import MachineConfig
+from timm_sebow.core.costs import count_params
 from timm_sebow.data.batches import open_sets
 from timm_sebow.data.sources import load_data
 from timm_sebow.files import read_json, write_json
-from timm_sebow.models import Supernet, Tree
-from timm_sebow.models.costs import count_params
-from timm_sebow.models.network import node_key
-from timm_sebow.training import recipes
+from timm_sebow.sebow import defaults, recipes
+from timm_sebow.sebow.network import node_key
+from timm_sebow.sebow.random_wiring import random_counts, random_tree
+from timm_sebow.sebow.selection import select_by_reach
+from timm_sebow.sebow.supernet import Supernet
+from timm_sebow.sebow.tree import Tree
 from timm_sebow.training.loop import Trainer, derive_seed
 from timm_sebow.training.runtime import runtime
-from timm_sebow.wiring.random_wiring import random_counts, random_tree
-from timm_sebow.wiring.selection import select
 
 TABLES = {
     6: ("searched", "random, same counts", "random counts", "chain"),
@@ -136,8 +137,10 @@ def run_seed(settings: Settings, seed: int, accelerator: Accelerator) -> Iterato
     data = load_data(settings.data).for_training(seed)
     classes = len(data.class_names)
     images = len(data.splits["train"])
-    sketch = timm.create_model("sebow_supernet", width=settings.width, img_size=settings.img_size, num_classes=classes)
-    config = resolve_model_data_config(sketch) | {"crop_pct": 1.0}
+    meta_model = timm.create_model(
+        "sebow_supernet", width=settings.width, img_size=settings.img_size, num_classes=classes
+    )
+    config = resolve_model_data_config(meta_model) | {"crop_pct": 1.0}
     sets = open_sets(data, config, None, progress=False)
     trainer = Trainer(accelerator, sets, config, data.flip, seed, settings.output / f"seed{seed}", 60)
     search, retrain = phase_recipes(settings, images)
@@ -145,18 +148,20 @@ def run_seed(settings: Settings, seed: int, accelerator: Accelerator) -> Iterato
     def searched(variant: str) -> Topology:
         torch.manual_seed(derive_seed(seed, "supernet weights"))
         kind = FlowSupernet if variant == "no receivers" else Supernet
-        supernet = kind(sketch.blueprint, receiver=recipes.RECEIVER[settings.recipe], num_classes=classes)
+        supernet = kind(meta_model.blueprint, receiver=defaults.RECEIVER[settings.recipe], num_classes=classes)
         if variant == "no senders":
             remove_senders(supernet)
         last = trainer.fit(f"{variant} search", supernet, search)[-1]
-        return select([last["node_reach"][a:b] for a, b in pairwise(supernet.starts[1:])], last["wiring"]).topology
+        return select_by_reach(
+            [last["node_reach"][a:b] for a, b in pairwise(supernet.starts[1:])], last["wiring"]
+        ).topology
 
     def topology_of(variant: str) -> Topology:
         generator = random.Random(derive_seed(seed, variant))
         if variant == "chain":
-            return Topology.chain(len(sketch.counts))
+            return Topology.chain(len(meta_model.counts))
         if variant == "random counts":
-            return random_tree(random_counts(sketch.counts, generator), generator)
+            return random_tree(random_counts(meta_model.counts, generator), generator)
         if variant == "random, same counts":
             return random_tree(searched("searched").counts, generator)
         return searched(variant)
@@ -164,7 +169,7 @@ def run_seed(settings: Settings, seed: int, accelerator: Accelerator) -> Iterato
     for variant in settings.variants:
         topology = topology_of(variant)
         torch.manual_seed(derive_seed(seed, "weights"))
-        tree = Tree(sketch.blueprint, topology, num_classes=classes)
+        tree = Tree(meta_model.blueprint, topology, num_classes=classes)
         if variant == "no senders":
             remove_senders(tree)
         curve = trainer.fit(variant, tree, retrain)

@@ -23,10 +23,10 @@ from timm_sebow.data.batches import open_sets
 from timm_sebow.data.sources import load_data
 from timm_sebow.errors import InputError
 from timm_sebow.files import check_new, write_json
-from timm_sebow.forest import DeepForest
-from timm_sebow.training import recipes
+from timm_sebow.forests.deep import DeepForest
+from timm_sebow.sebow import recipes
 from timm_sebow.training.loop import Trainer
-from timm_sebow.training.recipes import Recipe
+from timm_sebow.training.recipe import Recipe
 from timm_sebow.training.runtime import Normalizer, runtime
 from timm_sebow.training.step import Stepper
 

@@ -11,7 +11,7 @@ from fastai.vision.all import ImageDataLoaders, Resize, aug_transforms, set_seed
 from photo_sets import KNOWN, SETS
 
 from timm_sebow.benchmark.fitting import rivals_on
-from timm_sebow.config.benchmark import BenchmarkConfig
+from timm_sebow.benchmark.settings import BenchmarkConfig
 from timm_sebow.data.sources import load_data
 from timm_sebow.machine import keep_freed_memory
 
@@ -26,7 +26,7 @@ def main(data: Path, /, sets: tuple[str, ...] = SETS, seeds: tuple[int, ...] = (
     keep_freed_memory()
     for name in sets:
         photos = load_data(str(data / name))
-        rivals = rivals_on(photos, BenchmarkConfig.of(**KNOWN.get(name, {})))
+        rivals = rivals_on(photos, BenchmarkConfig(**KNOWN.get(name, {})))
         train, test = ([Path(file["path"]) for file in split.images["image"]] for split in (rivals.train, rivals.test))
         for seed in seeds:
             set_seed(seed)

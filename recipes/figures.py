@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import timm_sebow
 from timm_sebow.files import read_json
-from timm_sebow.reports.tradeoff import plot_tradeoff
+from timm_sebow.looks.plots import plot_tradeoff
 
 
 def main(run: Path, photo: Path, /, output: Path = Path("docs/images")) -> None:

@@ -18,22 +18,22 @@ import tyro
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from timm_sebow.core.calibration import best_inverse_temperature
+from timm_sebow.core.costs import measure
+from timm_sebow.core.imagenet import CLASSES, imagenet_names
+from timm_sebow.core.shipped import CARDS
 from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.data.sources import CREDITS
 from timm_sebow.files import write_json
-from timm_sebow.heads.calibration import best_inverse_temperature
-from timm_sebow.hub.card import PICTURE, write_card
+from timm_sebow.looks.backbones import Look
+from timm_sebow.looks.cascade import route
+from timm_sebow.looks.in1k import CONFIG, NAME
+from timm_sebow.looks.model import LookTree
 from timm_sebow.looks.taught import head_hierarchy
-from timm_sebow.models.cascade import route
-from timm_sebow.models.costs import measure
-from timm_sebow.models.imagenet import CLASSES, imagenet_names
-from timm_sebow.models.in1k import CONFIG, NAME
-from timm_sebow.models.looks import LookTree
-from timm_sebow.models.shipped import CARDS
-from timm_sebow.mothers.looks import Look
-from timm_sebow.reports.overview import draw
-from timm_sebow.reports.results import final_figures
-from timm_sebow.training.evaluation import Survey, outcome_columns
+from timm_sebow.runs.reports.overview import draw
+from timm_sebow.runs.reports.results import final_figures
+from timm_sebow.runs.saved.card import PICTURE, write_card
+from timm_sebow.training.evaluation import Predictions, outcome_columns
 from timm_sebow.training.tasks import Outcome
 
 MOTHERS = ("mobilenetv3_large_100.ra_in1k", "resnet50.a1_in1k")
@@ -110,16 +110,18 @@ def main(folder: Path, /, cache: Path = Path("runs/in1k-logits.safetensors")) ->
     write_json(CONFIG, config)
 
     output, taken = route([own[measuring] for own in logits], tree.layout, tree.threshold, tree.hold)
-    survey = Survey(outcome_columns(Outcome(output, output, taken), labels[measuring], tree.hierarchy), CLASSES, 2)
-    final = final_figures(tree, inputs["input_size"], "validation", survey.figures())
+    predictions = Predictions(
+        outcome_columns(Outcome(output, output, taken), labels[measuring], tree.hierarchy), CLASSES, 2
+    )
+    final = final_figures(tree, inputs["input_size"], "validation", predictions.figures())
     final = {key: value for key, value in final.items() if key not in ("confusions", "balanced_accuracy")}
     answers = logits[-1][measuring].argmax(1)
     right = (answers == labels[measuring]).double()
-    gains = (survey["predicted"] == labels[measuring]).double() - right
+    gains = (predictions["predicted"] == labels[measuring]).double() - right
     resnet = {
         "accuracy": float(right.mean()),
         "macs": resnet_macs,
-        "agreement": float((survey["predicted"] == answers).double().mean()),
+        "agreement": float((predictions["predicted"] == answers).double().mean()),
         "error": 100 * float(gains.std()) / math.sqrt(len(gains)),
     }
 

@@ -20,19 +20,19 @@ from torch import Tensor, nn
 
 import timm_sebow
 from timm_sebow.config.shared import DataConfig
+from timm_sebow.core.calibration import best_inverse_temperature, log_loss
+from timm_sebow.core.labels import class_names
 from timm_sebow.data.augmentation import Request
 from timm_sebow.data.batches import open_sets
 from timm_sebow.data.pictures import data_config
 from timm_sebow.data.sources import load_data
 from timm_sebow.files import write_json
-from timm_sebow.heads.calibration import best_inverse_temperature, log_loss
-from timm_sebow.hub.loading import load_model
-from timm_sebow.hub.saving import save_model
 from timm_sebow.input_config import InputConfig
 from timm_sebow.machine import keep_freed_memory
-from timm_sebow.models.labels import class_names
-from timm_sebow.models.network import node_key
 from timm_sebow.runs.inputs import with_validation
+from timm_sebow.runs.saved.loading import load_model
+from timm_sebow.runs.saved.saving import save_model
+from timm_sebow.sebow.network import node_key
 from timm_sebow.training.runtime import Normalizer, place
 from timm_sebow.training.winograd import Winograd
 
@@ -230,7 +230,7 @@ def calibrated(title: str, tree: Any, images: Tensor, labels: Tensor) -> Any:
     output = run(tree, images)
     inverse_temperature = best_inverse_temperature(output, labels, most=5, score=log_loss)
     for solver in tree.solvers.values():
-        solver.sharpen(inverse_temperature)
+        solver.scale_logits(inverse_temperature)
     right = (output.argmax(1) == labels).float().mean()
     loss = F.cross_entropy(inverse_temperature * output, labels)
     print(f"{title}: validation {right:.1%}, log loss {loss:.4f}", flush=True)

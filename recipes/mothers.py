@@ -21,13 +21,13 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from timm_sebow.errors import InputError
 from timm_sebow.files import read_json, write_json
-from timm_sebow.hub.loading import load_model
-from timm_sebow.hub.saving import save_model
-from timm_sebow.runs.defaults import workable_size
-from timm_sebow.training.losses import routed_loss
-from timm_sebow.training.recipes import choose
-from timm_sebow.wiring.selection import select
-from timm_sebow.wiring.transfer import in_supernet, transfer
+from timm_sebow.runs.saved.loading import load_model
+from timm_sebow.runs.saved.saving import save_model
+from timm_sebow.sebow.losses import routed_loss
+from timm_sebow.sebow.recipes import choose
+from timm_sebow.sebow.selection import select_by_reach
+from timm_sebow.sebow.sizes import workable_size
+from timm_sebow.sebow.transfer import in_supernet, transfer
 
 CLASSES = ["a", "b", "c", "d"]
 
@@ -77,7 +77,7 @@ def round_trip(mother: str, img_size: int) -> Any:
     torch.optim.SGD(supernet.parameters(), lr=0.01).step()
 
     reach = trace.node_reach.exp().mean(0).tolist()
-    selection = select([reach[start:stop] for start, stop in pairwise(supernet.starts[1:])], supernet.wiring())
+    selection = select_by_reach([reach[start:stop] for start, stop in pairwise(supernet.starts[1:])], supernet.wiring())
     tree = timm.create_model("sebow_tree", **shared, topology=selection.topology, inference="single_path").eval()
     transfer(supernet, tree, in_supernet(selection.decisions))
     with TemporaryDirectory() as folder, torch.no_grad():

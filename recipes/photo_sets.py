@@ -5,19 +5,19 @@ DATA has a folder for each set, with `train/` and `test/`. docs/results.md says 
 
 from pathlib import Path
 from statistics import geometric_mean, mean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tyro
 from tabulate import tabulate
 
 from timm_sebow.benchmark import run_benchmark
-from timm_sebow.config.benchmark import BenchmarkConfig
+from timm_sebow.benchmark.settings import BenchmarkConfig
 from timm_sebow.files import read_json
 from timm_sebow.machine import keep_freed_memory
 
 SETS = ("road-signs", "tiles", "satellite", "coffee-leaves", "birds", "flowers", "caltech101")
 # The rivals are told what a capable user knows: a mirror changes a sign, and a tile's defect may be at its edge.
-KNOWN: dict[str, dict[str, object]] = {"road-signs": {"rival_flip": False}, "tiles": {"rival_crop": "whole"}}
+KNOWN: dict[str, dict[str, Any]] = {"road-signs": {"rival_flip": False}, "tiles": {"rival_crop": "whole"}}
 
 
 class Row(NamedTuple):
@@ -35,8 +35,14 @@ class Row(NamedTuple):
 def measured(data: Path, runs: Path, name: str, seeds: tuple[int, ...], threads: int | None) -> Row:
     output = runs / f"{name}.json"
     if not output.exists():
-        settings = {"data": data / name, "folder": runs / name, "seeds": seeds, "threads": threads, "output": output}
-        run_benchmark(BenchmarkConfig.of(only="fit", rounds=3, precision="fp32", **settings, **KNOWN.get(name, {})))
+        settings: dict[str, Any] = {
+            "data": data / name,
+            "folder": runs / name,
+            "seeds": seeds,
+            "threads": threads,
+            "output": output,
+        }
+        run_benchmark(BenchmarkConfig(only="fit", rounds=3, precision="fp32", **settings, **KNOWN.get(name, {})))
     tuned, probe, claim, macs, speed, fitting = read_json(output)["ratios"]
     accuracies = tuned["ours"], tuned["theirs"], probe["theirs"], claim["ours"], claim["theirs"]
     return Row(*accuracies, macs["theirs"], macs["ratio"], speed["ratio"], fitting["ratio"])

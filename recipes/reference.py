@@ -2,19 +2,13 @@
 
 import inspect
 import re
-from collections.abc import Callable
-from dataclasses import fields
-from typing import get_args
+from operator import attrgetter
+from pathlib import Path
 
 import timm_sebow
-from timm_sebow.config.base import Config
-from timm_sebow.config.fit import FitConfig
-from timm_sebow.config.models import EvaluateConfig, ExportConfig, PredictConfig
-from timm_sebow.config.runs import RunConfig
-from timm_sebow.config.training import SearchConfig, TrainConfig, TrainingConfig
-from timm_sebow.explaining.explanation import Explanation
-from timm_sebow.inference.predictions import Prediction
 from timm_sebow.runs.result import Result
+from timm_sebow.serving.explanation import Explanation
+from timm_sebow.serving.predictions import Prediction
 
 INTRODUCTION = """# API reference
 
@@ -27,61 +21,61 @@ A function's keywords are its command's flags, with Python's own types: `--max-m
 - A function leaves your model and the process's settings as it found them. If you pass your own `accelerator`, its
   device, precision and [other settings](training.md#accelerate) hold.
 - See also [`Topology`](models.md#topology) and [`BackpropForestClassifier`](tables.md#the-estimator)."""
-CONFIGS: dict[str, tuple[type[Config], type[Config]]] = {
-    "fit": (FitConfig, RunConfig),
-    "search": (SearchConfig, TrainingConfig),
-    "train": (TrainConfig, TrainingConfig),
-    "evaluate": (EvaluateConfig, RunConfig),
-    "predict": (PredictConfig, EvaluateConfig),
-    "export": (ExportConfig, EvaluateConfig),
-}
+FUNCTIONS = ("search", "train", "fit", "evaluate", "predict", "explain", "calibrate", "deploy", "export", "publish")
+PARTS = ("draw", "register_sender", "mixture_loss", "select_tree", "Supernet.trace", "Supernet.set_temperature")
 
 
-def keywords(config: type[Config], base: type[Config] | None = None, only: set[str] | None = None) -> str:
-    """A table of the config's fields, in which those that are as in `base` are only named."""
-    docs = config.docs()
-    shared = base.docs() if base else {}
-    defaults = {field.name: field.default for field in fields(config)}
-    names = [name for name in defaults if name != "data" and (only is None or name in only)]
-    rows = [f"| `{name}={defaults[name]!r}` | {docs[name]} |" for name in names if docs[name] != shared.get(name)]
-    named = ", ".join(f"`{name}`" for name in names if docs[name] == shared.get(name))
-    return "\n".join(["| keyword | meaning |", "|---|---|", *rows, *([f"\nAs above: {named}."] if named else [])])
+def documented(thing: object) -> tuple[str, dict[str, str]]:
+    """A docstring's text, and the meaning of each of its arguments."""
+    text, _, arguments = str(inspect.getdoc(thing)).partition("\n\nArgs:\n")
+    entries = [" ".join(entry.split()).split(": ", 1) for entry in re.split(r"\n(?=    \S)", arguments) if entry]
+    return text, dict(entries)
 
 
-def keyword_names(function: Callable[..., object]) -> set[str]:
-    """With those of its `**settings: Unpack[...]`."""
-    names: set[str] = set()
-    for parameter in inspect.signature(function).parameters.values():
-        unpacked = parameter.kind == parameter.VAR_KEYWORD
-        names.update(get_args(parameter.annotation)[0].__annotations__ if unpacked else [parameter.name])
-    return names
+def function_section(name: str, first_listed: dict[str, str]) -> str:
+    """A keyword whose default and meaning are those of an earlier function is only named.
+
+    Args:
+        first_listed: For each row of a table so far, its function. This function's new rows are added.
+    """
+    function = attrgetter(name)(timm_sebow)
+    parameters = dict(inspect.signature(function).parameters)
+    parameters.pop("self", None)
+    text, meanings = documented(function)
+    rows = []
+    repeated: dict[str, list[str]] = {}
+    for keyword, parameter in parameters.items():
+        value = str(parameter.default) if isinstance(parameter.default, Path) else parameter.default
+        default = "" if value is parameter.empty else f"={value!r}"
+        row = f"| `{keyword}{default}` | {meanings[keyword]} |"
+        owner = first_listed.setdefault(row, name)
+        if owner == name:
+            rows.append(row)
+        else:
+            repeated.setdefault(owner, []).append(f"`{keyword}`")
+
+    places = [keyword for keyword, parameter in parameters.items() if parameter.kind != parameter.KEYWORD_ONLY]
+    if len(places) < len(parameters):
+        places.append("...")
+    parts = [f"## {name}", f"`{name}({', '.join(places)})`", text]
+    if rows:
+        parts.append("\n".join(["| argument | meaning |", "|---|---|", *rows]))
+    parts += [f"As for [`{owner}`](#{owner}): {', '.join(keywords)}." for owner, keywords in repeated.items()]
+    return "\n\n".join(parts)
 
 
-def described(thing: object) -> str:
-    text, _, arguments = str(inspect.getdoc(thing)).partition("\n\nKeywords:")[0].partition("\n\nArgs:\n")
-    entries = (" ".join(entry.split()).split(": ", 1) for entry in re.split(r"\n(?=    \S)", arguments) if entry)
-    return "\n".join([text, "", *(f"- `{name}`: {meaning}" for name, meaning in entries)]).strip()
+def class_section(kind: type) -> str:
+    text, meanings = documented(kind)
+    attributes = "\n".join(f"- `{name}`: {meaning}" for name, meaning in meanings.items())
+    return f"## {kind.__name__}\n\n{text}\n\n{attributes}"
 
 
 def reference() -> str:
-    parts = [INTRODUCTION, "## Keywords of every run", keywords(RunConfig)]
-    for name in (*CONFIGS, "explain", "calibrate", "deploy", "publish"):
-        function = getattr(timm_sebow, name)
-        parameters = inspect.signature(function).parameters
-        if name == "search":
-            parts += ["## Keywords of search and train", keywords(TrainingConfig, RunConfig)]
-        places = [key for key, parameter in parameters.items() if parameter.kind == parameter.POSITIONAL_OR_KEYWORD]
-        parts += [
-            f"## {name}",
-            f"`{name}({', '.join(places)}{', ...' * (len(places) < len(parameters))})`",
-            described(function),
-        ]
-        if name in CONFIGS:
-            config, base = CONFIGS[name]
-            parts.append(keywords(config, base, keyword_names(function) - set(places)))
-    for kind in (Result, Prediction, Explanation):
-        parts += [f"## {kind.__name__}", described(kind)]
-    return "\n\n".join(parts)
+    first_listed: dict[str, str] = {}
+    functions = [function_section(name, first_listed) for name in (*FUNCTIONS, *PARTS)]
+    return "\n\n".join(
+        [INTRODUCTION, *functions, *map(class_section, (Result, Prediction, Explanation, timm_sebow.Trace))]
+    )
 
 
 if __name__ == "__main__":

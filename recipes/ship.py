@@ -21,16 +21,17 @@ from timm.data import resolve_model_data_config
 
 from timm_sebow import evaluate
 from timm_sebow.config.base import command_line
-from timm_sebow.config.training import TrainingConfig
+from timm_sebow.core.imagenet import readable
+from timm_sebow.core.labels import class_names
+from timm_sebow.core.routed import INFERENCES
+from timm_sebow.core.shipped import CARDS, WEIGHTS
 from timm_sebow.data.sources import CREDITS, PRESETS
 from timm_sebow.files import read_json, write_json
-from timm_sebow.hub.card import PICTURE, write_card
-from timm_sebow.hub.loading import load_model
-from timm_sebow.hub.saving import save_model
-from timm_sebow.models.imagenet import readable
-from timm_sebow.models.labels import class_names
-from timm_sebow.models.routed import INFERENCES
-from timm_sebow.models.shipped import CARDS, DEFAULT_TAG, WEIGHTS
+from timm_sebow.runs.saved.card import PICTURE, write_card
+from timm_sebow.runs.saved.loading import load_model
+from timm_sebow.runs.saved.saving import save_model
+from timm_sebow.sebow.pretrained import DEFAULT_TAG
+from timm_sebow.sebow.settings import TrainingConfig
 
 DATA_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny-imagenet": "Tiny-ImageNet", "imagenet": "ImageNet"}
 IMAGES_PER_LEAF = 2

@@ -21,7 +21,7 @@ from PIL import Image
 from timm_sebow.benchmark.timing import seconds, take_turns
 from timm_sebow.cli import main as sebow
 from timm_sebow.files import read_json
-from timm_sebow.hub.loading import load_model
+from timm_sebow.runs.saved.loading import load_model
 
 SIDES = {"cifar10": 32, "cifar100": 32, "tiny-imagenet": 64, "imagenet": 224}
 METHODS = {

@@ -21,9 +21,9 @@ from torch import Tensor, nn
 import timm_sebow
 from timm_sebow.data.pictures import data_config
 from timm_sebow.files import write_json
-from timm_sebow.hub.loading import load_model
 from timm_sebow.machine import keep_freed_memory
-from timm_sebow.models.network import node_key
+from timm_sebow.runs.saved.loading import load_model
+from timm_sebow.sebow.network import node_key
 
 FILTER_IMAGES = 256
 

@@ -14,8 +14,8 @@ from PIL import Image
 import timm_sebow
 from timm_sebow.benchmark.inference import spread_traffic
 from timm_sebow.cli import main
-from timm_sebow.hub.card import write_card
-from timm_sebow.hub.saving import save_model
+from timm_sebow.runs.saved.card import write_card
+from timm_sebow.runs.saved.saving import save_model
 from timm_sebow.training.runtime import _fresh_state
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -9,7 +9,8 @@ import torch
 from accelerate import Accelerator
 
 import timm_sebow
-from timm_sebow.training import loop, recipes
+from timm_sebow.sebow import recipes
+from timm_sebow.training import loop
 from timm_sebow.training.step import Stepper
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]

@@ -35,6 +35,22 @@ def test_the_reference_is_that_of_the_docstrings():
     )["reference"]()
 
 
+@pytest.mark.parametrize("name", ["search", "train", "fit", "evaluate", "predict", "export"])
+def test_the_reference_states_each_default_once_and_as_the_command_has_it(name):
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    sections = dict(re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", page, re.S | re.M))
+    rows = r"^\| `(\w+)=?([^`]*)` \|"
+    stated = re.findall(rows, sections[name], re.M)
+    for owner, keywords in re.findall(r"^As for \[`(\w+)`\]\S* (.*)", sections[name], re.M):
+        stated += [row for row in re.findall(rows, sections[owner], re.M) if f"`{row[0]}`" in keywords]
+
+    _, config = parse([name] if name in ("search", "train", "fit") else [name, "model"])
+    assert sorted(keyword for keyword, _ in stated) == sorted(vars(config))
+    for keyword, default in stated:
+        value = getattr(config, keyword)
+        assert not default or default == repr(str(value) if isinstance(value, Path) else value), keyword
+
+
 def test_the_notebook_runs_and_its_results_draw_themselves(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     notebook = nbformat.read(ROOT / "docs" / "example.ipynb", as_version=4)

@@ -5,18 +5,17 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "timm_sebow"
-# A part may import only from the rows above its own. So training knows nothing of reports, nor they of it.
+# A part may import only from the rows above its own. So no method imports another, and no shared folder any of them.
 LAYERS = [
-    {"errors", "input_config", "machine", "records"},
-    {"files", "progress", "topology"},
-    {"config", "mothers"},
-    {"data", "models"},
-    {"forest", "heads", "wiring"},
-    {"training", "reports"},
-    {"looks", "hub", "tabular"},
-    {"explaining"},
+    {"errors", "input_config", "machine"},
+    {"files", "progress"},
+    {"config"},
+    {"data"},
+    {"core"},
+    {"training"},
     {"runs"},
-    {"methods", "deployment", "inference"},
+    {"serving"},
+    {"sebow", "looks", "forests"},
     {"api"},
     {"benchmark"},
     {"cli"},
@@ -46,7 +45,7 @@ def all_imports():
 
 def test_hidden_imports_are_seen():
     source = "if TYPE_CHECKING:\n    from ..runs.job import Job\ndef later():\n    from .. import cli"
-    assert set(imports(source, "timm_sebow.models")) == {"timm_sebow.runs.job.Job", "timm_sebow.cli"}
+    assert set(imports(source, "timm_sebow.core")) == {"timm_sebow.runs.job.Job", "timm_sebow.cli"}
 
 
 def test_imports_point_one_way():

@@ -1,238 +1,163 @@
-"""The public functions. Each builds a config from its keywords, which are its command's flags, and runs the job."""
+"""The public functions. Each takes the fields of its config as keywords, which are also its command's flags."""
 
+import functools
 import inspect
-from collections.abc import Callable, Iterable
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
-from accelerate import Accelerator
-from torch import Tensor, nn
-
-from .config.base import Config, Inference, Precision
-from .config.fit import FitConfig
-from .config.keywords import DataKeywords, Device, FitKeywords, Model, PathLike, SearchKeywords, TrainKeywords
-from .config.models import EvaluateConfig, ExportConfig, PredictConfig
-from .config.shared import DataConfig
-from .config.training import SearchConfig, TrainConfig
-from .data.pictures import Encoded, ImageInput
-from .deployment.exporting import export_model
-from .inference.evaluate import run_evaluation
-from .inference.predictions import Prediction, predict_all
-from .methods.run import run
-from .models.solver import KEEP_KNOWN
+from .config.base import Config
+from .forests import picture as _forest_picture  # noqa: F401
+from .forests import story as _forest_story  # noqa: F401
+from .looks import picture as _looks_picture  # noqa: F401
+from .looks import story as _looks_story  # noqa: F401
+from .looks import summary as _looks_summary  # noqa: F401
+from .looks.fit import FIT
+from .looks.imitate import FIT_TO_TEACHER
+from .looks.settings import FitConfig
+from .progress import say
 from .runs.remembering import calibrate_again
 from .runs.result import Result
+from .runs.run import Method, run
+from .runs.settings import CalibrateConfig, RunConfig
+from .sebow import picture as _sebow_picture  # noqa: F401
+from .sebow import story as _sebow_story  # noqa: F401
+from .sebow import summary as _sebow_summary  # noqa: F401
+from .sebow.search import SEARCH
+from .sebow.settings import SearchConfig, TrainConfig
+from .sebow.train import TRAIN
+from .serving.deploy import deploy
+from .serving.drawing import draw
+from .serving.evaluate import run_evaluation
+from .serving.explanation import explain
+from .serving.exports.exporting import export_model
+from .serving.predictions import Prediction, predict_all
+from .serving.publishing import check_destination, publish_model
+from .serving.settings import EvaluateConfig, ExportConfig, PredictConfig, PublishConfig
 
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+__all__ = [
+    "calibrate",
+    "deploy",
+    "draw",
+    "evaluate",
+    "explain",
+    "export",
+    "fit",
+    "predict",
+    "publish",
+    "search",
+    "train",
+]
 
-Function = TypeVar("Function", bound=Callable[..., object])
+Keywords = ParamSpec("Keywords")
+Settings = TypeVar("Settings", bound=Config)
+Returned = TypeVar("Returned")
 
 
-def _documented_by(config: type[Config]) -> Callable[[Function], Function]:
-    """Add the config's settings to the function's docstring, each with its default and its meaning."""
+def _takes(
+    config: Callable[Keywords, Settings],
+) -> Callable[[Callable[[Settings], Returned]], Callable[Keywords, Returned]]:
+    """Make a function of a config into one of the config's fields. Editors and `help` then show those."""
 
-    def document(function: Function) -> Function:
-        meanings = config.docs()
-        lines = [f"    {field.name}={field.default!r}: {meanings[field.name]}" for field in fields(config)]
-        function.__doc__ = "\n".join([str(inspect.getdoc(function)), "", "Keywords:", *lines])
+    def decorate(job: Callable[[Settings], Returned]) -> Callable[Keywords, Returned]:
+        @functools.wraps(job)
+        def function(*args: Keywords.args, **kwargs: Keywords.kwargs) -> Returned:
+            return job(config(*args, **kwargs))
+
+        signature = inspect.signature(config).replace(return_annotation=job.__annotations__["return"])
+        meanings = config.docs()  # type: ignore[attr-defined]
+        arguments = [f"    {name}: {meanings[name]}" for name in signature.parameters]
+        function.__doc__ = "\n".join([str(inspect.getdoc(job)), "", "Args:", *arguments])
+        function.__signature__ = signature  # type: ignore[attr-defined]
         return function
 
-    return document
+    return decorate
 
 
-@_documented_by(FitConfig)
-def fit(data: object = None, *, accelerator: Accelerator | None = None, **settings: Unpack[FitKeywords]) -> Result:
-    """Wire pretrained models into a look tree for these images, and tune the cheap one where that pays."""
-    return run(FitConfig.of(data=data, **settings), accelerator)
+def start_run(config: RunConfig, default_parent: Path | None = None) -> Result:
+    """Run the method that these settings are of, and publish its model if they ask for that."""
+    if config.push_to_hub is not None:
+        check_destination(config.push_to_hub, config.license)
+
+    def publish_if_asked(folder: Path) -> None:
+        if config.push_to_hub is not None:
+            address = publish(
+                folder, config.push_to_hub, public=config.public, license=config.license, data_credit=config.data_credit
+            )
+            say(f"Published to {address}.")
+
+    return run(_method_of(config), config, publish_if_asked, default_parent)
 
 
-@_documented_by(SearchConfig)
-def search(
-    data: object = None, *, accelerator: Accelerator | None = None, **settings: Unpack[SearchKeywords]
-) -> Result:
+def _method_of(config: RunConfig) -> Method:
+    if isinstance(config, FitConfig):
+        return FIT if config.teacher is None else FIT_TO_TEACHER
+    return SEARCH if isinstance(config, SearchConfig) else TRAIN
+
+
+@_takes(SearchConfig)
+def search(config: SearchConfig) -> Result:
     """SeBoW: train a supernet, select a tree from it, and train that tree."""
-    return run(SearchConfig.of(data=data, **settings), accelerator)
+    return start_run(config)
 
 
-@_documented_by(TrainConfig)
-def train(data: object = None, *, accelerator: Accelerator | None = None, **settings: Unpack[TrainKeywords]) -> Result:
-    """Train a given tree or any timm model, or fine-tune a trained tree."""
-    return run(TrainConfig.of(data=data, **settings), accelerator)
+@_takes(TrainConfig)
+def train(config: TrainConfig) -> Result:
+    """Train a given tree or any other model, or fine-tune a trained tree."""
+    return start_run(config)
 
 
-def evaluate(
-    model: "Model | InferenceSession",
-    data: object = None,
-    *,
-    split: Literal["train", "validation", "test"] | None = None,
-    threshold: float | None = None,
-    keep_known: float = KEEP_KNOWN,
-    second_branch: float | None = None,
-    output: PathLike | None = None,
-    batch_size: int = 64,
-    precision: Precision = "fp32",
-    threads: int | None = None,
-    device: Device = "auto",
-    accelerator: Accelerator | None = None,
-    **reading: Unpack[DataKeywords],
-) -> dict[str, Any]:
+@_takes(FitConfig)
+def fit(config: FitConfig) -> Result:
+    """Make a look tree for these images: a cascade of pretrained models, whose cheapest is tuned where that pays."""
+    return start_run(config)
+
+
+@_takes(EvaluateConfig)
+def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     """Measure a model on labelled images. Returns a dict like a run's `metrics["final"]`.
 
-    Where the model's run folder is at hand, copies of training images are left out, and counted in `copies_left_out`.
-
-    Args:
-        model: Any model, or an exported `.onnx` file, whose figures lack parameters and MACs.
-        data: Labelled images, as for `fit`. They may hold only some of the model's classes.
-        split: By default test, else validation, else every image.
-        threshold: A look tree's dial, from 0 to 1: lower is cheaper. By default, as it was saved.
-        keep_known: The share of images like the training ones that is not called unknown.
-        second_branch: Also measure a tree that follows each second choice with more than this probability.
-        output: A new JSON file for the figures.
-        batch_size: Images per pass, in each process.
-        precision, threads, device, accelerator: Where and how it runs, as for `fit`.
-        reading: How to read the data, as for `fit`. With a run's `seed` and `validation_share`, the validation split
-            is the one that it held out.
+    The images may be of only some of the model's classes. Where the model's run folder is at hand, copies of training
+    images are left out, and counted in `copies_left_out`. The figures of an `.onnx` file lack parameters and MACs.
     """
-    config = EvaluateConfig.of(
-        model=model,
-        data=data,
-        split=split,
-        threshold=threshold,
-        keep_known=keep_known,
-        second_branch=second_branch,
-        output=output,
-        batch_size=batch_size,
-        precision=precision,
-        threads=threads,
-        device=device,
-        **reading,
-    )
-    return run_evaluation(config, accelerator)
+    return run_evaluation(config)
 
 
-def calibrate(model: nn.Module, data: object = None, **reading: Unpack[DataKeywords]) -> None:
-    """Let a tree say "unknown" again, after its weights have changed. Its classes and probabilities stay as they are.
-
-    Args:
-        model: A loaded tree or look tree, which is changed in place, on its own device.
-        data: Labelled images of all its classes, as for `fit`. The cut-offs are set on their validation split, which
-            the model should not have been trained on. If there is none, a share of the subjects serves.
-        reading: How to read the data, as for `evaluate`.
-    """
-    calibrate_again(model, DataConfig.of(data=data, **reading))
-
-
-def predict(
-    model: "Model | InferenceSession",
-    images: ImageInput | Iterable[ImageInput],
-    *,
-    top: int | None = None,
-    skip_unreadable: bool = False,
-    threshold: float | None = None,
-    keep_known: float = KEEP_KNOWN,
-    inference: Inference = "single_path",
-    second_branch: float | None = None,
-    output: PathLike | None = None,
-    format: Literal["table", "csv", "jsonl"] | None = None,
-    batch_size: int = 64,
-    precision: Precision = "fp32",
-    threads: int | None = None,
-    device: Device = "auto",
-    accelerator: Accelerator | None = None,
-) -> list[Prediction]:
+@_takes(PredictConfig)
+def predict(config: PredictConfig) -> list[Prediction]:
     """Classify images. Returns a prediction for each.
 
-    A loaded model is neither changed nor copied, and several threads may use it at once. A name or a path is loaded
-    anew for each call.
-
-    Args:
-        model: Any model, an exported `.onnx` file, or an onnxruntime session of one.
-        images: One or several of: a file's or a folder's path, a file's bytes, a binary file object, a PIL picture, a
-            uint8 array [H, W, C], a uint8 tensor [C, H, W], or a float tensor [C, H, W] that is preprocessed already.
-        top: Keep only this many classes in `probabilities`, and write them to `output`. By default, all are kept.
-        skip_unreadable: Leave out the images that cannot be read, with a warning for each, where they would raise.
-        threshold: A look tree's dial, from 0 to 1: lower is cheaper. By default, as it was saved.
-        keep_known: The share of images like the training ones that is not called unknown.
-        inference: `"multi_path"` mixes all leaves.
-        second_branch: A tree also follows each second choice with more than this probability, from 0 to 0.5.
-        output: A new `.csv` or `.jsonl` file for the predictions.
-        format: That of `output`, if its name does not tell.
-        batch_size: Images per pass.
-        precision: `"fp32"` runs the model as it is. `"auto"` takes bf16 where the hardware has it.
-        threads: torch's CPU threads during the call. That is a setting of the whole process, so a service leaves it.
-        device: `"auto"` runs a loaded model where it is, and loads any other on a GPU if there is one. A loaded model
-            on another device than the one named is copied there.
-        accelerator: Your own, whose device and precision then hold.
+    A loaded model is neither changed nor copied, and several threads may use it at once. It runs on the device where
+    it is, unless `device` names another. A name or a path is loaded anew for each call. The model may also be an
+    onnxruntime session of an exported file. `threads` is a setting of the whole process, so a service leaves it out.
     """
-    config = PredictConfig.of(
-        model=model,
-        files=_as_images(images),
-        top=top,
-        skip_unreadable=skip_unreadable,
-        threshold=threshold,
-        keep_known=keep_known,
-        inference=inference,
-        second_branch=second_branch,
-        output=output,
-        format=format,
-        batch_size=batch_size,
-        precision=precision,
-        threads=threads,
-        device=device,
-    )
-    return predict_all(config, accelerator)
+    return predict_all(config)
 
 
-def _as_images(images: ImageInput | Iterable[ImageInput]) -> tuple[object, ...]:
-    """Bytes, files and arrays can be iterated over, and are yet one image."""
-    if isinstance(images, np.ndarray | Tensor):
-        return tuple(images) if images.ndim in (1, 4) else (images,)  # One dimension: an array of paths.
-    if isinstance(images, str | Encoded) or hasattr(images, "read") or not isinstance(images, Iterable):
-        return (images,)
-    return tuple(images)
+@_takes(CalibrateConfig)
+def calibrate(config: CalibrateConfig) -> None:
+    """Let a tree say "unknown" again, after its weights have changed. Its classes and probabilities stay as they are.
+
+    The data must have images of all its classes. The cut-offs are set on the validation split, which the model should
+    not have been trained on. If there is none, a share of the subjects serves.
+    """
+    calibrate_again(config.model, config)
 
 
-def export(
-    model: Model,
-    path: PathLike,
-    inference: Inference = "single_path",
-    *,
-    routes: bool = False,
-    int8: bool = False,
-    data: object = None,
-    threshold: float | None = None,
-    keep_known: float = KEEP_KNOWN,
-    threads: int | None = None,
-    **reading: Unpack[DataKeywords],
-) -> None:
+@_takes(ExportConfig)
+def export(config: ExportConfig) -> None:
     """Write a new `.onnx` or `.pt2` file with a free batch size, and check it against torch.
 
     The graph takes preprocessed `images` [batch, C, H, W], and gives `output` [batch, classes]. The file holds the
-    class names and the preprocessing too.
-
-    Args:
-        model: A module, a pretrained model's name, a run's folder, a saved model's folder or a Hub id.
-        path: The file to write. Its ending chooses the format.
-        inference: `"single_path"` skips the branches that no image takes. `"multi_path"` has no control flow.
-        routes: Add the output `route`, and `group` and `unknown` where the model has them.
-        int8: Quantise each node where that is worth it, as measured on `data`.
-        data: Images, as for `fit`: for `int8`, and to check the file on.
-        threshold, keep_known: As for `predict`. The file keeps them.
-        threads: CPU threads, which int8 is also timed with. By default, every core.
-        reading: How to read the data, as for `evaluate`.
+    class names and the preprocessing too, and keeps the `threshold` and `keep_known` that it was exported with.
     """
-    config = ExportConfig.of(
-        model=model,
-        output=path,
-        inference=inference,
-        routes=routes,
-        int8=int8,
-        data=data,
-        threshold=threshold,
-        keep_known=keep_known,
-        threads=threads,
-        **reading,
-    )
     export_model(config)
+
+
+@_takes(PublishConfig)
+def publish(config: PublishConfig) -> str:
+    """Upload a model's config, weights, card and picture to the Hub, and return the repository's URL.
+
+    A saved model keeps its card. A module gets a new card with no results, since its weights may have changed.
+    """
+    return publish_model(config)

@@ -68,7 +68,8 @@ def test_help_lists_the_main_flags_first_and_then_all_others(capsys):
     text = capsys.readouterr().out
     main, _, more = text.partition("more options")
     assert "--data " in main and "--epochs" in main and "--checkpoint-seconds" in more
-    assert all("--" + setting.name.replace("_", "-") in text for setting in fields(COMMANDS["search"]))
+    unlisted = {own.name for own in fields(COMMANDS["search"]) if f"--{own.name.replace('_', '-')} " not in text}
+    assert unlisted == {"accelerator", "loss", "select"}  # Only a function can be given those.
 
 
 def test_a_log_that_is_no_terminal_gets_a_line_of_progress_now_and_then(monkeypatch, caplog, capsys):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from timm_sebow.data.decoding import decode
+from timm_sebow.data.pictures import decode
 from timm_sebow.data.sources import load_data
 from timm_sebow.errors import InputError
 

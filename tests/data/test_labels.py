@@ -12,7 +12,7 @@ from PIL import Image
 from timm_sebow.data.audit import doubts, overview
 from timm_sebow.data.sources import archives, load_data
 from timm_sebow.errors import InputError
-from timm_sebow.reports.rows import save_rows
+from timm_sebow.runs.reports.rows import save_rows
 
 LABELS = ["deer", "fox", "hare"] * 4
 # Folders that are not the classes, and hold the same names.
@@ -60,8 +60,8 @@ RECORDS = [{"file_name": file, "label": label} for file, label in zip(SITES, LAB
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("titled.csv", f"Spring survey, 2024\n\n{CLEAN}\nTotal,12\n"),
-        ("semicolons.csv", "Survey;\n" + csv(";", Datei=SITES, Label=LABELS, Gewicht=["1,5"] * 12)),
+        ("titled.csv", f"Spring predictions, 2024\n\n{CLEAN}\nTotal,12\n"),
+        ("semicolons.csv", "Predictions;\n" + csv(";", Datei=SITES, Label=LABELS, Gewicht=["1,5"] * 12)),
         ("tabs.txt", csv("\t", Photo=SITES, Class=LABELS, Note=["seen, once"] * 12)),
         ("bare.csv", csv(header=False, file=SITES, label=LABELS)),
         ("list.txt", "# path label\n" + csv(" ", header=False, file=SITES, label=LABELS)),
@@ -88,7 +88,7 @@ def test_a_table_in_any_form_labels_the_images_and_is_named(read, name, content)
 def test_a_workbooks_sheets_may_be_its_splits(read, tmp_path):
     table = pd.DataFrame({"File": FLAT, "Label": [1, 2, 3] * 4})
     with pd.ExcelWriter(tmp_path / "labels.xlsx", engine="openpyxl") as writer:
-        pd.DataFrame({"About": ["our survey"]}).to_excel(writer, sheet_name="notes")
+        pd.DataFrame({"About": ["our predictions"]}).to_excel(writer, sheet_name="notes")
         table[:9].to_excel(writer, sheet_name="Train", startrow=2)
         table[9:].to_excel(writer, sheet_name="Test", index=False)
     assert read(FLAT, {"~$labels.xlsx": "lock"})[1] == expected(FLAT, "123" * 4, SPLITS)

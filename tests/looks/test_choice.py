@@ -8,6 +8,7 @@ import timm_sebow
 from timm_sebow.config.shared import MachineConfig
 from timm_sebow.data.sources import load_data
 from timm_sebow.looks import tournament
+from timm_sebow.looks.backbones import Look
 from timm_sebow.looks.building import can_share
 from timm_sebow.looks.cache import open_cache
 from timm_sebow.looks.candidates import Candidate, Reading, pretrained_candidates
@@ -15,7 +16,6 @@ from timm_sebow.looks.cascades import Option, Score
 from timm_sebow.looks.choice import Limits, buildable_options, choose
 from timm_sebow.looks.extraction import Extractor
 from timm_sebow.looks.trials import Judged
-from timm_sebow.mothers.looks import Look
 from timm_sebow.training.runtime import runtime
 
 

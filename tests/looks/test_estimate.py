@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import timm_sebow
-from timm_sebow.heads.probes import fit_probe
+from timm_sebow.core.probes import fit_probe
 
 LOOK = "test_resnet.r160_in1k@32"
 

@@ -7,12 +7,12 @@ import torch
 from timm.data import resolve_model_data_config
 
 import timm_sebow
+from timm_sebow.core.costs import flop_counter, measure
+from timm_sebow.core.hierarchy import Hierarchy, sure_node
 from timm_sebow.data.pictures import Preprocessing, data_config
-from timm_sebow.hub.saving import save_model
-from timm_sebow.models.cascade import route
-from timm_sebow.models.costs import flop_counter, measure
-from timm_sebow.models.hierarchy import Hierarchy, sure_node
-from timm_sebow.mothers.looks import Look
+from timm_sebow.looks.backbones import Look
+from timm_sebow.looks.cascade import route
+from timm_sebow.runs.saved.saving import save_model
 
 # Classes 0 and 2 are one group, 1 and 3 another.
 PAIRS = Hierarchy((4, 5, 4, 5, 6, 6), ("even", None, None))

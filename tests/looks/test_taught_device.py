@@ -3,9 +3,9 @@ import timm
 import torch
 
 import timm_sebow
+from timm_sebow.looks import imitate
 from timm_sebow.looks.extraction import Extractor
-from timm_sebow.methods import imitate
-from timm_sebow.models import LookTree
+from timm_sebow.looks.model import LookTree
 
 CUDA = pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA")])
 

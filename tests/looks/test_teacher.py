@@ -12,17 +12,18 @@ from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 import timm_sebow
 from timm_sebow.benchmark import teaching
-from timm_sebow.config.fit import FitConfig
-from timm_sebow.config.models import ExportConfig
 from timm_sebow.config.shared import MachineConfig
 from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.data.sources import load_data
-from timm_sebow.deployment.samples import Sampler
-from timm_sebow.heads.agreement import Outcome, Votes, make_promise, teacher_votes
-from timm_sebow.hub.checkpoints import load_checkpoint
-from timm_sebow.methods.teacher_classes import find_labels
-from timm_sebow.mothers.looks import Look
+from timm_sebow.looks.agreement import Outcome, Votes, make_promise, teacher_votes
+from timm_sebow.looks.backbones import Look
+from timm_sebow.looks.own_models import classifier_of
+from timm_sebow.looks.settings import FitConfig
+from timm_sebow.looks.teacher_classes import find_labels
 from timm_sebow.runs.matching import renumbered
+from timm_sebow.runs.saved.checkpoints import load_checkpoint
+from timm_sebow.serving.exports.samples import Sampler
+from timm_sebow.serving.settings import ExportConfig
 from timm_sebow.training.runtime import runtime
 
 NAMES = ["red", "green", "blue", "yellow"]
@@ -106,7 +107,7 @@ def test_a_class_that_the_folder_lacks_goes_to_the_teacher(taught, new_images):
 
 
 def test_int8_takes_unlabelled_images_and_claims_no_accuracy_on_them(taught, unlabelled):
-    config = ExportConfig.of(model=taught.model, output="tree.onnx", int8=True, data=unlabelled)
+    config = ExportConfig(model=taught.model, int8=True, data=unlabelled)
     with runtime(MachineConfig(precision="fp32")) as accelerator:
         samples = Sampler(config, taught.model, data_config(taught.model), accelerator).for_int8()
     assert len(samples.calibration) and len(samples.judged) and not samples.judged.held_out
@@ -174,7 +175,7 @@ def test_bare_weights_need_their_architecture(tmp_path):
     save_file(model.state_dict(), tmp_path / "own.safetensors")
     with pytest.raises(ValueError, match="put the architecture first"):
         load_checkpoint(tmp_path / "own.safetensors")
-    look, viewer = load_checkpoint(f"test_vit:{tmp_path / 'own.safetensors'}@64").classifier()
+    look, viewer = classifier_of(load_checkpoint(f"test_vit:{tmp_path / 'own.safetensors'}@64"))
     images = torch.randn(2, 3, 64, 64)
     torch.testing.assert_close(viewer(images)[:, -look.classes :], model(images))
 
@@ -187,7 +188,7 @@ def test_a_grey_teacher_gives_its_own_answers_for_rgb_images(architecture, tmp_p
     images = torch.randn(2, 3, 160, 160)
     expected = model(rgb_to_grayscale(images))
     for source in (model, f"{architecture}:{tmp_path / 'own.safetensors'}", tmp_path / "saved"):
-        look, viewer = load_checkpoint(source).classifier()
+        look, viewer = classifier_of(load_checkpoint(source))
         assert len(look.mean) == 3 and len(set(look.mean)) == len(set(look.std)) == 1
         torch.testing.assert_close(viewer(images)[:, -3:], expected, atol=1e-3, rtol=1e-3)
 
@@ -201,7 +202,7 @@ def test_a_model_that_timm_could_not_build_again_is_refused():
     model = timm.create_model("test_resnet", num_classes=3)
     model.act1 = torch.nn.Tanh()
     with pytest.raises(ValueError, match="does not answer as timm's test_resnet"):
-        load_checkpoint(model).classifier()
+        classifier_of(load_checkpoint(model))
 
 
 def test_a_file_that_needs_code_is_not_loaded(tmp_path):
@@ -249,5 +250,5 @@ def test_the_benchmark_finds_no_broken_promise_where_looks_agree(taught, teacher
 def test_labels_that_cannot_be_read_are_not_dropped_in_silence(make_classes, tmp_path, caplog):
     data = make_classes(tmp_path / "data", {"red": 3, "green": 3})
     (data / "labels.csv").write_text("file,label\n")
-    assert not find_labels(FitConfig.of(data=data), None, None, None).by_digest
+    assert not find_labels(FitConfig(data=data), None, None, None).by_digest
     assert "the labels cannot be read" in caplog.text and "labels.csv" in caplog.text

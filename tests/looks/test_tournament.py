@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from timm_sebow.heads.held_out import HeldOut
+from timm_sebow.core.held_out import HeldOut
+from timm_sebow.looks.backbones import Look
 from timm_sebow.looks.candidates import Candidate, Reading
 from timm_sebow.looks.choice import Limits
 from timm_sebow.looks.pool import Pool
 from timm_sebow.looks.tournament import run_tournament
-from timm_sebow.mothers.looks import Look
 
 CLASSES = 4
 WIDTH = 8

@@ -5,10 +5,10 @@ from PIL import Image
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import timm_sebow
-from timm_sebow.heads.symmetry import Symmetry, harmless_views
+from timm_sebow.core.symmetry import Symmetry, harmless_views
 from timm_sebow.looks import tuning
+from timm_sebow.looks.backbones import Look, Viewer
 from timm_sebow.looks.tails import Tail, map_file
-from timm_sebow.mothers.looks import Look, Viewer
 
 LOOK = "test_efficientnet.r160_in1k@32"
 

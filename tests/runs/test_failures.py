@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from timm_sebow.errors import InputError
 from timm_sebow.files import atomic
 from timm_sebow.machine import memory_format
-from timm_sebow.reports.results import cautions
+from timm_sebow.sebow.summary import TrainingSummary
 
 TINY = ["train", "--width", 4, "--epochs", 1, "--topology", "[[0]]"]
 
@@ -94,7 +94,7 @@ def test_a_full_disk_is_one_sentence(refused, colours, tmp_path):
 
 def test_running_out_of_cpu_memory_is_one_sentence(refused, colours, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "timm_sebow.methods.steps.train_model", lambda *args, **kwargs: torch.empty(2**60, dtype=torch.uint8)
+        "timm_sebow.sebow.steps.train_model", lambda *args, **kwargs: torch.empty(2**60, dtype=torch.uint8)
     )
     assert "Out of memory" in refused(*TINY, "--data", colours, "--output", tmp_path)
 
@@ -133,6 +133,8 @@ def test_poor_results_come_with_a_warning():
         "per_class_accuracy": [1, 0],
         "leaf_traffic": [1, 0, 0],
     }
-    told = " ".join(cautions({"final": final | {"split": "test"}, "probe": {"accuracy": {"test": 0.99}}}))
+    told = " ".join(
+        TrainingSummary({"final": final | {"split": "test"}, "probe": {"accuracy": {"test": 0.99}}}).cautions()
+    )
     for warning in ("near chance", "balanced accuracy is 50.0%", "2 of the 3 leaves", "linear probe"):
         assert warning in told

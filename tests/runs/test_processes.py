@@ -17,7 +17,7 @@ from timm_sebow.config.shared import MachineConfig
 from timm_sebow.errors import InputError
 from timm_sebow.looks.extraction import Extractor
 from timm_sebow.training import runtime
-from timm_sebow.training.recipes import Recipe
+from timm_sebow.training.recipe import Recipe
 from timm_sebow.training.step import Stepper
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It forks, and names Linux's loopback interface.")

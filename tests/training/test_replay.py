@@ -11,7 +11,8 @@ from accelerate import Accelerator
 from timm.optim import Muon
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from timm_sebow.training import optimizers, recipes, replay
+from timm_sebow.sebow import recipes
+from timm_sebow.training import optimizers, replay
 from timm_sebow.training.step import Stepper
 
 

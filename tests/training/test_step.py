@@ -10,11 +10,12 @@ from torch import nn
 
 from timm_sebow.config.shared import MachineConfig
 from timm_sebow.data.chunks import stacked
-from timm_sebow.training import recipes
+from timm_sebow.sebow import recipes
+from timm_sebow.sebow.losses import routed_loss
+from timm_sebow.sebow.recipes import choose
 from timm_sebow.training.cpu_bf16 import CpuBf16
 from timm_sebow.training.cpu_fp32 import CpuFp32
-from timm_sebow.training.losses import routed_loss
-from timm_sebow.training.recipes import Recipe, choose
+from timm_sebow.training.recipe import Recipe
 from timm_sebow.training.runtime import runtime
 from timm_sebow.training.step import Stepper, with_sync_batch_norm
 from timm_sebow.training.teacher import Teacher

@@ -4,7 +4,8 @@ import torch
 from accelerate import Accelerator
 from torch import nn
 
-from timm_sebow.training import recipes, winograd
+from timm_sebow.sebow import recipes
+from timm_sebow.training import winograd
 from timm_sebow.training.step import Stepper
 from timm_sebow.training.winograd import Winograd
 

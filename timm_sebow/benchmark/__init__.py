@@ -5,7 +5,6 @@ from typing import Any
 
 from accelerate import Accelerator
 
-from ..config.benchmark import BenchmarkConfig
 from ..errors import InputError
 from ..files import check_new, write_json
 from ..progress import say
@@ -17,6 +16,7 @@ from .exports import exports_on_data
 from .fitting import tree_against_rivals
 from .inference import single_path_against_chain
 from .serving import serving_costs
+from .settings import BenchmarkConfig
 from .teaching import in1k_against_resnet, tree_against_teacher
 from .timing import Ratio
 from .tradeoff import measure_tradeoff

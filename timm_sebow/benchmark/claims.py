@@ -12,12 +12,12 @@ from accelerate import Accelerator
 from PIL import Image, ImageEnhance, ImageOps
 
 from ..api import evaluate, fit
-from ..config.benchmark import BenchmarkConfig
 from ..data.folds import even_sample
 from ..data.sources import load_data
 from ..errors import InputError
 from ..progress import say
 from ..runs.result import Result
+from .settings import BenchmarkConfig
 from .timing import Ratio
 
 Pairs = list[tuple[Path, str]]

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..config.benchmark import BenchmarkConfig
-from ..config.training import SearchConfig, TrainConfig
-from ..methods.run import run
-from ..models.spec import TreeSpec
-from ..reports.results import Final
-from ..runs.budget import best_chain
+from ..api import start_run
+from ..core.topology import Topology
 from ..runs.folder import RunFolder
-from ..topology import Topology
-from ..wiring.random_wiring import random_counts, random_tree
+from ..runs.reports.results import Final
+from ..sebow.budget import best_chain
+from ..sebow.random_wiring import random_counts, random_tree
+from ..sebow.settings import SearchConfig, TrainConfig
+from ..sebow.spec import TreeSpec
+from .settings import BenchmarkConfig
 
 TREE = "searched tree"
 CHAIN = "chain"
@@ -54,7 +54,7 @@ def _search(settings: BenchmarkConfig, budget: int, seed: int) -> tuple[Contesta
     folder = RunFolder(settings.tradeoff_folder / f"tree-{budget}-seed{seed}")
     shared = _shared(settings, folder, seed)
     search_epochs = max(1, settings.epochs // 3)
-    metrics = run(SearchConfig(**shared, search_epochs=search_epochs, max_macs=budget, baseline=True)).metrics
+    metrics = start_run(SearchConfig(**shared, search_epochs=search_epochs, max_macs=budget, baseline=True)).metrics
     tree = Contestant(TREE, budget, folder.tree, metrics["final"])
     chain = tree._replace(kind=CHAIN)  # A tree that is a chain itself has no baseline.
     if "baseline" in metrics:
@@ -84,7 +84,7 @@ def _train(
 ) -> Contestant:
     folder = RunFolder(settings.tradeoff_folder / f"{kind.replace(' ', '-')}-{budget or 'whole'}-seed{seed}")
     shared = _shared(settings, folder, seed)
-    metrics = run(TrainConfig(**shared, topology=topology.parents, width=tuple(width), max_macs=max_macs)).metrics
+    metrics = start_run(TrainConfig(**shared, topology=topology.parents, width=tuple(width), max_macs=max_macs)).metrics
     return Contestant(kind, budget, folder.tree, metrics["final"])
 
 

@@ -9,7 +9,7 @@ import torch
 from accelerate import Accelerator
 from torch import nn
 
-from ..deployment.folding import deploy
+from ..serving.deploy import deploy
 from .inference import milliseconds, sample_images, spread_traffic
 from .timing import Ratio, seconds, take_turns
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from ..api import export
 from ..config.base import Inference
-from ..hub.onnx_files import session
 from ..progress import say
+from ..serving.onnx_files import session
 from .inference import BATCH_SIZES, TOPOLOGIES, milliseconds, sample_images, spread_traffic
 from .timing import Ratio, take_turns
 

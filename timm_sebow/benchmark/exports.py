@@ -12,15 +12,15 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from ..api import export
-from ..config.benchmark import BenchmarkConfig
 from ..data.sources import load_data
 from ..errors import InputError
-from ..hub.loading import load_model
-from ..hub.onnx_files import session
-from ..models import LookTree
+from ..looks.model import LookTree
 from ..progress import say
 from ..runs.matching import renumbered
+from ..runs.saved.loading import load_model
+from ..serving.onnx_files import session
 from .images import CPU, sample, shuffled_rows
+from .settings import BenchmarkConfig
 from .timing import Ratio, milliseconds, seconds, take_turns
 
 if TYPE_CHECKING:

@@ -15,19 +15,19 @@ import timm
 from accelerate import Accelerator
 
 from ..api import export
-from ..config.benchmark import BenchmarkConfig
 from ..data.copies import Seen
 from ..data.sources import load_data
 from ..data.splits import Data, Split
 from ..errors import InputError
 from ..files import read_json, write_json
-from ..hub.loading import load_model
-from ..hub.onnx_files import session
-from ..mothers.looks import Look
+from ..looks.backbones import Look
 from ..progress import say
+from ..runs.saved.loading import load_model
+from ..serving.onnx_files import session
 from .exports import answers
 from .images import CPU, sample
 from .rivals import Rivals, Scored
+from .settings import BenchmarkConfig
 from .timing import Ratio, milliseconds, seconds, take_turns
 
 RIVAL_LOOKS = ("mobilenetv3_large_100.ra_in1k@128", "vit_small_patch14_dinov2.lvd142m@168")

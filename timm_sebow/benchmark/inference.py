@@ -12,8 +12,8 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from ..models.costs import measure
-from ..models.solver import lead
+from ..core.costs import measure
+from ..core.solver import lead
 from .timing import Ratio, seconds, take_turns
 
 BATCH_SIZES = (1, 32, 256)

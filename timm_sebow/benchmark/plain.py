@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..machine import keep_freed_memory
-from ..models import Supernet
-from ..models.network import node_key
+from ..sebow.network import node_key
+from ..sebow.supernet import Supernet
 from .timing import seconds
 
 

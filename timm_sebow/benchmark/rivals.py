@@ -14,14 +14,14 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision import transforms
 
+from ..core.costs import run_counted
+from ..core.held_out import class_weights
+from ..core.probes import fit_probe
 from ..data.pictures import Preprocessing, decode
 from ..data.splits import Split
-from ..heads.held_out import class_weights
-from ..heads.probes import fit_probe
+from ..looks.backbones import Look
 from ..looks.candidates import Reading
 from ..looks.mothers import pretrained_viewers
-from ..models.costs import run_counted
-from ..mothers.looks import Look
 from ..training.runtime import Normalizer, place
 from .images import CPU
 

@@ -10,15 +10,16 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..api import predict
-from ..config.benchmark import BenchmarkConfig
+from ..core.costs import measure
 from ..data.pictures import Preprocessing, data_config
 from ..data.sources import load_data
-from ..deployment.folding import deploy
-from ..hub.loading import load_model, set_inference
-from ..models import LookTree
-from ..models.costs import measure
-from ..mothers.looks import Look
+from ..looks.backbones import Look
+from ..looks.model import LookTree
+from ..runs.saved.loading import load_model
+from ..serving.deploy import deploy
+from ..serving.dials import set_inference
 from .images import made_up_pictures, sample_pictures
+from .settings import BenchmarkConfig
 from .timing import Ratio, milliseconds, seconds, take_turns
 
 PICTURES = 40

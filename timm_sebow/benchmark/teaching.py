@@ -13,25 +13,25 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ..api import export, fit
-from ..config.benchmark import BenchmarkConfig
+from ..core.costs import measure
 from ..data.pictures import Preprocessing, data_config
 from ..data.sources import load_data
 from ..data.splits import Data, Split
 from ..errors import InputError
-from ..heads.agreement import AGREEMENT, Outcome, Votes, make_promise, teacher_votes
-from ..hub.loading import load_model
-from ..hub.onnx_files import session
-from ..hub.saving import save_model
+from ..looks.agreement import AGREEMENT, Outcome, Votes, make_promise, teacher_votes
+from ..looks.backbones import Look
 from ..looks.candidates import Reading
-from ..models import LookTree
-from ..models.cascade import route
-from ..models.costs import measure
-from ..mothers.looks import Look
+from ..looks.cascade import route
+from ..looks.model import LookTree
 from ..progress import say
 from ..runs.matching import renumbered
+from ..runs.saved.loading import load_model
+from ..runs.saved.saving import save_model
+from ..serving.onnx_files import session
 from .exports import answers
 from .images import sample
 from .rivals import Rivals
+from .settings import BenchmarkConfig
 from .timing import Ratio, milliseconds, take_turns
 
 TEACHER = "resnet50.a1_in1k@160"

@@ -12,18 +12,18 @@ from accelerate import Accelerator
 from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
-from ..config.benchmark import BenchmarkConfig
+from ..core.costs import measure
+from ..core.topology import Topology
 from ..data.augmentation import Request
 from ..data.batches import open_sets
 from ..data.sources import load_data
-from ..deployment.folding import deploy
-from ..hub.loading import load_model
 from ..input_config import InputConfig
-from ..models.costs import measure
 from ..progress import say
-from ..topology import Topology
+from ..runs.saved.loading import load_model
+from ..serving.deploy import deploy
 from ..training.runtime import Normalizer
 from .contestants import MOTHER, VGG13, Contestant, train_contestants
+from .settings import BenchmarkConfig
 from .timing import seconds, take_turns
 from .tradeoff_report import BATCH_SIZES, Row, chain_cost_ratio, plot, table
 

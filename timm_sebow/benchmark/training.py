@@ -17,9 +17,9 @@ from torch import nn
 from ..data.batches import open_sets
 from ..data.splits import Data, Split
 from ..progress import say
-from ..training import recipes
+from ..sebow import recipes
 from ..training.loop import Trainer
-from ..training.recipes import Recipe
+from ..training.recipe import Recipe
 from ..training.step import Stepper
 from ..training.winograd import MIN_CHANNELS
 from .inference import TOPOLOGIES

@@ -6,23 +6,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..api import start_run
 from ..benchmark import run_benchmark
 from ..config.base import Config, show
-from ..config.models import EvaluateConfig, ExplainConfig, ExportConfig, PredictConfig, PublishConfig
-from ..config.runs import RunConfig
-from ..deployment.exporting import export_model
 from ..errors import InputError
 from ..files import check_new
-from ..hub.onnx_files import is_onnx
-from ..hub.publishing import publish
-from ..inference.evaluate import graph_results, run_evaluation
-from ..inference.predictions import prediction_rows
-from ..inference.reporting import explain_image, report_on
-from ..methods.run import run as start_run
+from ..forests.tables.job import is_forest, run_forest, table_rows
 from ..progress import printable, say
-from ..reports.results import results_table
-from ..reports.rows import save_rows, write_rows
-from ..tabular.job import is_forest, run_forest, table_rows
+from ..runs.reports.results import results_table
+from ..runs.reports.rows import save_rows, write_rows
+from ..runs.saved.loading import is_onnx
+from ..runs.settings import RunConfig
+from ..serving.evaluate import graph_results, run_evaluation
+from ..serving.exports.exporting import export_model
+from ..serving.predictions import prediction_rows
+from ..serving.publishing import publish_model
+from ..serving.reporting import explain_image, report_on
+from ..serving.settings import EvaluateConfig, ExplainConfig, ExportConfig, PredictConfig, PublishConfig
 
 
 def run(command: str, config: Config) -> None:
@@ -55,7 +55,7 @@ def _explain(config: ExplainConfig) -> None:
 def _predict(config: PredictConfig) -> None:
     """Files that cannot be read are named as they are met, and make the command fail once the rest are done."""
     check_new(config.output)
-    if not config.files:
+    if not config.each_image():
         raise InputError("Name the files or folders to classify, after the model.")
     failures = []
 
@@ -82,11 +82,11 @@ def _predict(config: PredictConfig) -> None:
 
 def _export(config: ExportConfig) -> None:
     export_model(config)
-    say(f"Wrote {config.output}.")
+    say(f"Wrote {config.path}.")
 
 
 def _publish(config: PublishConfig) -> None:
-    say(f"Published to {publish(**vars(config))}.")
+    say(f"Published to {publish_model(config)}.")
 
 
 _COMMANDS: dict[str, Callable[[Any], object]] = {

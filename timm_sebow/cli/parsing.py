@@ -3,17 +3,18 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, field, fields, make_dataclass
+from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import tyro
 
-from ..config.base import Config, Count, Nested, Source, Switch, flag, read_pairs, without_none
-from ..config.benchmark import BenchmarkConfig
-from ..config.fit import FitConfig
-from ..config.models import EvaluateConfig, ExplainConfig, ExportConfig, ModelConfig, PredictConfig, PublishConfig
-from ..config.tables import ForestConfig
-from ..config.training import SearchConfig, TrainConfig
+from ..benchmark.settings import BenchmarkConfig
+from ..config.base import Config, Count, Nested, PythonOnly, Source, Switch, flag, read_pairs
 from ..errors import InputError
+from ..forests.settings import ForestConfig
+from ..looks.settings import FitConfig
+from ..sebow.settings import SearchConfig, TrainConfig
+from ..serving.settings import EvaluateConfig, ExplainConfig, ExportConfig, ModelConfig, PredictConfig, PublishConfig
 
 COMMANDS: dict[str, type[Config]] = {
     "fit": FitConfig,
@@ -35,12 +36,12 @@ _MAIN_FLAGS = {
     "evaluate": ("data", "split", "output"),
     "predict": ("output", "top", "format"),
     "explain": ("data", "image", "output"),
-    "export": ("output", "int8", "data"),
+    "export": ("path", "int8", "data"),
     "publish": ("public", "license", "data_credit"),
     "benchmark": ("only", "data", "output"),
     "forest": ("test", "ignore", "output"),
 }
-_POSITIONAL = ("model", "files", "repo_id")
+_POSITIONAL = ("model", "images", "repo_id")
 _ANSWERS: dict[str, bool | str] = {"yes": True, "no": False, "auto": "auto"}
 
 
@@ -68,21 +69,23 @@ def parse(args: Sequence[str]) -> tuple[str, Config]:
     )
     command = type(typed).__name__
     config = COMMANDS[command]
-    hints = get_type_hints(config, include_extras=True)
+    forms = _forms(config)
     texts = vars(typed) | vars(typed.more)
-    given = {name: text for name, text in texts.items() if name in hints and text is not None}
-    return command, config(**{name: _form(hints[name]).read(name, text) for name, text in given.items()})
+    given = {name: text for name, text in texts.items() if name in forms and text is not None}
+    return command, config(**{name: forms[name].read(name, text) for name, text in given.items()})
 
 
 def _flags(command: str) -> type:
     """A dataclass of the command's main flags, whose field `more` holds the others."""
     config = COMMANDS[command]
     docs = config.docs()
-    hints = get_type_hints(config, include_extras=True)
+    forms = _forms(config)
     flags = {}
     for setting in fields(config):
+        if setting.name not in forms:
+            continue
         positional = setting.name in _POSITIONAL and issubclass(config, ModelConfig)
-        flags[setting.name] = _flag(setting, _form(hints[setting.name]), docs[setting.name], positional)
+        flags[setting.name] = _flag(setting, forms[setting.name], docs[setting.name], positional)
 
     required = [setting.name for setting in fields(config) if setting.default is MISSING]
     main = [flags.pop(name) for name in (*required, *_MAIN_FLAGS[command]) if name in flags]
@@ -99,17 +102,31 @@ def _flag(setting: Field, form: _Form, doc: str, positional: bool) -> tuple[str,
         default = tuple(map(str, default))
     # Where a flag may be left out, its help says what happens then, which "default: None" would not.
     hint = "" if default in (None, (), MISSING) or default is False else None
-    marks = [tyro.conf.arg(help=doc, help_behavior_hint=hint, metavar=form.metavar), tyro.conf.FlagCreatePairsOff]
+    argument = tyro.conf.arg(name=setting.metadata.get("flag"), help=doc, help_behavior_hint=hint, metavar=form.metavar)
+    marks = [argument, tyro.conf.FlagCreatePairsOff]
     if positional:
         marks.append(tyro.conf.Positional)
     kind = form.kind | None if default is None else form.kind
     return setting.name, Annotated[kind, *marks], field(default=default)
 
 
+def _forms(config: type[Config]) -> dict[str, _Form]:
+    hints = get_type_hints(config, include_extras=True)
+    if config is PredictConfig:
+        hints["images"] = tuple[str, ...]  # A function takes images of many kinds, and a command only their paths.
+    return {name: _form(hint) for name, hint in hints.items() if hint != PythonOnly}
+
+
+def _without_none(hint: Any) -> Any:
+    """`X` for the type `X | None`, and any other type as it is."""
+    options = get_args(hint)
+    return options[0] if options[1:] == (NoneType,) else hint
+
+
 def _form(hint: Any) -> _Form:
     if hint == bool | None:
         return _Form(tuple[Literal["yes", "no"], ...], _read_answer, "[yes|no]")
-    hint = without_none(hint)
+    hint = _without_none(hint)
     if hint == Switch:
         return _Form(tuple[Literal["auto", "yes", "no"], ...], _read_answer, "[auto|yes|no]")
     if hint == Count:
@@ -124,9 +141,9 @@ def _form(hint: Any) -> _Form:
         kind, read, _ = _form(get_args(hint)[0])
         return _Form(tuple[kind, ...], lambda name, texts: [read(name, text) for text in texts])  # type: ignore[valid-type]
     if hint == Source:
-        hint = str
-    elif get_origin(hint) is Annotated:
-        hint = get_args(hint)[0]
+        return _form(str)
+    if get_origin(hint) is Annotated:
+        return _form(get_args(hint)[0])
     return _Form(hint, lambda _, value: value)
 
 

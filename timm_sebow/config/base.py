@@ -1,66 +1,89 @@
 """The kinds of setting, their checks, and how a setting is typed on a command line."""
 
 import ast
+import functools
 import inspect
 import json
-import math
 import os
 import reprlib
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from itertools import pairwise
-from numbers import Integral, Real
-from operator import or_
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Self, Union, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_type_hints
 
-from ..errors import InputError, check_choice, check_int
+import numpy as np
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
+from ..errors import InputError
 
-class Within(NamedTuple):
-    """A number's bounds, which it may reach unless they are `strict`."""
-
-    low: float
-    high: float
-    strict: bool = False
+Item = TypeVar("Item")
 
 
-Count = Annotated[int, "count"]
-"""A large number, which a command line may write as 40M."""
+def _as_tuple(value: object) -> tuple[object, ...]:
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else (value,)
+
+
+def _as_path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("Input should be a path")
+    return Path(value).expanduser()
+
+
+def _as_whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _as_name(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+if TYPE_CHECKING:
+    # A caller may give one item for several, a string for a path, and 4e6 for a count. `| Any` makes a type checker
+    # accept that, and still check what is done with the converted value.
+    Several = tuple[Item, ...] | Any
+    FilePath = Path | Any
+    Count = int | Any
+else:
+    Several = Annotated[tuple[Item, ...], BeforeValidator(_as_tuple)]
+    FilePath = Annotated[Path, BeforeValidator(_as_path)]
+    Count = Annotated[int, BeforeValidator(_as_whole)]  # A command line may write it as 40M.
 Nested = Annotated[Any, "json"]
 """A list of lists, which a command line writes as JSON."""
-Source = Annotated[Any, "source"]
+Source = Annotated[Any, BeforeValidator(_as_name)]
 """A name or a path, or from Python the data or the model itself."""
-Switch = bool | Literal["auto"]
+PythonOnly = Annotated[Any, "no flag"]
+"""An object that only a function can be given."""
+Switch = Literal["auto"] | bool
 """Yes, no, or the run's own choice."""
-Seed = Annotated[int, Within(0, 2**32 - 1)]
-Threads = Annotated[int, Within(1, 4096)]
-Epochs = Annotated[int, Within(1, 100_000)]
-BatchSize = Annotated[int, Within(2, 65_536)]
-Probability = Annotated[float, Within(0, 1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Threads = Annotated[int, Field(ge=1, le=4096)]
+Epochs = Annotated[int, Field(ge=1, le=100_000)]
+BatchSize = Annotated[int, Field(ge=2, le=65_536)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Inference = Literal["single_path", "multi_path"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """Values are brought to their field's type: a list or one number to a tuple, a string to a path."""
+    """Each field is the one declaration of a setting: a function's keyword, a command's flag, and their help."""
 
     def __post_init__(self) -> None:
-        for name, hint in get_type_hints(type(self), include_extras=True).items():
-            object.__setattr__(self, name, conform(flag(name), getattr(self, name), hint))
+        config: type = type(self)
+        for name, checker in _checkers(config).items():
+            object.__setattr__(self, name, _checked(flag(name), getattr(self, name), checker))
         self.check()
 
     def check(self) -> None:
         """Refuse settings that do not go together."""
-
-    @classmethod
-    def of(cls, **settings: object) -> Self:
-        """From values as a caller gives them, which need not have their field's type yet."""
-        return cls(**settings)
 
     @classmethod
     def docs(cls) -> dict[str, str]:
@@ -74,72 +97,19 @@ class Config:
         return docs
 
 
-def without_none(hint: Any) -> Any:
-    """`X` for the type `X | None`, and any other type as it is."""
-    if get_origin(hint) not in (Union, UnionType) or NoneType not in get_args(hint):
-        return hint
-    return reduce(or_, [option for option in get_args(hint) if option is not NoneType])
+@functools.cache
+def _checkers(config: type) -> dict[str, TypeAdapter]:
+    hints = get_type_hints(config, include_extras=True)
+    return {name: TypeAdapter(hint, config=ConfigDict(strict=True)) for name, hint in hints.items()}
 
 
-def conform(name: str, value: Any, hint: Any) -> Any:
-    """A setting's value in its declared type.
-
-    Args:
-        name: What an error calls the setting.
-        value: The value as it was given.
-        hint: The setting's type.
-
-    Raises:
-        InputError: If the value is of another kind, or out of bounds.
-    """
-    if without_none(hint) is not hint:
-        return None if value is None else conform(name, value, without_none(hint))
-    origin = get_origin(hint)
-    inner = get_args(hint)
-    if hint in (Source, Nested):
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
-    if hint == Switch:
-        if not isinstance(value, bool | str) or value not in (True, False, "auto"):
-            raise InputError(f"{name} must be True, False or 'auto', not {reprlib.repr(value)}.")
-        return value
-    if hint == Count and isinstance(value, float) and value.is_integer():
-        return int(value)
-    if origin is Annotated:
-        value = conform(name, value, inner[0])
-        return _within(name, value, inner[1]) if isinstance(inner[1], Within) else value
-    if origin is Literal:
-        return check_choice(name, value, inner)
-    if origin is tuple:
-        items = value if isinstance(value, list | tuple) else [value]
-        return tuple(conform(name, item, inner[0]) for item in items)
-
-    accepted, words = _KINDS[origin or hint]
-    if not isinstance(value, accepted) or isinstance(value, bool) != (hint is bool):
-        raise InputError(f"{name} must be {words}, not {reprlib.repr(value)}.")
-    if origin is dict and inner[1] is not Any:
-        keys = [conform(f"Each name in {name}", key, inner[0]) for key in value]
-        return {key: conform(f"{name} of {key!r}", value[key], inner[1]) for key in keys}
-    return Path(value).expanduser() if hint is Path else (origin or hint)(value)
-
-
-_KINDS: dict[type, tuple[Any, str]] = {
-    bool: (bool, "True or False"),
-    int: (Integral, "a whole number"),
-    float: (Real, "a number"),
-    str: (str, "a string"),
-    dict: (dict, "a dict"),
-    Path: (str | os.PathLike, "a path"),
-}
-
-
-def _within(name: str, value: float, bounds: Within) -> float:
-    low, high, strict = bounds
-    if isinstance(value, int):
-        return check_int(name, value, int(low), int(high))
-    if not (low < value < high if strict else low <= value <= high):
-        span = f"above {low}" if high == math.inf else f"between {low} and {high}"
-        raise InputError(f"{name} must be a number {span}, not {value}.")
-    return value
+def _checked(name: str, value: object, checker: TypeAdapter) -> Any:
+    try:
+        return checker.validate_python(_plain(value))
+    except ValidationError as error:
+        problems = error.errors()  # One for each kind of value that the setting takes.
+        wanted = " or ".join(problem["msg"].partition("Input should be ")[2] or problem["msg"] for problem in problems)
+        raise InputError(f"{name} must be {wanted}, not {reprlib.repr(problems[0]['input'])}.") from None
 
 
 def flag(name: str) -> str:

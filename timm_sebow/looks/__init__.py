@@ -1,1 +1,3 @@
-"""The steps of fitting a look tree, which `methods/fit.py` takes in order."""
+"""Look trees: cascades of pretrained models with early exits. Start with `fit.py`."""
+
+from . import registry, task  # noqa: F401

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core.novelty import remember
+from ..core.probes import class_sums
+from ..core.ridge import CHUNK, Ridge
 from ..errors import InputError
-from ..heads.novelty import remember
-from ..heads.probes import class_sums
-from ..heads.ridge import CHUNK, Ridge
-from ..models.looks import LookTree
 from ..training.runtime import Normalizer
 from .candidates import Candidate
 from .cascades import Cascades, Option
 from .extraction import Extractor
+from .model import LookTree
 from .mothers import look_tree, shared_viewer
 from .pool import Pool
 

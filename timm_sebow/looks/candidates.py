@@ -11,13 +11,15 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
+from ..core.checkpoint import Checkpoint
+from ..core.costs import run_counted
+from ..core.resizing import adapted
 from ..errors import InputError, summary
 from ..input_config import InputConfig, PixelRange
-from ..models.costs import run_counted
-from ..mothers.checkpoints import Checkpoint
-from ..mothers.looks import Look, Viewer, adapted
 from ..training.runtime import Normalizer, place
+from .backbones import Look, Viewer
 from .mothers import pretrained_viewers
+from .own_models import look_of, viewer_of
 
 MAX_FEATURES = 16_384
 View = Literal["plain", "mirrored", "turned"]
@@ -141,7 +143,7 @@ def pretrained_candidates(looks: Sequence[Look | Checkpoint], reading: Reading) 
     """Cheapest first. Each is read at several depths, if its mother allows that."""
     named = [look for look in looks if isinstance(look, Look)]
     pairs = list(zip(named, pretrained_viewers(named), strict=True))
-    pairs += [(own.look, own.viewer(own.look)) for own in looks if isinstance(own, Checkpoint)]
+    pairs += [(look_of(own), viewer_of(own, look_of(own))) for own in looks if isinstance(own, Checkpoint)]
     candidates = [Candidate.of(*_deepened(look, viewer), reading) for look, viewer in pairs]
     return sorted(candidates, key=lambda candidate: candidate.macs)
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..heads.calibration import brier
-from ..heads.class_tree import found_hierarchy
-from ..models.cascade import HOLD, answering_look, outputs_by_look, route
-from ..models.hierarchy import Hierarchy
+from ..core.calibration import brier
+from ..core.class_tree import found_hierarchy
+from ..core.hierarchy import Hierarchy
 from .candidates import path_macs
+from .cascade import HOLD, answering_look, outputs_by_look, route
 from .trials import Judged, Trial
 
 Wiring = tuple[Judged, ...]

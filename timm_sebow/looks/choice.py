@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations, pairwise
 
 from ..errors import InputError
-from ..models.cascade import HOLD
 from .candidates import Candidate, file_bytes, path_macs
+from .cascade import HOLD
 from .cascades import Cascades, Option, Wiring
 from .trials import Judged
 

@@ -6,12 +6,12 @@ from torch import Tensor
 
 from ..data.findings import Findings, doubt, examine
 from ..data.splits import Data
-from ..training.evaluation import Survey, outcome_columns
+from ..training.evaluation import Predictions, outcome_columns
 from ..training.tasks import Outcome
 from .cascades import Cascades, Option
 
 
-def held_out_answers(cascades: Cascades, by_fold: Mapping[int, Option], chosen: Option, bias: Tensor) -> Survey:
+def held_out_answers(cascades: Cascades, by_fold: Mapping[int, Option], chosen: Option, bias: Tensor) -> Predictions:
     """Each fold's images as its own tree and class tree answer them. Their routes are those of the `chosen` tree."""
     output, _ = cascades.answers(by_fold, bias)
     _, taken = cascades.answers(dict.fromkeys(by_fold, chosen), bias)
@@ -21,7 +21,7 @@ def held_out_answers(cascades: Cascades, by_fold: Mapping[int, Option], chosen: 
         outcome = Outcome(output[places], output[places], taken[places])
         for name, values in outcome_columns(outcome, labels[places], cascades.hierarchies[fold]).items():
             columns.setdefault(name, values.new_empty(len(labels)))[places] = values
-    return Survey(columns, cascades.trial.classes, len(chosen.wiring))
+    return Predictions(columns, cascades.trial.classes, len(chosen.wiring))
 
 
 def findings_of(data: Data, cascades: Cascades, best: Option) -> Findings:

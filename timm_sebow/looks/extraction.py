@@ -12,10 +12,10 @@ from accelerate.utils import broadcast_object_list, gather_object
 from PIL import Image
 from torch import Tensor
 
+from ..core.ridge import CHUNK, Features
 from ..data.decoding import Reader
 from ..data.pictures import Preprocessing
 from ..data.splits import Split
-from ..heads.ridge import CHUNK, Features
 from ..input_config import InputConfig
 from ..progress import progress_bar
 from ..training.runtime import place

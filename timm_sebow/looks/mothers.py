@@ -6,10 +6,10 @@ from typing import cast
 import timm
 from timm.models import PretrainedCfg, get_pretrained_cfg
 
+from ..core.mothers import check_pretrained
 from ..errors import InputError, summary
-from ..models.looks import LookTree
-from ..mothers import check_pretrained
-from ..mothers.looks import Look, Viewer
+from .backbones import Look, Viewer
+from .model import LookTree
 
 
 def pretrained_viewers(looks: Sequence[Look]) -> list[Viewer]:

@@ -11,16 +11,16 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 from torch import Tensor
 
+from ..core.calibration import best_inverse_temperature
+from ..core.held_out import MOST_IMAGES, MOST_LOGITS, HeldOut, class_weights
+from ..core.probes import Strengths
+from ..core.ridge import Features, Scaling
+from ..core.solver import KEEP_KNOWN
 from ..data.folds import Folds, even_sample
-from ..heads.calibration import best_inverse_temperature
-from ..heads.held_out import MOST_IMAGES, MOST_LOGITS, HeldOut, class_weights
-from ..heads.probes import Strengths
-from ..heads.ridge import Features, Scaling
-from ..models.solver import KEEP_KNOWN
-from ..models.wary import MAX_PROTOTYPES, doubted, likeness_to
 from .candidates import Candidate
 from .choice import STEP_UP
 from .extraction import Extractor
+from .novelty import MAX_PROTOTYPES, doubted, likeness_to
 from .pool import Pool
 from .trials import Judged, Trial
 

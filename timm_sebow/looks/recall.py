@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..heads.recall import Met, Target, set_recall
+from ..core.recall import Met, Target, set_recall
 from .cascades import Cascades, Option
 from .choice import Limits
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from accelerate import Accelerator
 
-from ..records import Point
 from .candidates import file_bytes
 from .cascades import Option
+from .records import Point
 
 
 def points(options: Sequence[Option], classes: int, accelerator: Accelerator) -> list[Point]:

@@ -9,8 +9,8 @@ from typing import IO
 import torch
 from torch import Tensor, nn
 
-from ..mothers.cutting import END, Anatomy, from_map
-from ..mothers.looks import Look, Viewer
+from ..core.cutting import END, Anatomy, from_map
+from .backbones import Look, Viewer
 
 # The stem ends with the stage whose maps are this many times smaller than the image, along each side.
 STEM_REDUCTION = 8

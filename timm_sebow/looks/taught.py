@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..heads.class_tree import found_hierarchy
-from ..heads.ridge import Ridge
-from ..models.hierarchy import Hierarchy
-from ..models.looks import LookTree
+from ..core.class_tree import found_hierarchy
+from ..core.hierarchy import Hierarchy
+from ..core.ridge import Ridge
 from .candidates import Candidate
 from .extraction import Extractor
+from .model import LookTree
 from .mothers import look_tree
 from .pool import Pool
 from .pupils import Lesson, Pupil
@@ -66,7 +66,7 @@ def build_taught_tree(
     ).cpu()
     for index, pupil in enumerate(pupils):
         if pupil.strengths is None:
-            tree.solvers[index].sharpen(pupil.inverse_temperature)
+            tree.solvers[index].scale_logits(pupil.inverse_temperature)
         else:
             _fit_probe(tree, index, pupil, pupil.strengths, lesson, pool, extractor)
     return tree

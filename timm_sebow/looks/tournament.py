@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..heads.held_out import MOST_IMAGES, HeldOut
-from ..heads.ridge import CHUNK
-from ..models.hierarchy import Hierarchy
+from ..core.held_out import MOST_IMAGES, HeldOut
+from ..core.hierarchy import Hierarchy
+from ..core.ridge import CHUNK
 from ..progress import say
 from .candidates import Candidate
 from .cascades import Cascades

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from ..core.held_out import HeldOut
+from ..core.probes import Strengths, Validated, cross_validate, with_penalties
+from ..core.ridge import Features
 from ..data.folds import COARSE_FOLDS, Folds, even_sample
-from ..heads.held_out import HeldOut
-from ..heads.probes import Strengths, Validated, cross_validate, with_penalties
-from ..heads.ridge import Features
-from ..mothers.looks import Look
+from .backbones import Look
 from .candidates import Candidate
 from .extraction import Extractor
 from .pool import Pool

@@ -14,20 +14,20 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from ..core.symmetry import Symmetry, harmless_views
 from ..data.augmentation import Augmentation, Request, augment, warp
 from ..data.batches import ZOOM
 from ..data.folds import even_sample
-from ..heads.symmetry import Symmetry, harmless_views
-from ..mothers.looks import Viewer
 from ..progress import progress_bar
-from ..records import Tuning
-from ..training.recipes import Recipe, pretrained_rate
+from ..training.recipe import Recipe, pretrained_rate
 from ..training.runtime import Normalizer, place, seed_generators
 from ..training.sampling import epoch_order
 from ..training.step import Stepper
+from .backbones import Viewer
 from .candidates import Candidate, View
 from .extraction import Extractor
 from .pool import Pool
+from .records import Tuning
 from .tails import MapFile, Tail, map_file
 from .trials import Judged, Trial
 

@@ -1,1 +1,1 @@
-"""A run as named stages, with its plan and its folder."""
+"""A run's folder, its record and its results, whatever its method."""

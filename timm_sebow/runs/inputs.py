@@ -2,17 +2,22 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from accelerate import Accelerator
+from accelerate.utils import broadcast_object_list
 
 from ..config.shared import DataConfig
+from ..data.audit import doubts, overview
 from ..data.batches import find_unreadable
+from ..data.copies import describe_copies
 from ..data.sources import load_data
 from ..data.splits import Data
 from ..errors import InputError
-from ..progress import warn
-from .holding_out import HeldOutRows
+from ..progress import say, warn
+from .holding_out import HeldOutRows, decoded_once
 
 # Run folders of earlier formats held out single images.
 FIRST_WITH_SUBJECTS = 4
@@ -83,3 +88,43 @@ def _without_unreadable(data: Data, accelerator: Accelerator | None) -> Data:
     if not kept:
         raise InputError(f"No image of {data.name} can be read.")
     return replace(data, splits=kept)
+
+
+def read_labelled(config: DataConfig, accelerator: Accelerator, nested: bool = False) -> Data:
+    """The data of a run that learns from labels, after a line on what it holds."""
+    data = read_data(config, accelerator, nested)
+    data.check_trainable()
+    say(overview(data))
+    if accelerator.is_main_process:
+        for doubt in doubts(data):
+            warn(doubt)
+    return data
+
+
+class EarlierSplit(NamedTuple):
+    """The format of the run's folder, and where it keeps its held-out rows if it began on these very images."""
+
+    run_format: int
+    rows: Path | None
+
+
+def hold_out(
+    config: DataConfig, accelerator: Accelerator, data: Data, earlier: EarlierSplit, keep_pixels: bool = False
+) -> tuple[Data, HeldOutRows | None]:
+    """The data with a validation split and without copies of training images, and the rows that make it so.
+
+    Args:
+        keep_pixels: Whether the images that are decoded for this stay in memory, for training.
+    """
+    if earlier.run_format < FIRST_WITH_SUBJECTS:
+        return with_validation(data, config, earlier.run_format), None
+    rows = None
+    if accelerator.is_main_process and earlier.rows and earlier.rows.exists():
+        rows = HeldOutRows.load(earlier.rows)
+    elif accelerator.is_main_process:
+        data = decoded_once(data) if keep_pixels else data
+        rows = HeldOutRows.find(data, config)
+    (rows,) = broadcast_object_list([rows])
+    for line in describe_copies(rows.left_out()):
+        warn(line)
+    return rows.applied(data), rows

@@ -6,26 +6,28 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from accelerate import Accelerator
 
-from ..config.runs import RunConfig
 from ..data.findings import Findings
 from ..data.photo_index import PhotoIndex
 from ..data.pictures import range_notes
 from ..data.splits import Data
 from ..files import atomic, write_json
-from ..hub.card import write_card
-from ..hub.saving import save_model
 from ..input_config import InputConfig
 from ..progress import warn
-from ..reports.report import REPORT_MARK, Surveyed, write_report
-from ..reports.results import cautions
-from ..reports.rows import write_rows
 from .folder import RunFolder
-from .metrics import RunMetrics
-from .migration import StoredPlan
+from .plan import Plan
 from .remembering import finish_memory
+from .reports.answers import Measured
+from .reports.report import REPORT_MARK, write_report
+from .reports.rows import write_rows
+from .reports.summary import summary_of
+from .saved.card import write_card
+from .saved.rebuilding import why_not_rebuilt
+from .saved.saving import save_model
+from .settings import RunConfig
 
 _SUSPECTS = "file,label,suggested,"
 Settings = TypeVar("Settings", bound=RunConfig, covariant=True)
+Planned = TypeVar("Planned", bound=Plan, covariant=True)
 
 
 class Made(NamedTuple):
@@ -33,16 +35,15 @@ class Made(NamedTuple):
 
     model: Any
     data_config: InputConfig
-    surveyed: Surveyed | None
+    measured: Measured | None
     findings: Findings | None
     photos: PhotoIndex | None
 
 
 @dataclass(frozen=True)
-class Job(Generic[Settings]):
+class Job(Generic[Settings, Planned]):
     """
     Args:
-        plan: As the run's record holds it.
         metrics: What `metrics.json` is to hold, so far.
         claim: Takes the folder. It is called once the input is known to be usable, so that bad input leaves nothing.
         copies: How many copies of training images were taken out of each held-out split.
@@ -52,8 +53,8 @@ class Job(Generic[Settings]):
     accelerator: Accelerator
     data: Data
     folder: RunFolder
-    plan: StoredPlan
-    metrics: RunMetrics
+    plan: Planned
+    metrics: dict[str, Any]
     resuming: bool
     claim: Callable[[], None]
     copies: dict[str, int] = field(default_factory=dict)
@@ -62,7 +63,7 @@ class Job(Generic[Settings]):
         """Write the results, and last of all the model."""
         if not self.accelerator.is_main_process:
             return
-        model, data_config, surveyed, findings, photos = made
+        model, data_config, measured, findings, photos = made
         folder = self.folder
         names = self.metrics["class_names"]
         metrics = self.metrics
@@ -70,7 +71,7 @@ class Job(Generic[Settings]):
         left_out = self.copies.get(metrics["final"]["split"])
         if left_out:
             metrics["final"]["copies_left_out"] = left_out
-        for caution in cautions(metrics):
+        for caution in summary_of(metrics).cautions():
             warn(caution)
         report = folder.free_name("report.html", REPORT_MARK)
         metrics["report"] = report.name
@@ -78,11 +79,16 @@ class Job(Generic[Settings]):
         if notes:
             model.pretrained_cfg["notes"] = notes
         write_json(folder.metrics, metrics)
-        write_report(report, model, data_config["input_size"], names, metrics, surveyed, findings)
+        write_report(report, model, data_config["input_size"], names, metrics, measured, findings)
         if findings:
             path = folder.free_name("suspects.csv", _SUSPECTS)
             with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
                 write_rows(findings.suspect_rows(), "csv", file)
         if photos:
             photos.save(folder.path)
-        save_model(model, folder.tree, names, data_config, write_card(model, names, metrics))
+        reason = why_not_rebuilt(model)
+        if reason:
+            model.pretrained_cfg |= data_config | {"label_names": names}  # So that `predict` takes it.
+            warn(f"The model is not saved, as {reason}. Only the result's `model` holds it, so save that yourself.")
+        else:
+            save_model(model, folder.tree, names, data_config, write_card(model, names, metrics))

@@ -9,19 +9,19 @@ import numpy as np
 from torch import nn
 
 from ..config.shared import DataConfig
+from ..core.imagenet import readable
+from ..core.labels import stated_names
+from ..core.routed import hierarchy_of
 from ..data.appearance import scan_of
 from ..data.copies import Seen
 from ..data.pictures import data_config
 from ..data.splits import Data, Split, fold
 from ..errors import InputError
 from ..files import read_json
-from ..hub.loading import run_folder_of
-from ..models.imagenet import readable
-from ..models.labels import stated_names
-from ..models.routed import hierarchy_of
 from .folder import RunFolder
 from .holding_out import HeldOutRows
 from .inputs import with_validation
+from .saved.loading import run_folder_of
 
 
 def is_nested(model: nn.Module, config: DataConfig) -> bool:

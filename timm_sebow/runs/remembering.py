@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 
 from ..config.shared import DataConfig
+from ..core.labels import class_names
+from ..core.memory import Remembering, contrast
+from ..core.novelty import remember_contrast, remember_features
 from ..data.decoding import Reader
 from ..data.folds import even_sample
 from ..data.pictures import Preprocessing, data_config
 from ..data.splits import Split
 from ..errors import InputError
-from ..heads.novelty import remember_contrast, remember_features
 from ..input_config import InputConfig
-from ..models import Tree
-from ..models.labels import class_names
-from ..models.memory import Remembering, contrast
 from ..progress import progress_bar
 from .inputs import read_data, with_validation
 from .matching import is_nested, renumbered
@@ -69,8 +68,7 @@ def calibrate_again(model: object, config: DataConfig) -> None:
     finally:
         for module, training in modes.items():
             module.training = training
-    centred = isinstance(model, Tree)
-    remember_features(model.solver_list(), seen.by_solver, seen.labels, new.by_solver, new.taken, centred)
+    remember_features(model.solver_list(), seen.by_solver, seen.labels, new.by_solver, new.taken, model.centres_memory)
     finish_memory(model, train, inputs)
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
-from ..reports.report import summary_html
-from ..reports.results import run_summary
-from .metrics import RunMetrics
+from .reports.report import summary_html
+from .reports.summary import summary_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,11 +21,11 @@ class Result:
     """
 
     model: nn.Module
-    metrics: RunMetrics
+    metrics: dict[str, Any]
     folder: Path | None
 
     def __repr__(self) -> str:
-        return run_summary(self.metrics)
+        return str(summary_of(self.metrics))
 
     def _repr_html_(self) -> str:
         return summary_html(self.model, self.metrics)

@@ -1,6 +1,6 @@
 """A pass over a split: what became of each image, and the figures that follow from that."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,13 +9,13 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
 
+from ..core.costs import flop_counter
+from ..core.hierarchy import SURE, Hierarchy, sure_node
+from ..core.routed import hierarchy_of
+from ..core.solver import KEEP_KNOWN
 from ..data.augmentation import Request
 from ..data.batches import ImageSet
 from ..data.chunks import Columns, stacked
-from ..models.costs import flop_counter
-from ..models.hierarchy import SURE, Hierarchy, sure_node
-from ..models.routed import hierarchy_of
-from ..models.solver import KEEP_KNOWN, lead
 from ..progress import progress_bar
 from .runtime import Normalizer
 from .tasks import Outcome, task_for
@@ -33,6 +33,12 @@ class Pass:
     accelerator: Accelerator | None
     batch_size: int
     title: str | None = None
+
+    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """The model's input and the labels of the whole split, in every process."""
+        requests = [Request(rows) for rows in torch.arange(len(self.images)).split(self.batch_size)]
+        for pixels, labels in self.images.batches(requests, self.normalize.mean.device):
+            yield self.normalize(pixels), labels
 
     @torch.no_grad()
     def collect(self, read: Callable[[Tensor, Tensor], Columns], rows: Tensor | None = None) -> Columns:
@@ -59,16 +65,12 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Predictions:
     """What became of n images, in the split's order. Unless a name says otherwise, under single-path inference.
 
     Every model has the columns `labels`, `predicted`, `confidence`, `loss`, and `rank_single_path` and
     `rank_multi_path`, the true class's place from 0. One with solvers has `taken`, and one with a class tree
-    `group_right` and `group_single`. Trees and supernets have:
-
-        sureness [n]: The reach of the solver taken, times its probability for the true class.
-        node_reach [n, nodes]
-        leads, losses [n, solvers]: Each solver's lead of its best class over its next, and its cross-entropy.
+    `group_right` and `group_single`. A model's task may add more.
     """
 
     columns: Columns
@@ -174,19 +176,14 @@ def outcome_columns(outcome: Outcome, labels: Tensor, hierarchy: Hierarchy | Non
     if hierarchy:
         _, inside = sure_node(output, hierarchy.layout, SURE)
         columns |= {"group_right": inside[rows, labels], "group_single": inside.sum(1) == 1}
-    trace = outcome.trace
-    if trace:
-        reach = trace.solver_reach[rows, trace.taken].nan_to_num(neginf=0)  # An exit with a margin has none.
-        columns |= {"sureness": (reach + output[rows, labels]).exp(), "node_reach": trace.node_reach.exp()}
-        columns |= {
-            "leads": lead(trace.solver_output, output.shape[1]),
-            "losses": -trace.solver_output[rows, :, labels],
-        }
+    columns |= outcome.columns
     optional = {"taken": outcome.taken, "unknown": outcome.unknown}
     return columns | {name: column for name, column in optional.items() if column is not None}
 
 
-def survey(model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN, with_output: bool = False) -> Survey:
+def predict_split(
+    model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN, with_output: bool = False
+) -> Predictions:
     """
     Args:
         keep_known: The share of ordinary images that is not called unknown.
@@ -196,7 +193,7 @@ def survey(model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN, with_ou
     hierarchy = hierarchy_of(model)
 
     def read(images: Tensor, labels: Tensor) -> Columns:
-        outcome = task.outcome(images, keep_known)
+        outcome = task.outcome(images, labels, keep_known)
         sizes = torch.tensor([outcome.single_path.shape[1], outcome.solvers]).expand(len(labels), 2)
         columns = outcome_columns(outcome, labels, hierarchy) | {"sizes": sizes}
         if with_output:
@@ -204,7 +201,7 @@ def survey(model: nn.Module, over: Pass, keep_known: float = KEEP_KNOWN, with_ou
         return columns
 
     columns = over.collect(read)
-    return Survey(columns, *columns.pop("sizes")[0].tolist())
+    return Predictions(columns, *columns.pop("sizes")[0].tolist())
 
 
 def evaluate_hedged(tree: Any, over: Pass) -> dict[str, float]:

@@ -13,20 +13,21 @@ from accelerate.utils import broadcast, reduce
 from torch import nn
 from tqdm import tqdm
 
+from ..core.calibration import best_inverse_temperature, brier
+from ..core.costs import measure
 from ..data.augmentation import Augmentation, Request
 from ..data.batches import ImageSet
 from ..errors import DivergedError
-from ..heads.calibration import best_inverse_temperature, brier
 from ..input_config import InputConfig
-from ..models.costs import measure
 from ..progress import progress_bar, say
 from .checkpoints import Best, Progress, Stateful, load_checkpoint, save_checkpoint
 from .epochs import Curve, Epoch
-from .evaluation import Evaluation, Pass, Survey, survey
-from .recipes import Recipe, image_size
+from .evaluation import Evaluation, Pass, Predictions, predict_split
+from .recipe import Recipe, image_size
 from .runtime import Normalizer, seed_generators
 from .sampling import epoch_order
 from .step import Stepper
+from .tasks import OwnLoss
 
 # Reading the loss makes the host wait for a GPU, so it is read, and checkpoints are made, only this often.
 STEPS_PER_CHECK = 10
@@ -52,6 +53,7 @@ class Trainer:
         config: timm's data config for the model: `input_size`, `mean`, `std` and so on.
         checkpoint_seconds: The most work that a kill can lose. Every epoch ends with a checkpoint too.
         flip, turns: Whether an image keeps its class in a mirror, and under quarter turns.
+        loss: A user's own, in place of the recipe's.
         forecast: The work of each phase that is still to come, for the time left.
     """
 
@@ -63,6 +65,7 @@ class Trainer:
     checkpoints: Path
     checkpoint_seconds: float
     turns: bool = False
+    loss: OwnLoss | None = None
     forecast: dict[str, float] = field(default_factory=dict)
     logged_epochs: int = field(default=0, init=False)
 
@@ -78,23 +81,23 @@ class Trainer:
             self.sets[split], Normalizer(self.config, self.accelerator.device, size), self.accelerator, batch_size
         )
 
-    def survey(
+    def predict_split(
         self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None, with_output: bool = False
-    ) -> Survey:
+    ) -> Predictions:
         for buffer in model.to(self.accelerator.device).buffers():
             broadcast(buffer)  # Each process has its own BatchNorm statistics, and the first one's are saved.
-        return survey(model, self.over(split, recipe, size), with_output=with_output)
+        return predict_split(model, self.over(split, recipe, size), with_output=with_output)
 
     def evaluate(self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None) -> Evaluation:
-        return self.survey(model, split, recipe, size).figures()
+        return self.predict_split(model, split, recipe, size).figures()
 
     def score(self, model: nn.Module, recipe: Recipe) -> float:
         """What checkpoints are compared by. Lower is better."""
         with self.accelerator.autocast():
-            return _score(self.survey(model, "validation", recipe, with_output=True), recipe)
+            return _score(self.predict_split(model, "validation", recipe, with_output=True), recipe)
 
     def expect(self, phase: str, model: nn.Module, recipe: Recipe, epochs: range | None = None) -> None:
-        """Count a later phase in the time left. `model` may be a sketch."""
+        """Count a later phase in the time left. `model` may be on the meta device."""
         self.forecast[phase] = sum(self._work(model, recipe, epochs or range(recipe.epochs)).values())
 
     def skip(self, epochs: int) -> None:
@@ -130,7 +133,7 @@ class Trainer:
         work = self._work(model, recipe, epochs)
         self.forecast.pop(phase, None)
         per_epoch = self.steps_per_epoch(recipe)
-        stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, teacher)
+        stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, teacher, loss=self.loss)
         best = Best()
         parts: dict[str, Stateful] = {"model": model, "optimizer": stepper.optimizer, "best": best}
         if stepper.accelerator.scaler:
@@ -222,8 +225,10 @@ class Trainer:
         start = time.perf_counter()
         recipe = stepper.recipe
         with self.accelerator.autocast():
-            surveyed = self.survey(stepper.model, "validation", recipe, self._size(recipe, epoch), recipe.keep_best)
-        result = surveyed.figures()
+            predictions = self.predict_split(
+                stepper.model, "validation", recipe, self._size(recipe, epoch), recipe.keep_best
+            )
+        result = predictions.figures()
         steps = self.steps_per_epoch(recipe)
         record: Epoch = {
             "phase": phase,
@@ -240,7 +245,7 @@ class Trainer:
         }
         stepper.task.add_to(record, result.node_reach)
         if recipe.keep_best:
-            best.offer(stepper.model, epoch + 1, _score(surveyed, recipe))
+            best.offer(stepper.model, epoch + 1, _score(predictions, recipe))
             record["best_epoch"] = best.epoch
         progress.curve.append(record)
         progress.loss = 0.0
@@ -263,10 +268,10 @@ class Trainer:
         )
 
 
-def _score(surveyed: Survey, recipe: Recipe) -> float:
+def _score(predictions: Predictions, recipe: Recipe) -> float:
     """The Brier score at the best temperature. On few images it ranks checkpoints with less noise than accuracy."""
-    output = surveyed["output"].float()
-    labels = surveyed["labels"]
+    output = predictions["output"].float()
+    labels = predictions["labels"]
     weights = recipe.image_weights(labels)
     probabilities = (best_inverse_temperature(output, labels, weights) * output).softmax(1)
     return float(brier(probabilities, labels) @ weights) / len(labels)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
 from timm.optim import Muon, create_optimizer_v2
@@ -11,16 +11,10 @@ from timm.scheduler import CosineLRScheduler, MultiStepLRScheduler, PolyLRSchedu
 from timm.scheduler.scheduler import Scheduler
 from torch import nn
 
-from ..forest.layer import Forest
 from ..machine import cpu_has_bf16
-from ..models import Network
-from ..models.routers import PooledSender, Receivers, Sender
-from .recipes import Recipe
+from .recipe import Recipe
+from .tasks import task_for
 
-# AdamW's rate over Muon's, for routers. A tree's begin to learn late, when little of the rate is left.
-ROUTER_SCALE = 0.2
-# The same for a forest's splits, which at the full rate harden before they have learned.
-SPLIT_SCALE = 0.02
 NEGLIGIBLE_MOMENTUM = 1e-15
 
 
@@ -80,10 +74,7 @@ def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
 
 
 def _adamw(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    if isinstance(model, Network):
-        new = set(model.parameters()) - set(model.learners.parameters())
-    else:
-        new = set(cast(Any, model).get_classifier().parameters())
+    new = set(task_for(model).new_weights())
     groups = [
         {"params": [weight for weight in model.parameters() if weight not in new], "lr": recipe.lr},
         {"params": [weight for weight in model.parameters() if weight in new], "lr": recipe.head_scale * recipe.lr},
@@ -121,16 +112,11 @@ def _muon(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
 
 def _by_adamw_scale(model: nn.Module, recipe: Recipe) -> dict[float, list[nn.Parameter]]:
     """All weights but the filters, by their rate over Muon's. A checkpoint holds the groups in this order."""
-    scales = {weight: recipe.adamw_scale for weight in model.parameters() if not _is_filter_bank(weight)}
-    for layer in model.modules():
-        if isinstance(layer, Forest):
-            scales |= dict.fromkeys(layer.parameters(), SPLIT_SCALE)
-        elif isinstance(layer, Sender | PooledSender | Receivers):
-            scales |= {weight: ROUTER_SCALE for weight in layer.parameters() if weight in scales}
-
+    scales = task_for(model).rate_scales()
     groups = defaultdict(list)
-    for weight, scale in scales.items():
-        groups[scale].append(weight)
+    for weight in model.parameters():
+        if not _is_filter_bank(weight):
+            groups[scales.get(weight, recipe.adamw_scale)].append(weight)
     return dict(sorted(groups.items(), reverse=True))
 
 

@@ -15,15 +15,14 @@ from torch import Tensor, nn
 from torchvision.transforms.v2 import MixUp
 
 from ..errors import InputError
-from ..models import Supernet, Tree
 from .cpu_bf16 import CpuBf16
 from .cpu_fp32 import CpuFp32
-from .losses import Total, class_counts
+from .losses import Total
 from .optimizers import create_optimizer, create_schedule
-from .recipes import Recipe
+from .recipe import Recipe
 from .replay import Replayed
 from .runtime import place, tuned_kernels
-from .tasks import task_for
+from .tasks import OwnLoss, task_for
 
 # With fewer images than this in a process's pass, BatchNorm's statistics are too noisy to be its own.
 SMALL_SHARE = 32
@@ -38,6 +37,7 @@ class Stepper:
 
     Args:
         alone: Whether this process trains it by itself, though there may be others.
+        loss: In place of the task's own.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class Stepper:
         accelerator: Accelerator,
         teacher: Callable[[Tensor], Tensor] | None = None,
         alone: bool = False,
+        loss: OwnLoss | None = None,
     ) -> None:
         self.model = place(model, accelerator.device)
         self.recipe = recipe
@@ -62,6 +63,7 @@ class Stepper:
         share = recipe.batch_size // (self.processes * self.parts)
         is_synchronised = self.processes > 1 and share < SMALL_SHARE and accelerator.device.type == "cuda"
         self.task = task_for(with_sync_batch_norm(model) if is_synchronised else model)
+        self.task.own_loss = loss
         self.optimizer = create_optimizer(model, recipe)
         self.schedule = create_schedule(self.optimizer, recipe, steps)
         # Accelerate's evaluation mode leaves out DDP, and nothing else.
@@ -76,7 +78,7 @@ class Stepper:
 
     def is_replayable(self) -> bool:
         """Whether this is a kind of step that has run as a CUDA graph."""
-        is_plain = isinstance(self.model, Tree | Supernet) and not self.model.blueprint.copy
+        is_plain = self.task.is_replayable()
         is_simple = self.processes == self.parts == 1 and not self.teacher and not self.is_compiled
         return (
             is_plain and is_simple and self.recipe.optimizer != "adamw" and self.accelerator.mixed_precision == "bf16"
@@ -119,10 +121,11 @@ class Stepper:
     def _total(self, parts: list[tuple[Tensor, Tensor]]) -> Total:
         """The information term needs the whole batch's counts before any part's gradient, which takes one more pass."""
         over_processes = partial(self.accelerator.reduce, reduction="sum") if self.processes > 1 else torch.clone
-        if len(parts) == 1 or not self.recipe.information or not self.task.has_branches:
+        count = self.task.batch_counter(self.recipe)
+        if len(parts) == 1 or count is None:
             return over_processes
         with self.kernels():
-            counts = torch.stack([class_counts(self.task(images), labels) for images, labels in parts])
+            counts = torch.stack([count(self.task(images), labels) for images, labels in parts])
         whole = over_processes(counts.sum(0))
         return lambda _: whole
 

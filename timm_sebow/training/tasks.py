@@ -1,18 +1,19 @@
 """What a step computes, and what a model answers, for each kind of model. The loop knows only tasks."""
 
+from collections.abc import Callable, Iterable, Mapping
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..forest import DeepForest
-from ..forest.layer import full_precision
-from ..models import LookTree, Supernet, Trace, Tree
-from ..models.network import mix
-from ..models.solver import KEEP_KNOWN
+from ..core.solver import KEEP_KNOWN
 from .epochs import Epoch
-from .losses import Total, routed_loss
-from .recipes import Recipe, temperature
+from .losses import Total, classifier_losses
+from .recipe import Recipe
+
+OwnLoss = Callable[[Any, Tensor], Tensor]
+"""A user's loss: from what the task's `forward` gives, and the labels, to a scalar."""
 
 
 class Outcome(NamedTuple):
@@ -23,44 +24,50 @@ class Outcome(NamedTuple):
     taken: Tensor | None = None  # [B], of `solvers` solvers
     solvers: int = 0
     unknown: Tensor | None = None
-    trace: Trace | None = None
+    columns: Mapping[str, Tensor] = {}  # More for a `Predictions`, each [B, ...]
 
 
 class Task(nn.Module):
-    """Any timm classifier, as a tree of one node. Autocast, DDP and a compiler wrap `forward` alone."""
+    """That of any classifier, and the base of each method's own. Autocast, DDP and a compiler wrap `forward` alone."""
 
     phase = "model"
+    head_starts_as_probe = True
+    """Whether a pretrained model's new classifier is fitted before training, and so needs no higher rate."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
-
-    @property
-    def has_branches(self) -> bool:
-        return len(getattr(self.model, "solvers", ())) > 1
+        self.own_loss: OwnLoss | None = None
 
     def forward(self, images: Tensor) -> Any:
         """What the loss needs, and no more: Accelerate casts all of it to fp32."""
-        trace = self.trace(images)
-        return Trace(trace.node_reach, trace.solver_reach, trace.solver_output, trace.taken)
-
-    def trace(self, images: Tensor) -> Trace:
-        output = self.model(images).float().log_softmax(1).unsqueeze(1)
-        sure = output.new_zeros(len(images), 1)
-        return Trace(sure, sure, output, sure[:, 0].long())
+        return self.model(images).float().log_softmax(1)
 
     def begin_step(self, step: int, steps: int) -> None:
         """Set what follows a schedule."""
 
-    def loss(self, trace: Any, labels: Tensor, recipe: Recipe, taught: Tensor | None, total: Total) -> Tensor:
-        return routed_loss(trace, labels, recipe, taught, total)
+    def loss(self, output: Any, labels: Tensor, recipe: Recipe, taught: Tensor | None, total: Total) -> Tensor:
+        return classifier_losses(output[:, None], labels, recipe.label_smoothing, taught, recipe.distill).mean()
 
-    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
-        """One dense pass gives both kinds of inference."""
-        trace = self.trace(images)
-        single = trace.solver_output[torch.arange(images.shape[0], device=images.device), trace.taken]
-        mixed = mix(trace.solver_reach, trace.solver_output)
-        return Outcome(mixed, single, trace.taken, trace.solver_output.shape[1], trace=trace)
+    def batch_counter(self, recipe: Recipe) -> Callable[[Any, Tensor], Tensor] | None:
+        """From an output and its labels to the counts that the loss needs of the whole batch, if it needs any."""
+        return None
+
+    def is_replayable(self) -> bool:
+        """Whether this kind of step has run as a CUDA graph."""
+        return False
+
+    def new_weights(self) -> Iterable[nn.Parameter]:
+        """Those that a pretrained model does not bring along."""
+        return self.model.get_classifier().parameters() if hasattr(self.model, "get_classifier") else ()
+
+    def rate_scales(self) -> dict[nn.Parameter, float]:
+        """Under Muon, the weights whose AdamW rate is not the recipe's, each with its rate over Muon's."""
+        return {}
+
+    def outcome(self, images: Tensor, labels: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
+        output = self.forward(images)
+        return Outcome(output, output, torch.zeros_like(labels), solvers=1)
 
     def add_to(self, record: Epoch, node_reach: list[float]) -> None:
         """Add what an epoch's record keeps of this kind of model alone."""
@@ -76,61 +83,7 @@ class Task(nn.Module):
         )
 
 
-class TreeTask(Task):
-    phase = "tree"
-
-    def trace(self, images: Tensor) -> Trace:
-        return self.model.trace(images)
-
-    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
-        outcome = super().outcome(images)
-        return outcome._replace(unknown=self.model.unknown_in(images, outcome.trace, keep_known))
-
-
-class SupernetTask(TreeTask):
-    phase = "model"
-
-    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
-        return Task.outcome(self, images)  # A supernet remembers no images, so it calls none unknown.
-
-    def begin_step(self, step: int, steps: int) -> None:
-        self.model.set_temperature(temperature(step, steps))
-
-    def add_to(self, record: Epoch, node_reach: list[float]) -> None:
-        record["node_reach"] = node_reach
-        record["wiring"] = self.model.wiring()
-
-
-class LookTask(Task):
-    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
-        output, taken, unknown = self.model.answer(images, keep_known)
-        return Outcome(output.float(), output.float(), taken, len(self.model.looks), unknown)
-
-
-class ForestTask(Task):
-    def forward(self, images: Tensor) -> Any:
-        return self.model.trace(images)
-
-    def loss(self, trace: Any, labels: Tensor, recipe: Recipe, taught: Tensor | None, total: Total) -> Tensor:
-        if taught is not None:  # Leaves count classes, so a teacher's answer joins the label.
-            shares = labels if labels.ndim == 2 else nn.functional.one_hot(labels, taught.shape[1]).float()
-            labels = shares.lerp(taught.float().softmax(1), recipe.distill)
-        loss = trace.loss(labels, recipe.label_smoothing)
-        self.model.update_leaves(trace, labels, recipe.label_smoothing, total)
-        return loss
-
-    def outcome(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
-        """Under soft and under hard routing, from one pass of the backbone."""
-        pairs = list(zip(self.model.forests, self.model.forest_inputs(images), strict=True))
-        with full_precision(images):
-            soft = [forest.mix(forest.reach(x)) for forest, x in pairs]
-            hard = [forest.lookup(forest.descend(x)[0]) for forest, x in pairs]
-        return Outcome(torch.cat(soft).mean(0).t().log(), torch.cat(hard).mean(0).t().log())
-
-    def describe(self, record: Epoch) -> str:
-        return f"{record['accuracy_multi_path']:.1%}, or {record['accuracy_single_path']:.1%} with hard routing"
-
-
+@singledispatch
 def task_for(model: nn.Module) -> Task:
-    tasks = {Tree: TreeTask, Supernet: SupernetTask, LookTree: LookTask, DeepForest: ForestTask}
-    return next((task for kind, task in tasks.items() if isinstance(model, kind)), Task)(model)
+    """Each method registers the tasks of its own models."""
+    return Task(model)

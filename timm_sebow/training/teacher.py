@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ..core.resizing import adapted, conversion
 from ..input_config import InputConfig
-from ..mothers.looks import adapted, conversion
 
 
 class Teacher(nn.Module):

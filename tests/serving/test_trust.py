@@ -1,0 +1,93 @@
+"""Stories, confidence, groups and "unknown"."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+import timm_sebow
+from timm_sebow.core.calibration import best_inverse_temperature
+from timm_sebow.data.pictures import Preprocessing, data_config
+
+
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("digits")
+    return timm_sebow.train(width=16, epochs=6, topology=[[0], [0, 0]], validation_share=0.25, output=folder)
+
+
+def test_the_temperature_undoes_a_known_distortion():
+    logits = 2 * torch.randn(20_000, 5)
+    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
+    assert best_inverse_temperature(logits / 3, labels) == pytest.approx(3, rel=0.05)
+
+
+def test_a_trained_tree_is_calibrated_has_groups_and_knows_strangers(digits):
+    final = digits.metrics["final"]
+    assert final["calibration_error"] < 0.04 and final["group_accuracy"] >= final["accuracy_single_path"]
+    assert 0.01 < final["unknown"] < 0.12 and len(digits.model.hierarchy.names) > 1
+    noise = list(np.random.default_rng(0).integers(256, size=(20, 16, 16, 3), dtype=np.uint8))
+    flagged = [
+        sum(answer.unknown for answer in timm_sebow.predict(digits.folder, noise, keep_known=keep))
+        for keep in (0.95, 1)
+    ]
+    assert flagged[0] / 20 > final["unknown"] and flagged[1] == 0
+    assert "top-5" not in str(digits)
+
+
+def test_a_trees_heat_map_is_faithful_and_similar_images_come_from_its_table(digits):
+    from sklearn.datasets import load_digits
+
+    tree = digits.model
+    drops = torch.zeros(2)
+    prepare = Preprocessing(data_config(tree))
+    for pixels in load_digits().images[:30]:
+        x = prepare(np.uint8(pixels * 255 / 16))[None]
+        told = timm_sebow.explain(tree, x)
+        heat = F.interpolate(torch.from_numpy(told.heat)[None, None], 16, mode="bilinear").flatten()
+        blocks = F.interpolate(torch.rand(1, 1, *told.heat.shape), 16, mode="bilinear").flatten()
+        for kind, order in enumerate((heat, blocks)):
+            hidden = x * torch.ones(256).index_fill(0, order.topk(51).indices, 0).view(16, 16)
+            with torch.no_grad():
+                drops[kind] += (tree(x).exp() - tree(hidden).exp())[0, int(told.predictions[0][0])]
+    assert drops[0] > drops[1]
+    assert told.similar[0].label == told.predictions[0][0]
+
+
+def test_a_route_that_disagrees_with_the_answer_is_flagged(tree, varied_images):
+    taken = tree.route(varied_images)[1]
+    labels = tree(varied_images).argmax(1)
+    for usual in (True, False):
+        tree.class_traffic = [[9 * ((solver == taken[0]) == usual).item()] * 3 for solver in range(3)]
+        told = timm_sebow.explain(tree, varied_images[0])
+        assert (told.disagrees, "disagree" in told.story) == (not usual, not usual)
+        assert tree.pretrained_cfg["label_names"][labels[0]] in told.story
+
+
+def test_a_look_trees_story_and_route_end_at_its_answer(fitted, shades):
+    paths = sorted(shades.glob("test/*/*"))
+    stories = set()
+    for path, answer in zip(paths, timm_sebow.predict(fitted.model, paths), strict=True):
+        with torch.inference_mode():
+            told = timm_sebow.explain(fitted.model, path)
+        second = " > " in answer.route
+        assert (told.route[-1].taken, told.group, told.unknown) == (answer.label, answer.group, answer.unknown)
+        assert ("could not tell" in told.story, told.route[-1].look == "the closer look") == (second, second)
+        assert list(told.heat_maps) == [step.node for step in told.route] and told.heat.std() > 0
+        stories.add(second)
+    assert stories == {True, False} and json.dumps(told.to_dict())
+    assert all(weight.grad is None for weight in fitted.model.parameters())
+
+
+def test_similar_photos_need_the_runs_folder_and_its_data(fitted, shades, tmp_path):
+    path = shades / "train" / "dark red" / "3.png"
+    told = timm_sebow.explain(fitted.folder, Image.open(path))
+    assert (told.similar[0].file, told.similar[0].label) == (str(path), "dark red")
+    assert "Similar training images" in told._repr_html_()
+    alone = shutil.copytree(fitted.folder / "tree", tmp_path / "tree")
+    assert timm_sebow.explain(alone, path).similar == []
+    assert not any(str(shades).encode() in file.read_bytes() for file in alone.iterdir())

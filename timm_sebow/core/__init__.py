@@ -1,0 +1,1 @@
+"""What all three methods are built on: the routed protocol, timm's builder, costs, probes and calibration."""

@@ -1,1 +1,0 @@
-"""A model in forms that only classify: folded, exported, quantised."""

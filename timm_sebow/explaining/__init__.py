@@ -1,1 +1,0 @@
-"""Why a model gave its answer."""

@@ -1,0 +1,1 @@
+"""Forests for tables, as a scikit-learn estimator and as `sebow forest`."""

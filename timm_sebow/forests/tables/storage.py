@@ -1,0 +1,83 @@
+"""A fitted table forest as one safetensors file, with everything else as JSON in its header."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from ...errors import InputError, check_format, summary
+from ...files import atomic
+from ..layer import Forest
+from .scaling import Scaling
+
+FORMAT_VERSION = 1
+# Its name in the folder that `sebow forest` writes.
+FILE_NAME = "forest.safetensors"
+_HEADER_KEY = "timm_sebow.forest"
+
+
+class Saved(NamedTuple):
+    forest: Forest
+    scaling: Scaling
+    classes: np.ndarray
+    feature_names: np.ndarray | None
+    params: dict[str, object]
+
+
+def write_forest(path: Path, saved: Saved) -> None:
+    if path.exists():
+        raise InputError(f"{path} exists already: save the forest under another name.")
+    if not all(isinstance(label, str | int | float) for label in saved.classes.tolist()):
+        raise InputError("Only a forest whose labels are text or numbers can be saved.")
+    header = {
+        "format_version": FORMAT_VERSION,
+        "rounds": saved.forest.rounds,
+        "classes": saved.classes,
+        "feature_names": saved.feature_names,
+        "params": saved.params,
+    }
+    tensors = saved.forest.state_dict() | {name: torch.tensor(values) for name, values in vars(saved.scaling).items()}
+    with atomic(path) as partial:
+        partial.write_bytes(save(tensors, {_HEADER_KEY: json.dumps(header, default=lambda array: array.tolist())}))
+
+
+def read_forest(path: Path) -> Saved:
+    """The file is untrusted. Nothing larger than its own tensors is allocated."""
+    path = path / FILE_NAME if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"There is no saved forest at {path}.")
+    try:
+        with safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(_HEADER_KEY)
+            if text is None:
+                raise InputError(f"{path} holds the weights of something other than a table forest.")
+            header = json.loads(text)
+            check_format(path, header["format_version"], FORMAT_VERSION)
+            return _assemble(header, {name: file.get_tensor(name).clone() for name in file.keys()})  # noqa: SIM118
+    except InputError:
+        raise
+    except (SafetensorError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is not a saved forest ({summary(error)}).") from error
+
+
+def _assemble(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Saved:
+    scaling = Scaling(tensors.pop("center").numpy(), tensors.pop("scale").numpy())
+    classes = np.array(header["classes"], dtype=object if isinstance(header["classes"][0], str) else None)
+    names = None if header["feature_names"] is None else np.array(header["feature_names"], dtype=object)
+    by_column = [scaling.center, scaling.scale] if names is None else [scaling.center, scaling.scale, names]
+    if classes.ndim != 1 or any(values.shape != (len(scaling.center),) for values in by_column):
+        raise ValueError("its classes or its columns do not agree")
+    if not np.isfinite(scaling.center).all() or not (scaling.scale > 0).all():
+        raise ValueError("its scaling is not a centre and a positive spread")
+    if sum(header["rounds"]) != tensors["divides"].shape[1]:
+        raise ValueError("its rounds do not add up to its splits")
+    forest = Forest.from_state(tensors, len(classes), header["rounds"])
+    forest.check(len(scaling.center))
+    params = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in dict(header["params"]).items()
+    }
+    return Saved(forest, scaling, classes, names, params)

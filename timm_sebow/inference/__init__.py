@@ -1,1 +1,0 @@
-"""The jobs that run a trained model on images: `predict`, `evaluate`, and the pages of `explain`."""

@@ -1,1 +1,0 @@
-"""The ways to a model. Each reads from top to bottom, and returns what it made."""

@@ -1,0 +1,131 @@
+"""The report's sections on what a model gets wrong: by class, by pair of classes, and image by image."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from ...input_config import PixelRange
+from .answers import Answers, Measured
+from .gallery import LARGE, Example, example
+from .results import Final
+
+MOST_IN_MATRIX = 12
+MOST_PAIRS = 15
+MOST_MISTAKES = 24
+MOST_CURVES = 12
+CURVE_POINTS = 100
+
+
+class ClassScore(NamedTuple):
+    label: int
+    images: int
+    right: int
+    answers: int | None
+    """How many images were called this class, if that is known."""
+
+    @property
+    def recall(self) -> float | None:
+        return self.right / self.images if self.images else None
+
+    @property
+    def precision(self) -> float | None:
+        return self.right / self.answers if self.answers else None
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.right / (self.images + (self.images if self.answers is None else self.answers))
+
+
+class Confusion(NamedTuple):
+    """The whole matrix for few classes, and else the most confused pairs."""
+
+    rows: list[tuple[str, list[int]]]
+    pairs: list[tuple[str, str, int]]
+
+
+class Mistakes(NamedTuple):
+    total: int
+    surest: list[Example]
+
+
+def class_scores(answers: Answers, classes: int) -> list[ClassScore]:
+    """For each class that has images or answers, the weakest first."""
+    labels = answers["labels"]
+    predicted = answers["predicted"]
+    columns = (labels, labels[labels == predicted], predicted)
+    counts = zip(*(column.bincount(minlength=classes).tolist() for column in columns), strict=True)
+    return _weakest_first([ClassScore(label, *count) for label, count in enumerate(counts)])
+
+
+def saved_class_scores(final: Final) -> list[ClassScore]:
+    """The same from a run's figures. They hold only the commonest confusions, so precision may be unknown."""
+    if "confusions" not in final:
+        return []
+    sizes = final["per_class_images"]
+    right = [round((accuracy or 0) * size) for accuracy, size in zip(final["per_class_accuracy"], sizes, strict=True)]
+    answers = list(right)
+    for _, answer, count in final["confusions"]:
+        answers[answer] += count
+    complete = sum(answers) == sum(sizes)
+    return _weakest_first(
+        [
+            ClassScore(label, size, right[label], answers[label] if complete else None)
+            for label, size in enumerate(sizes)
+        ]
+    )
+
+
+def _weakest_first(scores: list[ClassScore]) -> list[ClassScore]:
+    return sorted((score for score in scores if score.images or score.answers), key=lambda score: score.f1)
+
+
+def precision_recall_curve(answers: Answers, label: int) -> list[tuple[float, float]]:
+    """A class's recall and precision, as ever less confident answers of that class are accepted.
+
+    Args:
+        answers: With at least one image and one answer of the class.
+        label: The class.
+    """
+    called = answers["predicted"] == label
+    confidence, order = answers["confidence"][called].sort(descending=True)
+    right = (answers["labels"][called][order] == label).cumsum(0)
+    # No threshold can part answers of equal confidence.
+    accepted = confidence.unique_consecutive(return_counts=True)[1].cumsum(0)
+    accepted = accepted[torch.linspace(0, len(accepted) - 1, min(len(accepted), CURVE_POINTS)).round().long()]
+    hits = right[accepted - 1].double()
+    recall = hits / (answers["labels"] == label).sum()
+    return list(zip(recall.tolist(), (hits / accepted).tolist(), strict=True))
+
+
+def weakest_curves(answers: Answers, scores: Sequence[ClassScore]) -> dict[int, list[tuple[float, float]]]:
+    """The curves of the first of these classes that have one."""
+    labels = [score.label for score in scores if score.images and score.answers]
+    return {label: precision_recall_curve(answers, label) for label in labels[:MOST_CURVES]}
+
+
+def surest_mistakes(measured: Measured, names: Sequence[str], pixel_range: PixelRange | None) -> Mistakes:
+    """The wrong answers of which the model was most confident."""
+    answers = measured.predictions
+    wrong = (answers["predicted"] != answers["labels"]).nonzero()[:, 0]
+    wrong = wrong[answers["confidence"][wrong].argsort(descending=True, stable=True)]
+    shown = []
+    for row in wrong[:MOST_MISTAKES].tolist():
+        label = names[int(answers["labels"][row])]
+        mistake = f"{names[int(answers['predicted'][row])]} ({float(answers['confidence'][row]):.0%})"
+        shown.append(example(measured.split, row, label, mistake, pixel_range, LARGE))
+    return Mistakes(len(wrong), shown)
+
+
+def confusion(final: Final, names: Sequence[str]) -> Confusion | None:
+    """From a run's figures, which hold every pair of `MOST_IN_MATRIX` classes."""
+    if "confusions" not in final:
+        return None
+    pairs = final["confusions"]
+    if len(names) > MOST_IN_MATRIX:
+        return Confusion([], [(names[truth], names[answer], count) for truth, answer, count in pairs[:MOST_PAIRS]])
+    matrix = torch.tensor(final["per_class_images"]).diag()
+    for truth, answer, count in pairs:
+        matrix[truth, answer] += count
+        matrix[truth, truth] -= count
+    return Confusion(list(zip(names, matrix.tolist(), strict=True)), [])

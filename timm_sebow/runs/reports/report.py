@@ -1,0 +1,102 @@
+"""`report.html`: a model, its results and its run, in one file."""
+
+from collections.abc import Sequence
+from functools import singledispatch
+from pathlib import Path
+
+from torch import nn
+
+from ...core.labels import class_names
+from ...core.routed import hierarchy_of
+from ...data.findings import Findings
+from ...data.pictures import data_config
+from ...files import atomic
+from ...input_config import PixelRange
+from .answers import Measured
+from .checks import data_checks
+from .figures import reliability_plot
+from .mistakes import class_scores, confusion, saved_class_scores, surest_mistakes, weakest_curves
+from .overview import draw, overview_of
+from .pages import render
+from .results import Metrics, copies_left_out, figures_table, remarks
+from .summary import summary_of
+
+# Past this many classes, a browser is slow to lay the tables out.
+MOST_ROWS = 2_000
+# Near the start of every report, so that a run can tell its own from a file of the user's.
+REPORT_MARK = '<meta name="generator" content="timm-sebow">'
+
+
+@singledispatch
+def sections_of(model: nn.Module, input_size: Sequence[int], names: Sequence[str], measured: Measured | None) -> str:
+    """The HTML of the sections that only this kind of model has. A method registers its own."""
+    return ""
+
+
+def summary_html(model: nn.Module, metrics: Metrics) -> str:
+    """The top of the report, for a notebook."""
+    summary = summary_of(metrics)
+    return render(
+        "summary.html",
+        title=overview_of(model).summary,
+        verdict=[*summary.warnings(), *summary.verdict(), *copies_left_out(summary.final), *summary.cautions()],
+        plots=summary.plots_html(),
+        diagram=draw(model, class_names(model)),
+    )
+
+
+def write_report(
+    path: Path,
+    model: nn.Module,
+    input_size: Sequence[int],
+    names: Sequence[str],
+    metrics: Metrics,
+    measured: Measured | None = None,
+    findings: Findings | None = None,
+    new: bool = False,
+) -> None:
+    """Write a page that shows what there is.
+
+    Args:
+        path: The HTML file.
+        model: Any model.
+        input_size: Channels, height and width.
+        names: The model's classes.
+        metrics: Any of the keys of `metrics.json`.
+        measured: Answers that the model was not fitted to, for each class's figures and for its mistakes.
+        findings: What a run found in its data.
+        new: Refuse to replace a file.
+    """
+    pixel_range = data_config(model, pictures=False)["pixel_range"]
+    summary = summary_of(metrics)
+    page = render(
+        "report.html",
+        overview=overview_of(model),
+        summary=summary,
+        names=names,
+        metrics=metrics,
+        measured=measured.name if measured else None,
+        diagram=draw(model, names),
+        groups=hierarchy_of(model) if len(names) <= MOST_ROWS else None,
+        figures=figures_table(summary.final) if "final" in metrics else None,
+        remarks=list(remarks(summary.final)) if "final" in metrics else [],
+        checks=data_checks(findings, pixel_range) if findings else None,
+        model_sections=sections_of(model, input_size, names, measured),
+        **_mistakes(metrics, names, measured, pixel_range),
+    )
+    with atomic(path, new) as partial:
+        partial.write_text(page, encoding="utf-8")
+
+
+def _mistakes(
+    metrics: Metrics, names: Sequence[str], measured: Measured | None, pixel_range: PixelRange | None
+) -> dict[str, object]:
+    final = metrics.get("final", {})
+    scores = class_scores(measured.predictions, len(names)) if measured else saved_class_scores(final)
+    return {
+        "scores": scores[:MOST_ROWS],
+        "class_curves": weakest_curves(measured.predictions, scores) if measured else {},
+        "mistakes": surest_mistakes(measured, names, pixel_range) if measured else None,
+        "confusion": confusion(final, names),
+        "reliability": reliability_plot(final["reliability"]) if "reliability" in final else None,
+    }

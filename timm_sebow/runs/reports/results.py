@@ -1,0 +1,136 @@
+"""A model's final figures: as `metrics.json` holds them, and as people read them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tabulate import tabulate
+from torch import nn
+
+from ...core.costs import cost_figures
+from ...core.recall import CONFIDENCE, Met
+from ...core.routed import RoutedModel
+from .answers import Figures
+
+Metrics = Mapping[str, Any]
+"""Some or all of the keys of `metrics.json`."""
+Final = dict[str, Any]
+"""What `metrics.json` holds under `final`."""
+
+# Top-5 accuracy says little with this many classes or fewer.
+FEW_CLASSES = 10
+
+
+class Table(NamedTuple):
+    headers: list[str]
+    rows: list[list[str]]
+
+
+def final_figures(model: nn.Module, input_size: Sequence[int], split: str, result: Figures) -> Final:
+    """What `metrics.json` holds under `final`.
+
+    Args:
+        model: The model that was measured, whose costs are counted here.
+        input_size: Channels, height and width.
+        split: The name of the images that it was measured on.
+        result: The figures of its answers.
+    """
+    figures = {name: value for name, value in vars(result).items() if name != "node_reach" and value is not None}
+    final = {"split": split, **figures, **cost_figures(model, input_size, result.leaf_traffic)}
+    if isinstance(model, RoutedModel) and model.is_cascade:
+        final["cascade"] = True
+    return final
+
+
+def has_branches(final: Final) -> bool:
+    """Whether the figures are those of a model with several leaves, so that it has two kinds of inference."""
+    return not final.get("cascade") and len(final["leaf_traffic"]) > 1
+
+
+def score_name(final: Final) -> str:
+    return "agreement with the teacher" if final.get("against_teacher") else "accuracy"
+
+
+def figures_table(final: Final) -> Table:
+    """Accuracy and cost: under both kinds of inference for a tree that branches, and else in one column."""
+    if has_branches(final):
+        headers = ["", "multi-path", "single-path"]
+        paths = ["multi_path", "single_path"]
+        params = [final["params"], final["params_single_path"]]
+    else:
+        headers = ["", "result"]
+        paths = ["single_path"]
+        params = [final["params"]]
+    rows = [[score_name(final), *(f"{final[f'accuracy_{path}']:.2%}" for path in paths)]]
+    has_top5 = "top5_single_path" in final and len(final.get("per_class_accuracy", ())) > FEW_CLASSES
+    if has_top5 and not final.get("against_teacher"):
+        rows.append(["top-5 accuracy", *(f"{final[f'top5_{path}']:.2%}" for path in paths)])
+    rows.append(["parameters", *(f"{count:,}" for count in params)])
+    rows.append(["MACs per image", *(f"{final[f'macs_{path}']:,}" for path in paths)])
+    return Table(headers, rows)
+
+
+def results_table(final: Final) -> str:
+    """The figures as Markdown that reads well in a terminal too."""
+    headers, rows = figures_table(final)
+    alignment = ["left", *("right" for _ in headers[1:])]
+    table = tabulate(rows, headers, "pipe", colalign=alignment, disable_numparse=True)
+    heading = f"Results on {final['images']:,} images ({final['split']}):"
+    return "\n".join([heading, "", table, "", *remarks(final)]).rstrip()
+
+
+def remarks(final: Final) -> Iterator[str]:
+    """The figures that stand below the table."""
+    yield from copies_left_out(final)
+    if final.get("against_teacher"):
+        yield "In these figures, the teacher's answers stand for the labels."
+    traffic = ", ".join(f"{share:.1%}" for share in final["leaf_traffic"])
+    if has_branches(final):
+        yield f"Traffic per leaf: {traffic}."
+    elif len(final["leaf_traffic"]) > 1:
+        yield f"Images that each look answers, cheapest first: {traffic}."
+    if "second_branch" in final:
+        yield "With second branches over {probability:g}: {accuracy:.2%} at {macs:,} MACs.".format(
+            **final["second_branch"]
+        )
+    if "balanced_accuracy" in final:
+        yield "Balanced accuracy: {balanced_accuracy:.2%}. Calibration error: {calibration_error:.3f}.".format(**final)
+    if "group_accuracy" in final:
+        yield (
+            f"Allowed to name a group of classes when unsure, it is right for {final['group_accuracy']:.1%} of the "
+            f"images, and names a single class for {final['group_single']:.1%}."
+        )
+    if "unknown" in final:
+        yield "It calls {unknown:.1%} of the images unknown.".format(**final)
+
+
+def copies_left_out(final: Final) -> list[str]:
+    """What was done about images that repeat the training images, or look as if they did."""
+    lines = []
+    copies = final.get("copies_left_out")
+    if copies:
+        images = "image(s)" if final["split"] == "all" else f"{final['split']} image(s)"
+        lines.append(f"{copies:,} {images} were left out of these figures, as copies of training images.")
+    if "look_alikes" in final:
+        count = final["look_alikes"]["images"]
+        without = final["look_alikes"]["accuracy_without"]
+        line = f"{count:,} of the {final['images']:,} images look like training images, and may show the same subjects."
+        lines.append(line if without is None else f"{line} Without them, the {score_name(final)} is {without:.2%}.")
+    return lines
+
+
+def recall_sentences(targets: Sequence[Met]) -> Iterator[str]:
+    """How each recall target fares on held-out images, and what it costs."""
+    for met in targets:
+        caught = f"it catches {met['recall']:.1%} of {met['subjects']:,} held-out subjects"
+        cost = (
+            f"False alarms go from {met['false_alarms_before']:.1%} to {met['false_alarms']:.1%} of the other images."
+        )
+        bound = f"at least {met['lower_bound']:.1%} with {CONFIDENCE:.0%} confidence"
+        name = f"A recall of {100 * met['target']:g}% for {met['name']}"
+        if met["lower_bound"] >= met["target"]:
+            yield f"{name} is met: {caught}, so {bound}. {cost}"
+        elif met["subjects"] < met["subjects_needed"]:
+            needed = f"That takes {met['subjects_needed']:,} subjects"
+            yield f"{name} cannot be promised: {caught}, which shows only {bound}. {needed}. {cost}"
+        else:
+            yield f"{name} cannot be had beside the other targets: {caught}, so {bound}. {cost}"

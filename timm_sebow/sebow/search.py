@@ -1,0 +1,232 @@
+"""SeBoW: train a supernet, select a tree from it, and train that tree."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from pydantic import TypeAdapter
+from torch import nn
+
+from ..core.costs import cost_figures
+from ..core.recall import recall_targets
+from ..core.topology import Topology
+from ..files import read_json, write_json
+from ..progress import say
+from ..runs.inputs import read_labelled
+from ..runs.job import Job, Made
+from ..runs.reports.results import final_figures
+from ..runs.run import Method
+from ..runs.saved.card import write_card
+from ..runs.saved.loading import load_model
+from ..runs.saved.saving import save_model
+from ..training.epochs import Curve
+from ..training.loop import Trainer, seed_for
+from .budget import equal_chain
+from .calibration import fit_exits
+from .inheriting import fall_back_on_mother, load_mother, start_from_mother, study_mother
+from .plan import SearchPlan
+from .planning import plan_search
+from .probing import start_from_probe
+from .recall import meet_recall
+from .selection import Decision, Reach, Selection, Wiring, select_by_reach, select_tree
+from .settings import SearchConfig
+from .spec import TreeSpec
+from .starting import hold_out_validation, resume, with_own_mother
+from .steps import decided_once, finish, start_trainer, train_and_record
+from .supernet import Supernet
+from .teachers import load_teacher, prepare_teacher
+from .transfer import in_supernet, transfer
+from .tree import Tree
+
+
+@dataclass(frozen=True)
+class Searched:
+    """What `selection.json` holds. Older runs lack the last two keys. A user's rule gives no `decisions`."""
+
+    topology: list[list[int]]
+    decisions: list[Decision]
+    curve: Curve
+    class_reach: list[list[float]] | None = None
+    exits: Sequence[Sequence[int]] = ()
+
+    @classmethod
+    def read(cls, path: Path) -> "Searched":
+        stored = read_json(path)
+        decisions = TypeAdapter(list[Decision]).validate_python(stored["decisions"])
+        return cls(stored["topology"], decisions, stored["curve"], stored.get("class_reach"), stored.get("exits", ()))
+
+
+def search(job: Job[SearchConfig, SearchPlan]) -> Made:
+    """A step whose outcome is stored or checkpointed is not done again, so a rerun resumes."""
+    plan = job.plan
+    given = load_teacher(job.config.teacher, job.data.class_names, plan.config)
+    probed = load_mother(job.config, plan.spec) if job.config.inherit else None
+    trainer = start_trainer(job, plan, probed.backbone if probed else None)
+    _forecast(job, trainer, plan)
+
+    teacher = prepare_teacher(trainer, given, plan.recipe)
+    mother = None
+    if probed:
+        mother, own_teacher = study_mother(job, trainer, plan, plan.spec, probed)
+        teacher = teacher or own_teacher
+
+    searched = _search_supernet(job, trainer, plan, mother, teacher)
+    spec = plan.shaped(Topology(searched.topology, searched.exits))
+    tree = _selected_tree(job, trainer, plan, spec, searched)
+    train_and_record(job, trainer, tree, plan.recipe, teacher)
+    if mother is not None:
+        fall_back_on_mother(job, trainer, tree, mother, plan.recipe)
+    if plan.exit_budget:
+        tree = fit_exits(trainer, tree, spec, plan.recipe, plan.exit_budget)
+    made = finish(job, trainer, tree, plan)
+
+    if job.config.baseline:
+        _train_baseline(job, trainer, plan, tree, mother, teacher)
+    return made
+
+
+def _forecast(job: Job[SearchConfig, SearchPlan], trainer: Trainer, plan: SearchPlan) -> None:
+    """For the time left. Until a tree is selected, it counts as a chain."""
+    if not job.folder.selection.exists():
+        trainer.expect("search", plan.supernet.meta_model(), plan.search_recipe)
+    chain = plan.spec.meta_model()
+    trainer.expect("tree", chain, plan.recipe)
+    if job.config.baseline:
+        trainer.expect("baseline", chain, plan.recipe)
+
+
+def _search_supernet(
+    job: Job[SearchConfig, SearchPlan],
+    trainer: Trainer,
+    plan: SearchPlan,
+    mother: nn.Module | None,
+    teacher: nn.Module | None,
+) -> Searched:
+    """The outcome is stored, so that a resumed run cannot select another tree."""
+    if job.folder.selection.exists():
+        searched = Searched.read(job.folder.selection)
+        say(f"search: done already, with the topology {searched.topology}.")
+        trainer.skip(plan.search_recipe.epochs)
+    else:
+        searched = _train_and_select(job, trainer, plan, mother, teacher)
+        if job.accelerator.is_main_process:
+            write_json(job.folder.selection, asdict(searched))
+        job.accelerator.wait_for_everyone()
+    selection = {key: value for key, value in asdict(searched).items() if key != "curve" and value is not None}
+    job.metrics["search_recipe"] = asdict(plan.search_recipe)
+    job.metrics["curves"] = searched.curve
+    job.metrics["selection"] = selection
+    return searched
+
+
+def _train_and_select(
+    job: Job[SearchConfig, SearchPlan],
+    trainer: Trainer,
+    plan: SearchPlan,
+    mother: nn.Module | None,
+    teacher: nn.Module | None,
+) -> Searched:
+    recipe = plan.search_recipe
+    seed_for(trainer.seed, "supernet weights")
+    supernet = plan.supernet.create()
+    if mother is not None:
+        start_from_mother(trainer, supernet, mother, plan.recipe)
+    curve = trainer.fit("search", supernet, recipe, teacher=teacher)
+
+    selection = _select(job.config, trainer, plan, supernet)
+    say(selection.describe(exits=bool(plan.exit_budget)))
+
+    predictions = trainer.predict_split(supernet, "validation", recipe)
+    final = final_figures(supernet, plan.config["input_size"], "validation", predictions.figures())
+    settings = job.metrics["settings"] | {"epochs": recipe.epochs}
+    _save_beside(job, plan, supernet, job.folder.supernet, {"settings": settings, "final": final})
+    return Searched(
+        selection.topology.parents, selection.decisions, curve, predictions.class_reach(), selection.topology.exits
+    )
+
+
+def _select(config: SearchConfig, trainer: Trainer, plan: SearchPlan, supernet: Supernet) -> Selection:
+    """Every process reads all the validation images, and so selects the same tree."""
+    decisions: list[Decision] = []
+
+    def within_limits(reach: Reach, wiring: Wiring) -> Topology:
+        selection = select_by_reach(reach, wiring, partial(_excess, plan, config.max_params))
+        decisions.extend(selection.decisions)
+        return selection.topology
+
+    recipe = plan.search_recipe
+    batches = trainer.over("validation", recipe).batches()
+    tree = select_tree(supernet, batches, config.select or within_limits, recipe.balance)
+    return Selection(tree.topology, decisions)
+
+
+def _excess(plan: SearchPlan, max_params: int | None, topology: Topology) -> str | None:
+    """Why a search may not keep this tree, if it may not."""
+    # The information term gives each leaf classes of its own, so further leaves would get no traffic.
+    if plan.recipe.information and len(topology.solvers) > plan.spec.num_classes:
+        return "more leaves than classes"
+    if max_params and plan.shaped(topology).params() > max_params:
+        return "more parameters than --max-params"
+    return None
+
+
+def _selected_tree(
+    job: Job[SearchConfig, SearchPlan], trainer: Trainer, plan: SearchPlan, spec: TreeSpec, searched: Searched
+) -> Tree:
+    """With new weights, as in the paper. An inherited tree takes the supernet's."""
+    seed_for(trainer.seed, "weights")
+    tree = spec.create()
+    if not job.config.inherit:
+        return tree
+    transfer(load_model(job.folder.supernet), tree, in_supernet(searched.decisions))
+    start_from_probe(trainer, tree, plan.recipe, only_exits=True)
+    return tree
+
+
+def _train_baseline(
+    job: Job[SearchConfig, SearchPlan],
+    trainer: Trainer,
+    plan: SearchPlan,
+    tree: Tree,
+    mother: nn.Module | None,
+    teacher: nn.Module | None,
+) -> None:
+    """The chain that costs what the tree does, trained as the tree was."""
+    if tree.topology.is_chain:
+        say("baseline: there is none to train, as the tree is a chain itself.")
+        return
+    input_size = plan.config["input_size"]
+
+    def chain_of_equal_cost() -> dict[str, object]:
+        traffic = trainer.evaluate(tree, "validation", plan.recipe).leaf_traffic
+        return asdict(equal_chain(plan.spec, cost_figures(tree, input_size, traffic)["macs_single_path"]))
+
+    arguments = decided_once(job, job.folder.baseline_args, chain_of_equal_cost)
+    seed_for(trainer.seed, "baseline weights")
+    chain = TreeSpec.from_json(asdict(plan.spec) | arguments).create()
+    if mother is not None:
+        start_from_mother(trainer, chain, mother, plan.recipe)
+    curve = trainer.fit("baseline", chain, plan.recipe, teacher=teacher)
+    targets = recall_targets(job.config.recall, job.data.class_names)
+    if targets:
+        meet_recall(trainer, chain, targets, plan.recipe)
+
+    split = trainer.final_split
+    final = final_figures(chain, input_size, split, trainer.evaluate(chain, split, plan.recipe))
+    _save_beside(job, plan, chain, job.folder.baseline, {"final": final})
+    job.metrics["baseline"] = {"width": list(chain.blueprint.width), "curves": curve, "final": final}
+
+
+def _save_beside(
+    job: Job[SearchConfig, SearchPlan], plan: SearchPlan, model: nn.Module, path: Path, own_metrics: dict[str, object]
+) -> None:
+    """A model that is not the run's result, with a card of its own."""
+    if not job.accelerator.is_main_process or path.exists():
+        return
+    names = job.data.class_names
+    shared = {key: value for key, value in job.metrics.items() if key not in ("selection", "kept_epoch", "recall")}
+    save_model(model, path, names, plan.config, write_card(model, names, shared | own_metrics))
+
+
+SEARCH = Method("search", with_own_mother, read_labelled, hold_out_validation, plan_search, resume, search)

@@ -1,0 +1,142 @@
+"""The steps that `search` and `train` share."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..config.base import show
+from ..core.held_out import HeldOut
+from ..core.recall import recall_targets
+from ..core.symmetry import Symmetry
+from ..data.batches import open_sets
+from ..data.copies import look_alike_figures
+from ..files import read_json, write_json
+from ..progress import say
+from ..runs.job import Job, Made
+from ..runs.reports.answers import Measured
+from ..runs.reports.results import final_figures
+from ..training.evaluation import Predictions
+from ..training.loop import Trainer
+from ..training.recipe import Recipe
+from ..training.runtime import start_trackers
+from .calibration import remember_training, set_temperature
+from .growth import train_model
+from .plan import TrainingPlan
+from .recall import meet_recall
+from .settings import TrainingConfig
+from .tree import Tree
+from .views import describe_views, probe_views
+
+Json = dict[str, Any]
+
+
+def start_trainer(
+    job: Job[TrainingConfig, TrainingPlan], plan: TrainingPlan, pretrained: nn.Module | None = None
+) -> Trainer:
+    """Read the images, and then take the run's folder.
+
+    Args:
+        pretrained: The timm model whose features show which views of an image keep its class, if the plan leaves
+            that open.
+    """
+    config = job.config
+    accelerator = job.accelerator
+    pixel_range = plan.config.get("pixel_range")
+    if pixel_range:
+        say("Images of more than 8 bits are read as running from {:g} to {:g}.".format(*pixel_range))
+    sets = open_sets(
+        job.data,
+        plan.config,
+        config.workers,
+        True,
+        checked=job.resuming,
+        crops=plan.recipe.crops,
+        accelerator=accelerator,
+    )
+    job.claim()
+    settings = {name: show(value) for name, value in plan.settings.items()}
+    start_trackers(accelerator, job.folder.path / "logs", settings)
+    job.metrics["recipe"] = asdict(plan.recipe)
+
+    trainer = Trainer(
+        accelerator,
+        sets,
+        plan.config,
+        bool(plan.flip),
+        config.seed,
+        job.folder.checkpoints,
+        config.checkpoint_seconds,
+        loss=config.loss,
+    )
+    if plan.flip is not None or pretrained is None:
+        return trainer
+
+    stored = decided_once(job, job.folder.views, lambda: probe_views(trainer, pretrained, plan.recipe)._asdict())
+    views = Symmetry(**stored)
+    say(describe_views(views))
+    job.metrics["views"] = views._asdict()
+    return replace(trainer, flip=views.mirror, turns=views.turns)
+
+
+def train_and_record(
+    job: Job[TrainingConfig, TrainingPlan],
+    trainer: Trainer,
+    model: nn.Module,
+    recipe: Recipe,
+    teacher: nn.Module | None,
+) -> None:
+    """Train the run's own model in place, and add its epochs to the metrics."""
+    curve = train_model(trainer, model, recipe, teacher, trained=job.config.inherit)
+    job.metrics["curves"] = job.metrics.get("curves", []) + curve
+    if recipe.keep_best:
+        job.metrics["kept_epoch"] = curve[-1]["best_epoch"]
+
+
+def finish(job: Job[TrainingConfig, TrainingPlan], trainer: Trainer, model: nn.Module, plan: TrainingPlan) -> Made:
+    """Calibrate a tree, meet the recall targets, and measure the model."""
+    if isinstance(model, Tree):
+        set_temperature(trainer, model, plan.recipe)
+    targets = recall_targets(job.config.recall, job.data.class_names)
+    if targets:
+        job.metrics["recall"] = meet_recall(trainer, model, targets, plan.recipe)
+    findings, index = remember_training(job, trainer, model, plan.recipe) if isinstance(model, Tree) else (None, None)
+
+    predictions = trainer.predict_split(model, "validation", plan.recipe)
+    measured = Measured("validation", job.data.splits["validation"], predictions)
+    if isinstance(model, Tree):
+        model.class_traffic = predictions.class_traffic()
+
+    split = trainer.final_split
+    figures = predictions.figures()
+    job.metrics["validation_error"] = _sampling_error(predictions, trainer.sets["validation"].subjects)
+    if split != "validation":
+        job.metrics["validation"] = {
+            "per_class_accuracy": figures.per_class_accuracy,
+            "per_class_images": figures.per_class_images,
+        }
+        predictions = trainer.predict_split(model, split, plan.recipe)
+    job.metrics["final"] = final_figures(model, plan.config["input_size"], split, predictions.figures())
+    right = predictions["rank_single_path"] == 0
+    job.metrics["final"] |= look_alike_figures(
+        job.folder.path, job.data.splits[split], right, plan.config.get("pixel_range")
+    )
+    return Made(model, plan.config, measured, findings, index)
+
+
+def _sampling_error(predictions: Predictions, subjects: Tensor) -> dict[str, float]:
+    held_out = HeldOut.of_split(predictions["labels"], subjects, predictions.classes)
+    right = predictions["rank_single_path"] == 0
+    return {"subjects": len(subjects.unique()), "standard_error": held_out.accuracy_error(right)}
+
+
+def decided_once(job: Job[TrainingConfig, TrainingPlan], path: Path, decide: Callable[[], Json]) -> Json:
+    """A choice that rests on measurements is stored, as on other hardware a resumed run might make another."""
+    if not path.exists():
+        decision = decide()
+        if job.accelerator.is_main_process:
+            write_json(path, decision)
+    job.accelerator.wait_for_everyone()
+    return read_json(path)

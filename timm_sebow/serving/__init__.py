@@ -1,0 +1,1 @@
+"""What can be done with any trained model: predict, evaluate, explain, deploy, export and publish."""

@@ -1,0 +1,89 @@
+"""A user's model, made ready to classify batches as `predict`'s settings say.
+
+A service does this for every request and from several threads. So it takes no time to speak of, and it changes
+neither the caller's model nor, unless `threads` is given, anything in the process.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from copy import deepcopy
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+from ..core.eval_mode import in_eval_mode
+from ..core.routed import RoutedModel, name_routes
+from ..runs.saved.loading import as_timm_model, is_onnx
+from ..training.runtime import AUTOCAST_TYPES, chosen_device, chosen_precision
+from .dials import set_inference, set_threshold
+from .onnx_files import OnnxModel, load_onnx
+from .settings import PredictConfig
+
+
+class Classified(NamedTuple):
+    """For B images."""
+
+    output: Tensor  # [B, K]: log-probabilities, or a plain model's logits
+    routes: list[str]
+    unknown: list[bool] | None  # None if the model cannot tell
+
+
+Classify = Callable[[Tensor], Classified]
+
+
+def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> tuple[nn.Module, Classify]:
+    """The model, to read its classes and preprocessing from, and the function that runs it on preprocessed images."""
+    if is_onnx(config.model):
+        config.check_for_onnx()
+        graph = load_onnx(config.model)
+        return graph, partial(_classify_by_graph, graph)
+
+    model = _placed_model(config, accelerator)
+    set_threshold(model, config.threshold)
+    set_inference(model, config.inference, config.second_branch)
+    weight = next(model.parameters())
+    precision = str(accelerator.mixed_precision) if accelerator else chosen_precision(config, weight.device)
+    autocast_type = AUTOCAST_TYPES.get(precision)
+
+    def classify(images: Tensor) -> Classified:
+        images = images.to(weight.device, weight.dtype)
+        autocast = torch.autocast(weight.device.type, autocast_type) if autocast_type else nullcontext()
+        with torch.inference_mode(), autocast:
+            return _classify(model, images, config)
+
+    return model, classify
+
+
+def _placed_model(config: PredictConfig, accelerator: Accelerator | None) -> nn.Module:
+    """A model in eval mode that is ours to set. A loaded one stays on its device, unless another is asked for."""
+    model = as_timm_model(config.model)
+    device = accelerator.device if accelerator else chosen_device(config)
+    if not isinstance(config.model, nn.Module):
+        return model.to(device).eval()
+    is_asked_for = accelerator or config.device != "auto"
+    if not is_asked_for or device.type == next(model.parameters()).device.type:
+        return in_eval_mode(model)
+    return deepcopy(model).to(device).eval()
+
+
+def _classify(model: nn.Module, images: Tensor, config: PredictConfig) -> Classified:
+    """A route is the first choices under any inference."""
+    if not isinstance(model, RoutedModel):
+        return _classified(model(images), None, None, [])
+    answer = model.answer if config.inference == "single_path" else model.trace_answer
+    output, taken, unknown = answer(images, config.keep_known)
+    if config.second_branch is not None:
+        output = model(images)
+    return _classified(output, taken, unknown, model.route_names())
+
+
+def _classify_by_graph(graph: OnnxModel, images: Tensor) -> Classified:
+    return _classified(*graph.run(images), graph.route_names)
+
+
+def _classified(output: Tensor, taken: Tensor | None, unknown: Tensor | None, route_names: list[str]) -> Classified:
+    routes = [""] * len(output) if taken is None else name_routes(taken, route_names)
+    return Classified(output, routes, None if unknown is None else unknown.tolist())

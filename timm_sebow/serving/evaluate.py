@@ -1,0 +1,172 @@
+"""`evaluate`: a trained model's figures on labelled images."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import NamedTuple
+
+from accelerate import Accelerator
+from tabulate import tabulate
+from torch import Tensor, nn
+
+from ..core.labels import stated_names
+from ..core.routed import RoutedModel
+from ..data.appearance import scan_of
+from ..data.batches import open_sets
+from ..data.chunks import Columns
+from ..data.copies import look_alike_figures
+from ..data.pictures import data_config
+from ..data.sources.archives import unpacking
+from ..data.splits import Data, Split
+from ..errors import InputError
+from ..files import check_new, write_json
+from ..progress import warn
+from ..runs.inputs import read_data
+from ..runs.matching import as_the_run_split_it, is_nested, renumbered, training_copies
+from ..runs.record import RUN_FORMAT_VERSION
+from ..runs.reports.answers import Measured
+from ..runs.reports.results import Final, final_figures
+from ..runs.reports.summary import summary_of
+from ..runs.saved.loading import NOT_FINITE, is_onnx, run_folder_of
+from ..training.evaluation import Pass, Predictions, evaluate_hedged, outcome_columns, predict_split
+from ..training.runtime import Machine, Normalizer, measuring
+from ..training.tasks import Outcome
+from .dials import dialled, set_inference
+from .onnx_files import OnnxModel, load_onnx
+from .settings import EvaluateConfig, MeasureConfig
+
+
+@unpacking()
+def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = None) -> Final:
+    check_new(config.output)
+    with measuring(config, accelerator) as machine:
+        model: nn.Module
+        if is_onnx(config.model):
+            config.check_for_onnx()
+            model = load_onnx(config.model)
+            final = _measure_graph(model, config, machine)
+        else:
+            model = dialled(config, machine.device)
+            if config.second_branch is not None:
+                set_inference(model, "single_path", config.second_branch)
+            _, _, final = measure_model(model, config, machine, hedged=config.second_branch is not None)
+        for caution in _cautions(model, final):
+            warn(caution)
+        if config.output and machine.is_main_process:
+            figures = {"format_version": RUN_FORMAT_VERSION, "class_names": stated_names(model), "final": final}
+            write_json(config.output, figures, new=True)
+    return final
+
+
+class Opened(NamedTuple):
+    """The images that are measured.
+
+    Args:
+        name, split: Which split of the `data` they are, with the model's class numbers.
+        copies: How many images were left out of it, as copies of training images.
+    """
+
+    data: Data
+    name: str
+    split: Split
+    over: Pass
+    copies: int
+
+    def repeats(self, model: nn.Module, answers: Predictions) -> Final:
+        """The keys of `final` on copies and look-alikes of the training images."""
+        if self.name == "train":
+            return {}
+        right = answers["rank_single_path"] == 0
+        look_alikes = look_alike_figures(run_folder_of(model), self.split, right, data_config(model)["pixel_range"])
+        return look_alikes | ({"copies_left_out": self.copies} if self.copies else {})
+
+
+def measure_model(
+    model: nn.Module, config: MeasureConfig, machine: Machine, hedged: bool = False
+) -> tuple[Data, Measured, Final]:
+    """The data, what became of the split that was measured, and its figures."""
+    opened = _open_split(model, config, machine)
+    with machine.autocast():
+        answers = predict_split(model, opened.over, config.keep_known)
+        more = {"second_branch": evaluate_hedged(model, opened.over)} if hedged else {}
+    final = final_figures(model, data_config(model)["input_size"], opened.name, answers.figures())
+    if math.isnan(final["loss"]):
+        raise InputError(NOT_FINITE)
+    measured = Measured("given" if opened.name == "all" else opened.name, opened.split, answers)
+    return opened.data, measured, final | more | opened.repeats(model, answers)
+
+
+def _measure_graph(graph: OnnxModel, config: MeasureConfig, machine: Machine) -> Final:
+    """A model's figures, but for its parameters and MACs. A file has one kind of inference, which stands for both."""
+    opened = _open_split(graph, config, machine)
+    solvers = len(graph.route_names)
+
+    def read(images: Tensor, labels: Tensor) -> Columns:
+        output, route, unknown = graph.run(images)
+        outcome = Outcome(output, output, route if solvers else None, solvers, unknown)
+        return outcome_columns(outcome, labels.cpu(), graph.hierarchy)
+
+    evaluation = Predictions(opened.over.collect(read), graph.num_classes, solvers).figures()
+    if math.isnan(evaluation.loss):
+        raise InputError(NOT_FINITE)
+    figures = {key: value for key, value in asdict(evaluation).items() if key != "node_reach" and value is not None}
+    return {"split": opened.name, **figures}
+
+
+def graph_results(final: Final) -> str:
+    """An ONNX file's figures, as people read them."""
+    rows = [
+        ("accuracy", f"{final['accuracy_single_path']:.2%}"),
+        ("balanced accuracy", f"{final['balanced_accuracy']:.2%}"),
+        ("calibration error", f"{final['calibration_error']:.3f}"),
+    ]
+    if "group_accuracy" in final:
+        rows.append(("the group is right", f"{final['group_accuracy']:.1%}"))
+    if "unknown" in final:
+        rows.append(("called unknown", f"{final['unknown']:.1%}"))
+    if final["leaf_traffic"]:
+        rows.append(("images on each route", ", ".join(f"{share:.1%}" for share in final["leaf_traffic"])))
+    table = tabulate(rows, ["", "the file"], "pipe", disable_numparse=True, colalign=["left", "right"])
+    return f"Results on {final['images']:,} images ({final['split']}):\n\n{table}"
+
+
+def _cautions(model: nn.Module, final: Final) -> Iterator[str]:
+    """Those of a run. Only a tree has leaves, and one may be idle merely because its classes are not in the data."""
+    if not isinstance(model, RoutedModel) or 0 in final["per_class_images"]:
+        final = final | {"leaf_traffic": []}
+    return summary_of({"final": final}).cautions()
+
+
+def _open_split(model: nn.Module, config: MeasureConfig, machine: Machine) -> Opened:
+    data = read_data(config, machine.accelerator, nested=is_nested(model, config))
+    name, split = _choose_split(model, data, config)
+    split = renumbered(split, data.class_names, model)
+
+    inputs = data_config(model)
+    copies = None
+    if name != "train" and run_folder_of(model):
+        split = replace(split, scan=scan_of(split, inputs["pixel_range"]))
+        copies = training_copies(model, split)
+    left_out = 0
+    if copies is not None and copies.all():
+        warn("The model was trained on all of these images, so the figures say nothing of new ones.")
+        name = "train"
+    elif copies is not None and copies.any():
+        left_out = int(copies.sum())
+        split = split.select(~copies)
+
+    measured = replace(data, splits={name: split})
+    images = open_sets(measured, inputs, config.workers, progress=True, accelerator=machine.accelerator)[name]
+    over = Pass(images, Normalizer(inputs, machine.device), machine.accelerator, config.batch_size, "Measuring")
+    return Opened(data, name, split, over, left_out)
+
+
+def _choose_split(model: nn.Module, data: Data, config: MeasureConfig) -> tuple[str, Split]:
+    if config.split is None:
+        name = next(name for name in ("test", "validation", "train") if name in data.splits)
+        return "all" if name == "train" else name, data.splits[name]
+    if config.split != "test" and "train" in data.splits and "validation" not in data.splits:
+        data = as_the_run_split_it(model, data, config)
+    if config.split not in data.splits:
+        raise InputError(f"{data.name} has no {config.split} split.")
+    return config.split, data.splits[config.split]

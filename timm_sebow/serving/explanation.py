@@ -1,0 +1,183 @@
+"""`explain`: a model's answer for one image, and why."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from ..core.eval_mode import in_eval_mode
+from ..core.hierarchy import SURE, Hierarchy, sure_node
+from ..core.labels import class_names
+from ..core.routed import with_routes
+from ..core.solver import KEEP_KNOWN
+from ..data.photo_index import Similar, similar_photos
+from ..data.pictures import ImageInput, Preprocessing, data_config
+from ..errors import InputError
+from ..input_config import InputConfig
+from ..progress import printable
+from ..runs.reports.pages import picture_uri, render
+from ..runs.saved.loading import NOT_FINITE, as_model, run_folder_of, undeployed
+from .dials import set_threshold
+from .heat import overlay
+from .settings import DialConfig
+from .story import RouteStep, Step, account_of
+
+TOP = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """Why a model gave its answer. It prints as text, and draws itself in a notebook.
+
+    Args:
+        predictions: The most probable classes under single-path inference, with their probabilities.
+        route: A step for each node, or for each turn in a look tree's classes.
+        picture: The image as the model saw it.
+        heat_maps: For each real turn, by its node: that picture, bright where it spoke for the choice taken.
+        story: The answer and its reasons, in plain words.
+        heat: How much each place of the picture spoke for the answer, as a small array. None for a forest.
+        heat_map: The same as a picture.
+        group, unknown: As in a prediction.
+        disagrees: Whether images of the answer's class usually take another route.
+        similar: The nearest training images, each with its `file`, `label` and `picture`, if they are at hand.
+    """
+
+    predictions: list[tuple[str, float]]
+    route: Sequence[RouteStep]
+    picture: Image.Image
+    heat_maps: dict[str, Image.Image] = field(default_factory=dict)
+    story: str = ""
+    heat: np.ndarray | None = None
+    heat_map: Image.Image | None = None
+    group: list[str] = field(default_factory=list)
+    unknown: bool | None = None
+    disagrees: bool = False
+    similar: list[Similar] = field(default_factory=list)
+    _captions: dict[str, str] = field(default_factory=dict)
+    _diagram: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the pictures, as JSON can hold it."""
+        label, confidence = self.predictions[0]
+        return {
+            "label": label,
+            "confidence": confidence,
+            "predictions": [{"label": name, "probability": probability} for name, probability in self.predictions],
+            "route": [asdict(step) for step in self.route],
+            "story": self.story,
+            "group": self.group,
+            "unknown": self.unknown,
+            "disagrees": self.disagrees,
+            "similar": [{"file": photo.file, "label": photo.label} for photo in self.similar],
+        }
+
+    def lines(self) -> list[str]:
+        """The route, with each run of nodes that leaves no choice on one line."""
+        lines = []
+        nodes = []
+        for step in self.route:
+            if not isinstance(step, Step):
+                lines.append(str(step))
+                continue
+            nodes.append(step.node)
+            if step.choices or step is self.route[-1]:
+                lines.append(str(replace(step, node=" > ".join(nodes))))
+                nodes = []
+        return lines
+
+    def __repr__(self) -> str:
+        headline, *runners_up = (f"{label} {probability:.1%}" for label, probability in self.predictions)
+        if runners_up:
+            headline += f" (then {', '.join(runners_up)})"
+        lines = [headline, self.story, *(f"  {line}" for line in self.lines())]
+        if self.similar:
+            lines.append(f"Like the training image {self.similar[0].file} ({self.similar[0].label}).")
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        return render(
+            "explanation.html", explanation=self, captions=self._captions, diagram=self._diagram, uri=picture_uri
+        )
+
+
+@torch.inference_mode(False)
+def explain(
+    model: nn.Module | str | PathLike[str],
+    image: ImageInput,
+    *,
+    threshold: float | None = None,
+    keep_known: float = KEEP_KNOWN,
+) -> Explanation:
+    """How a tree or a deep forest classifies one image, along its single path. The model is left as it was.
+
+    Args:
+        model: A module, a pretrained model's name, a run's folder, a saved model's folder or a Hub id.
+        image: One image, of any kind that `predict` takes.
+        threshold: A look tree's dial, from 0 to 1: lower is cheaper. Default: as it was saved.
+        keep_known: The share of images like the training ones that is not called unknown.
+    """
+    keep_known = DialConfig(model, threshold=threshold, keep_known=keep_known).keep_known
+    tree = in_eval_mode(with_routes(undeployed(as_model(model))))
+    tree.set_inference("single_path")
+    set_threshold(tree, threshold)
+    config = data_config(tree)
+    names = class_names(tree)
+    x = _as_input(tree, config, image)
+    with torch.no_grad():
+        answer = tree.answer(x, keep_known)
+        if answer.output.isnan().any():
+            raise InputError(NOT_FINITE)
+        output = answer.output.float()
+        account = account_of(tree, x, names, output[0], answer.taken[0])
+        folder = run_folder_of(tree)
+        similar = similar_photos(folder, tree.embed(x)[0], names, config["pixel_range"]) if folder else []
+    unknown = None if answer.unknown is None else bool(answer.unknown)
+
+    own_groups = tree.hierarchy
+    hierarchy = own_groups or Hierarchy.flat(len(names))
+    node = int(sure_node(output, hierarchy.layout, SURE)[0])
+    story = account.story
+    if own_groups and node == hierarchy.root:
+        story += " It is not sure of any group."
+    elif own_groups and node >= len(names):
+        story += f" It is sure only of this much: {hierarchy.title(node, names)}."
+    if unknown:
+        story += " But the image is unlike those that it was trained on, so it may be none of these classes."
+
+    shares, labels = output[0].exp().topk(min(TOP, len(names)))
+    picture = _as_picture(config, x)
+    return Explanation(
+        predictions=[(names[label], share) for label, share in zip(labels.tolist(), shares.tolist(), strict=True)],
+        route=account.route,
+        picture=picture,
+        heat_maps={turn: overlay(picture, heat) for turn, (_, heat) in account.turns.items()},
+        story=story,
+        heat=None if account.heat is None else account.heat.numpy(),
+        heat_map=None if account.heat is None else overlay(picture, account.heat),
+        group=[names[label] for label in hierarchy.members[node]],
+        unknown=unknown,
+        disagrees=account.disagrees,
+        similar=similar,
+        _captions={turn: caption for turn, (caption, _) in account.turns.items()},
+        _diagram=account.diagram,
+    )
+
+
+def _as_input(model: nn.Module, config: InputConfig, image: ImageInput) -> Tensor:
+    given = Preprocessing(config)(image)
+    channels = config["input_size"][0]
+    x = given[None] if given.ndim == 3 else given
+    if x.ndim != 4 or x.shape[:2] != (1, channels):
+        raise InputError(f"explain takes one image [{channels}, H, W], not a tensor of shape {list(given.shape)}.")
+    return x.detach().to(next(model.parameters())).clone()
+
+
+def _as_picture(config: InputConfig, x: Tensor) -> Image.Image:
+    mean, std = (torch.tensor(config[key]).view(-1, 1, 1) for key in ("mean", "std"))
+    pixels = (x[0].float().cpu() * std + mean).clamp(0, 1).mul(255).round().byte()
+    return Image.fromarray(pixels.expand(3, -1, -1).permute(1, 2, 0).numpy())

@@ -1,0 +1,1 @@
+"""A model as a graph that runs without this package."""

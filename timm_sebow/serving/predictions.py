@@ -1,0 +1,185 @@
+"""`predict`: an answer for each image."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from ..core.hierarchy import SURE, Hierarchy, sure_node
+from ..core.labels import class_names
+from ..core.routed import hierarchy_of
+from ..data.ahead import ahead
+from ..data.listing import list_files
+from ..data.pictures import ImageInput, Preprocessing, data_config
+from ..errors import InputError
+from ..files import check_new
+from ..progress import progress_bar, warn
+from ..runs.reports.rows import Row, save_rows
+from ..runs.saved.loading import NOT_FINITE
+from ..training.runtime import thread_limit
+from .classifier import Classified, open_classifier
+from .settings import PredictConfig
+
+Skip = Callable[[Exception], None]
+"""Is told of each input that cannot be used."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One image's answer.
+
+    Args:
+        file: Its path, if it came from one.
+        label, confidence: The most probable class, and its probability.
+        route: The way that it took.
+        group: The classes in the smallest group that has more than 97% of the probability.
+        unknown: Whether it is unlike the training images. None if the model cannot tell.
+        probabilities: Each class's, the most probable first. With `top`, only that many.
+    """
+
+    file: str | None
+    label: str
+    confidence: float
+    route: str
+    group: list[str]
+    unknown: bool | None
+    probabilities: dict[str, float] = field(repr=False)
+
+
+def predict_all(config: PredictConfig, accelerator: Accelerator | None = None) -> list[Prediction]:
+    """An image that cannot be read is an error, or with `skip_unreadable` a warning."""
+
+    def skip(error: Exception) -> None:
+        if not config.skip_unreadable:
+            raise error
+        warn(f"Skipped: {error}")
+
+    check_new(config.output)
+    pairs = list(_predictions(config, accelerator, skip, config.top))
+    if config.output:
+        save_rows((row for _, row in pairs), config.chosen_format(), config.output)
+    return [prediction for prediction, _ in pairs]
+
+
+def prediction_rows(config: PredictConfig, skip: Skip) -> Iterator[Row]:
+    """With the columns that the model can fill. An image that cannot be read goes to `skip`."""
+    return (row for _, row in _predictions(config, None, skip, config.top or 1))
+
+
+def _predictions(
+    config: PredictConfig, accelerator: Accelerator | None, skip: Skip, top: int | None
+) -> Iterator[tuple[Prediction, Row]]:
+    with thread_limit(config.threads):
+        model, classify = open_classifier(config, accelerator)
+        names = class_names(model)
+        hierarchy = hierarchy_of(model)
+        images = list(_images(config, skip))
+        for files, inputs in _batches(images, Preprocessing(data_config(model)), config, skip):
+            for prediction in _read_out(classify(inputs), files, names, hierarchy, top):
+                yield prediction, _row(prediction, grouped=hierarchy is not None, ranked=config.top is not None)
+
+
+def _images(config: PredictConfig, skip: Skip) -> Iterator[ImageInput]:
+    """The images that were given, with each folder's in its place."""
+    for image in config.each_image():
+        if not isinstance(image, str) or not os.path.isdir(os.path.expanduser(image)):
+            yield image
+            continue
+        folder = Path(image).expanduser()
+        listing = list_files(folder)
+        if config.output:  # Otherwise they would stand among the rows that the command prints.
+            for note in listing.notes():
+                warn(note)
+        if not listing.images:
+            skip(InputError(f"There are no images in {folder}."))
+        yield from map(str, listing.images)
+
+
+def _batches(
+    images: Sequence[ImageInput], preprocess: Preprocessing, config: PredictConfig, skip: Skip
+) -> Iterator[tuple[list[str | None], Tensor]]:
+    """For each batch of the readable images: their paths, and the model's input [B, C, H, W]."""
+    read = partial(_read, preprocess)
+    if len(images) == 1:  # A service's usual call, for which starting a thread and a progress bar would be costly.
+        yield from _batch(images, [read(images[0])], skip)
+        return
+    results = ahead(read, images, torch.get_num_threads(), lead=2 * config.batch_size)
+    with progress_bar("Predicting", len(images), shown=config.output is not None) as bar:
+        for start in range(0, len(images), config.batch_size):
+            chunk = images[start : start + config.batch_size]
+            yield from _batch(chunk, list(islice(results, len(chunk))), skip)
+            bar.update(len(chunk))
+
+
+def _read(preprocess: Preprocessing, image: ImageInput) -> Tensor | InputError:
+    try:
+        return preprocess(image)
+    except InputError as error:
+        return error
+
+
+def _batch(
+    images: Sequence[ImageInput], results: Sequence[Tensor | InputError], skip: Skip
+) -> Iterator[tuple[list[str | None], Tensor]]:
+    """One batch, or none if no image could be read."""
+    files = []
+    inputs = []
+    for image, result in zip(images, results, strict=True):
+        if isinstance(result, InputError):
+            skip(result)
+        else:
+            files.append(image if isinstance(image, str) else None)
+            inputs.append(result.detach().float().cpu())
+    if not inputs:
+        return
+    if len({x.shape for x in inputs}) > 1 or inputs[0].ndim != 3:
+        raise InputError("Preprocessed images must all be tensors [C, H, W] of the model's input size.")
+    yield files, torch.stack(inputs)
+
+
+def _read_out(
+    classified: Classified, files: list[str | None], names: list[str], hierarchy: Hierarchy | None, top: int | None
+) -> Iterator[Prediction]:
+    output = classified.output.float().cpu().log_softmax(1)
+    if output.isnan().any():
+        raise InputError(NOT_FINITE)
+    ranked = output.exp().sort(dim=1, descending=True, stable=True)
+    rankings = zip(ranked.indices[:, :top].tolist(), ranked.values[:, :top].tolist(), strict=True)
+    for row, (labels, shares) in enumerate(rankings):
+        probabilities: dict[str, float] = {}
+        for label, share in zip(labels, shares, strict=True):
+            # Classes may share a name, as ImageNet's two cranes do.
+            probabilities[names[label]] = round(probabilities.get(names[label], 0.0) + share, 6)
+        if shares[0] > SURE:
+            group = [names[labels[0]]]
+        elif hierarchy is None:
+            group = list(names)
+        else:
+            node = int(sure_node(output[row : row + 1], hierarchy.layout, SURE)[0])
+            group = [names[label] for label in hierarchy.members[node]]
+        yield Prediction(
+            file=files[row],
+            label=names[labels[0]],
+            confidence=round(shares[0], 6),
+            route=classified.routes[row],
+            group=group,
+            unknown=None if classified.unknown is None else classified.unknown[row],
+            probabilities=probabilities,
+        )
+
+
+def _row(prediction: Prediction, grouped: bool, ranked: bool) -> Row:
+    row = dict(vars(prediction))
+    if not grouped:
+        del row["group"]
+    if prediction.unknown is None:
+        del row["unknown"]
+    if not ranked:
+        del row["probabilities"]
+    return row

@@ -1,1 +1,0 @@
-"""Forests for tables: the estimator, its files, and the job behind `sebow forest`."""
