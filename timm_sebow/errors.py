@@ -45,6 +45,9 @@ def summary(error: BaseException) -> str:
 def hub_summary(error: BaseException) -> str:
     """The same for a download. The Hub answers alike for a repository that is private and for one that is not there."""
     cause = error.__cause__ or error
-    if re.search(r"\b401\b|Repository Not Found|Gated|doesn't exist on the Hub", f"{error!r} {cause!r}"):
+    text = f"{error!r} {cause!r}"
+    if re.search("GatedRepo|gated (dataset|repo)", text):
+        return "it is gated, so accept its terms on its page of the Hub, and log in with `hf auth login`"
+    if re.search(r"\b401\b|Repository Not Found|doesn't exist on the Hub", text):
         return "the Hub has no such repository, or it is private: check the name, or log in with `hf auth login`"
     return summary(cause)

@@ -6,7 +6,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 from PIL import Image
+from torch.utils.data import Subset
+from torchvision.datasets import ImageFolder
 
 from timm_sebow.data.pictures import decode
 from timm_sebow.data.sources import load_data
@@ -113,3 +116,52 @@ def test_the_splits_classes_are_matched_by_name():
 def test_the_label_of_a_pair_is_a_class_whatever_it_says():
     names = ["?", "fox", "red", "red fox", "red wine", "wine"]
     assert load_data([(png(0), name) for name in names]).class_names == names
+
+
+@pytest.mark.parametrize("second", ["test.parquet", "train-2.parquet"])
+@pytest.mark.parametrize("card", ["", "---\nlicense: mit\n---\n"])
+def test_each_parquet_file_has_its_own_class_names(tmp_path, second, card):
+    table(kind=[0, 0]).to_parquet(tmp_path / "set" / "train-1.parquet")
+    table(kind=[0]).cast_column("kind", datasets.ClassLabel(names=["a", "z"])).to_parquet(tmp_path / "set" / second)
+    if card:
+        (tmp_path / "set" / "README.md").write_text(card)
+    assert named_labels(load_data(str(tmp_path / "set"))) == ["z", "z", "a"]
+
+
+def named_labels(data):
+    return [data.class_names[label] for split in data.splits.values() for label in split.labels]
+
+
+class Reversed(ImageFolder):
+    def __getitem__(self, row):
+        image, number = super().__getitem__(row)
+        return image, 2 - number
+
+
+def test_a_torch_data_set_is_read_as_its_own_items_give_it(tmp_path, make_classes):
+    root = make_classes(tmp_path / "one", {"deer": 1, "fox": 1, "hare": 1})
+    renamed = ImageFolder(root, target_transform=lambda number: 2 - number)
+    assert named_labels(load_data(renamed)) == ["2", "1", "0"]  # Its `classes` are those of the old numbers.
+    renamed.classes = ["third", "second", "first"]
+    assert named_labels(load_data(renamed)) == ["first", "second", "third"]
+    assert named_labels(load_data(ImageFolder(root, target_transform=torch.tensor))) == ["deer", "fox", "hare"]
+    assert load_data(Reversed(root)).splits["train"].labels.tolist() == [2, 1, 0]
+
+    black = load_data(ImageFolder(root, loader=lambda path: Image.new("RGB", (2, 2)))).splits["train"]
+    assert decode(black.images[0]["image"]).size == (2, 2)
+
+    other = ImageFolder(make_classes(tmp_path / "two", {"ant": 1, "fox": 1}))
+    joined = Subset(ImageFolder(root), [2, 1]) + other
+    assert named_labels(load_data(Subset(joined, [0, 1, 2]))) == ["hare", "fox", "ant"]
+
+
+def test_a_streaming_data_set_and_a_gated_one_are_refused_as_such(monkeypatch):
+    with pytest.raises(InputError, match="without streaming=True"):
+        load_data({"train": table(kind=[0, 1]).to_iterable_dataset()})
+
+    def gated(path, **options):
+        raise datasets.exceptions.DatasetNotFoundError(f"Dataset '{path}' is a gated dataset on the Hub.")
+
+    monkeypatch.setattr(datasets, "load_dataset", gated)
+    with pytest.raises(InputError, match="it is gated, so accept its terms"):
+        load_data("imagenet")

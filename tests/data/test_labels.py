@@ -370,7 +370,8 @@ def test_stated_subjects_hold_across_splits_and_are_never_the_label(read, tmp_pa
     }[kind]
 
     def subjects(data):
-        return [split.subjects.tolist() for split in data.splits.values()]
+        numbers = {}
+        return [[numbers.setdefault(own, len(numbers)) for own in split.subjects] for split in data.splits.values()]
 
     data = load_data(source)
     assert data.class_names == LABELS[:3] and "Subjects are from the column 'Lesion ID'" in overview(data)
@@ -457,3 +458,40 @@ def test_a_run_that_fails_removes_the_zip_that_it_unpacked_and_no_other(tmp_path
     assert "0.jpg" in refused(*command) and not list(cache.glob("*"))
     load_data(str(archive))
     assert "0.jpg" in refused(*command) and len(list(cache.glob("*"))) == 1
+
+
+@pytest.mark.parametrize("mask", ["mask/{label}/{row}.png", "masks/IMG_{row}.png", "{label}/Masks/IMG_{row}_gt.png"])
+def test_a_folder_of_masks_is_no_class(read, mask):
+    is_mirrored = mask.startswith("mask/")
+    images = [f"{label}/{row // 3}.jpg" for row, label in enumerate(LABELS)] if is_mirrored else FOLDERS
+    masks = [mask.format(label=label, row=row // 3 if is_mirrored else row) for row, label in enumerate(LABELS)]
+    data, found = read(images + [name for name, label in zip(masks, LABELS, strict=True) if label != "deer"])
+    assert found == expected(images) and "8 mask(s)" in data.notes[0]
+
+
+FIFTYONE = json.dumps({"classes": LABELS[:3], "labels": {f"IMG_{row}": row % 3 for row in range(12)}})
+
+
+@pytest.mark.parametrize(
+    ("images", "files", "source", "message"),
+    [
+        (["train/a1.jpg", "train/b2.jpg"], {"train.csv": "Image,Id\na1.jpg,x\nb2.jpg,y"}, "", "train.csv.*--label-col"),
+        (FLAT, {"splits/a.csv": csv(image=FLAT, label=LABELS)}, "splits/a.csv", "put it in a folder that holds all"),
+        (
+            [*(f"train/{name}" for name in FOLDERS), "val/v1.jpg", "val/v2.jpg"],
+            {"val_boxes.csv": "ImageId,PredictionString\nv1,deer 0 3 9 9\nv2,fox 1 3 9 9"},
+            "",
+            "val_boxes.csv.*--labels-from folders",
+        ),
+        (FLAT, {"labels.json": FIFTYONE}, "", "labels.json.*column of the images' file names and a column of labels"),
+        (["a/1.dcm", "b/2.dcm", "cover.png"], {}, "", "DICOM"),
+        ([], {"a/IM001": bytes(128) + b"DICM"}, "", "DICOM"),
+        (["train-000.tar", "train-001.tar"], {}, "", "Tar shards"),
+        (["all.tar.gz"], {}, "all.tar.gz", "Tar shards"),
+        (["a/1.npy", "b/2.npy"], {}, "", r"2 file\(s\) there are no images, such as \S+npy"),
+    ],
+    ids=["label called id", "subfolder", "boxes", "FiftyOne", "dcm", "bare DICOM", "shards", "tar", "other"],
+)
+def test_a_refusal_names_what_it_found(read, images, files, source, message):
+    with pytest.raises(InputError, match=message):
+        read(images, files, source)

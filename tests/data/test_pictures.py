@@ -186,3 +186,51 @@ def test_every_splits_unreadable_images_are_named_at_once_or_skipped(tmp_path, m
     assert "bad-train.png" in line and "bad-test.png" in line
     printed = sebow(*command, "--skip-unreadable")
     assert "Skipped 2 unreadable" in printed and "Classes: a 10, b 10." in printed
+
+
+def encoded(picture, kind, **options):
+    file = io.BytesIO()
+    picture.save(file, kind, **options)
+    return file.getvalue()
+
+
+BANDS = np.random.default_rng(0).integers(1, 255, size=(8, 8, 13), dtype=np.uint8)
+PAGE = Image.fromarray(BANDS[..., 0])
+FOUR = Image.fromarray(BANDS[..., :4])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (encoded(PAGE, "TIFF", save_all=True, append_images=[PAGE] * 4), "5 pages"),
+        (encoded(PAGE, "TIFF", save_all=True, append_images=[PAGE], big_tiff=True), "2 pages"),
+        (imagecodecs.tiff_encode(BANDS, photometric="minisblack", planarconfig="contig"), "13 bands"),
+        (encoded(Image.frombytes("RGBX", (8, 8), FOUR.tobytes()), "TIFF"), "4 bands"),
+        (encoded(FOUR, "TIFF"), "fourth band"),
+        (encoded(FOUR, "PNG"), "fourth band"),
+        (imagecodecs.png_encode(BANDS[..., :4].astype(np.uint16) * 257), "fourth band"),
+        (bytes(128) + b"DICM", "DICOM"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_no_band_or_page_is_dropped_in_silence(content, message):
+    with pytest.raises(InputError, match=message):
+        Preprocessing(CONFIG)(content)
+
+
+def test_a_tiff_may_have_a_preview_and_real_transparency():
+    cut_out = photo((8, 8)).convert("RGBA")
+    cut_out.putpixel((0, 0), (0, 0, 0, 0))
+    content = encoded(cut_out, "TIFF", save_all=True, append_images=[cut_out.resize((4, 4))])
+    assert decode({"bytes": content}).getpixel((0, 0)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize("darkest", [0, 130])
+def test_a_float_tensor_is_the_models_input_or_its_pixels_and_never_mistaken(darkest):
+    preprocessing = Preprocessing(CONFIG | {"mean": (0.5,) * 3, "std": (0.5,) * 3})
+    pixels = pil_to_tensor(photo((32, 32))).clamp(min=darkest)
+    prepared = preprocessing(pixels)
+    assert torch.equal(preprocessing(prepared), prepared) and torch.equal(preprocessing(pixels / 255), prepared)
+    for unclear in (pixels.float(), torch.rand(3, 32, 32)):
+        with pytest.raises(InputError, match="has not been normalised"):
+            preprocessing(unclear)

@@ -66,7 +66,10 @@ def test_stated_splits_and_subjects_are_kept(tmp_path):
     assert sizes(data) == {"train": 3, "validation": 1, "test": 1}
     kept = data.splits["train"].select(np.array([True, False, True]))
     taught = kept.with_labels(np.array([7, 8]))
-    assert (taught.labels.tolist(), taught.subjects.tolist()) == ([7, 8], [0, 1])
+    assert (taught.labels.tolist(), taught.subjects.tolist()) == (
+        [7, 8],
+        data.splits["train"].subjects[[0, 2]].tolist(),
+    )
 
     before = data.fingerprint()
     (tmp_path / "train" / NAMES[0]).write_bytes(b"another picture")

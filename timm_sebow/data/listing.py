@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,6 +41,20 @@ def has_image_extension(name: str) -> bool:
 
 def is_table(path: Path) -> bool:
     return path.name.lower().endswith(_TABLE_SUFFIXES)
+
+
+def unread_format(path: Path) -> str:
+    """A sentence of advice, if the file is in a format that people often keep images in, and that is not read."""
+    if ".tar" in path.suffixes or path.suffix == ".tgz":
+        return "Tar shards and archives are not read: unpack them into a folder for each class."
+    with suppress(OSError), path.open("rb") as file:
+        if path.suffix.lower() in (".dcm", ".dicom") or is_dicom(file.read(132)):
+            return "DICOM files are not read: convert them to 16-bit PNG."
+    return ""
+
+
+def is_dicom(content: bytes) -> bool:
+    return content[128:132] == b"DICM"
 
 
 def _holds_images(table: Path) -> bool:

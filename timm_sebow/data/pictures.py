@@ -23,7 +23,8 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from ..errors import InputError, summary
 from ..input_config import InputConfig, PixelRange
-from . import deep_colour
+from . import bands
+from .listing import is_dicom
 
 MAX_PIXELS = 250_000_000
 # A JPEG is decoded at a reduced scale only while that leaves this many pixels a side, and four for each that is kept.
@@ -88,10 +89,13 @@ def _open_heif(content: bytes) -> Image.Image:
 def open_file(file: ImageFile) -> Image.Image:
     """Under our own limit on pixels, as Pillow's refuses the photos of some phones."""
     content = read_bytes(file)
+    bands.check_tiff(content)
     try:
         with _without_pillows_limit():
             image: Image.Image = Image.open(io.BytesIO(content))
     except Image.UnidentifiedImageError:
+        if is_dicom(content):
+            raise ValueError("it is a DICOM file, so convert it to 16-bit PNG") from None
         if content[4:8] != b"ftyp" or content[8:12] not in _HEIF_BRANDS:
             raise
         image = _open_heif(content)
@@ -106,7 +110,7 @@ def decode(file: ImageFile, side: int | None = None, pixel_range: PixelRange | N
     """Given the `side` that it will be shrunk to, a large JPEG is decoded at a reduced scale, which is much faster."""
     with open_file(file) as opened:
         full = opened.size
-        if opened.format == "TIFF" and not deep_colour.is_deep_colour(opened):
+        if opened.format == "TIFF" and not bands.is_deep_colour(opened):
             _load_tiff(opened)
         drafted = side and opened.draft(None, (max(MIN_DECODED, 4 * side),) * 2)
         if not drafted or opened.size == full:
@@ -128,12 +132,12 @@ def _load_tiff(image: Image.Image) -> None:
 
 def is_deep(image: Image.Image) -> bool:
     """Whether it has more than 8 bits a channel."""
-    return image.mode.startswith(("I", "F")) or deep_colour.is_deep_colour(image)
+    return image.mode.startswith(("I", "F")) or bands.is_deep_colour(image)
 
 
 def deep_values(image: Image.Image) -> np.ndarray:
     """The levels of a deep image, in all its colours."""
-    return deep_colour.channels(image)[0] if deep_colour.is_deep_colour(image) else np.asarray(image)
+    return bands.channels(image)[0] if bands.is_deep_colour(image) else np.asarray(image)
 
 
 def _in_8_bits(values: np.ndarray, pixel_range: PixelRange) -> Image.Image:
@@ -147,19 +151,22 @@ def _in_8_bits(values: np.ndarray, pixel_range: PixelRange) -> Image.Image:
 
 def as_shown(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.Image:
     """As a viewer shows it: upright, 8-bit RGB, and white where transparent."""
-    if deep_colour.is_deep_colour(image):
-        colours, opacity = deep_colour.channels(image)
+    is_tiff = image.format == "TIFF"
+    if bands.is_deep_colour(image):
+        colours, opacity = bands.channels(image)
         picture = _in_8_bits(colours, pixel_range or SIXTEEN_BITS)
         if opacity is not None:
             picture.putalpha(_in_8_bits(opacity, SIXTEEN_BITS))
-        image = deep_colour.with_orientation_of(image, picture)
+        image = bands.with_orientation_of(image, picture)
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if is_deep(image):
         image = _in_8_bits(np.asarray(image), pixel_range or ((0, 1) if image.mode == "F" else SIXTEEN_BITS))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        bands.check_opacity(image.getchannel("A"), is_tiff)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image.convert("RGB")
 
 
@@ -259,12 +266,29 @@ class Preprocessing:
 
         Args:
             image: A path, an image file's bytes, a binary file object, a PIL picture, a uint8 array [H, W] or
-                [H, W, C], or a uint8 tensor [C, H, W]. A float tensor is taken to be the model's input already.
+                [H, W, C], or a uint8 tensor [C, H, W]. A float tensor is the model's input already, unless it holds
+                just what `to_tensor` makes of a picture.
         """
         if isinstance(image, Tensor) and image.is_floating_point():
-            return image
+            if self._is_normalised(image):
+                return image
+            if image.max() > 1 or not _are_whole(255 * image):
+                raise InputError(f"{_KINDS}. This one has not been normalised: give its pixels as a uint8 tensor.")
+            image = (255 * image).round().byte()
         mean, std = self._statistics
         return (self.pixels(self.picture(image)) / 255 - mean) / std
+
+    def _is_normalised(self, image: Tensor) -> bool:
+        """Subtracting the mean leaves negative values, except in a bright picture."""
+        mean, std = self._statistics
+        if not mean.any() or image.shape[:-2] != (len(mean),) or not (image >= 0).all():
+            return True
+        levels = 255 * (image.cpu() * std + mean)
+        return bool(levels.max() < 2 * 255 and (image.max() > 1 or _are_whole(levels)))
+
+
+def _are_whole(levels: Tensor) -> bool:
+    return torch.allclose(levels, levels.round(), atol=0.01)
 
 
 def _content(file: Encoded | IO[bytes]) -> bytes:

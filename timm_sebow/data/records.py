@@ -19,8 +19,16 @@ def json_rows(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:
         yield number, [as_cell(record.get(key)) for key in keys]
 
 
+def plain_value(value: object) -> object:
+    """Tensors, arrays, tuples and sets as Python's numbers and lists."""
+    if isinstance(value, tuple | set):
+        return list(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def as_cell(value: object) -> str:
     """A value as a table would hold it. A list of one is that one, and a longer list stays JSON."""
+    value = plain_value(value)
     if isinstance(value, dict) and list(value) == ["choices"]:
         value = value["choices"]
     if isinstance(value, list) and len(value) <= 1:

@@ -2,10 +2,11 @@
 
 import hashlib
 import io
+import itertools
 import re
 import statistics
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,7 +20,7 @@ from PIL import Image
 from timm.utils import natural_key
 from torch import Tensor
 
-from ..errors import InputError, NoLabelsError
+from ..errors import InputError
 from ..input_config import PixelRange
 from .folds import held_out_share
 from .pictures import ImageFile, open_file, read_bytes
@@ -50,12 +51,6 @@ def split_named(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def split_above(image: Path, root: Path, classes: Collection[str] = ()) -> str | None:
-    """The split that a folder between `root` and the image names, unless it is one of these folded class names."""
-    folders = (part for part in image.parts[len(root.parts) : -1] if fold(part) not in classes)
-    return next(filter(None, map(split_named, folders)), None)
-
-
 def nfc(name: object) -> str:
     return unicodedata.normalize("NFC", str(name))
 
@@ -70,25 +65,20 @@ def in_natural_order(names: Iterable[str], first: Sequence[str] = ()) -> list[st
     return list(dict.fromkeys([*first, *sorted(set(names), key=lambda name: (natural_key(name), name))]))
 
 
+def number_of(name: object) -> int:
+    """A positive number for a name, which is the same in every run and does not give the name away."""
+    return int.from_bytes(hashlib.sha256(str(name).encode(errors="replace")).digest()[:7])
+
+
 def number_subjects(names: Mapping[str, Sequence[str | None]]) -> dict[str, np.ndarray | None]:
-    """Numbers for each split's subjects, which hold across the splits. An image with no name gets its own."""
+    """Numbers for each split's subjects, which hold in all data. An image with no name gets a negative one."""
     if not any(name for split in names.values() for name in split):
         return dict.fromkeys(names)
-    numbers: dict[object, int] = {}
+    unnamed = itertools.count(-1, -1)
     return {
-        split: np.array([numbers.setdefault(name or (split, row), len(numbers)) for row, name in enumerate(subjects)])
+        split: np.array([number_of(name) if name else next(unnamed) for name in subjects], np.int64)
         for split, subjects in names.items()
     }
-
-
-@dataclass(frozen=True)
-class Example:
-    """One image as its source states it: its path, and None for whatever is not stated."""
-
-    file: str
-    label: str | None
-    split: str | None = None
-    subject: str | None = None
 
 
 @dataclass(frozen=True)
@@ -250,43 +240,6 @@ class Data:
     splits_from: str | None = None
     subject_column: str | None = None
     source: Source | None = None
-
-    @classmethod
-    def of_examples(
-        cls,
-        name: str,
-        examples: Sequence[Example],
-        labels_from: str,
-        splits_from: str | None,
-        notes: Sequence[str] = (),
-        order: Sequence[str] = (),
-    ) -> "Data":
-        """Examples with no split are for training, and those with no label are set aside with a note.
-
-        Args:
-            order: The classes' order. Default, and for classes that it lacks: the natural one.
-        """
-        labelled = [example for example in examples if example.label]
-        if not labelled:
-            raise NoLabelsError("No image of the data has a label.")
-        notes = list(notes)
-        if len(labelled) < len(examples):
-            path = next(example.file for example in examples if not example.label)
-            count = len(examples) - len(labelled)
-            notes.append(f"Set aside {count:,} image(s) that have no label, such as {path}.")
-
-        names = in_natural_order((nfc(example.label) for example in labelled), first=order)
-        number = {label: index for index, label in enumerate(names)}
-        members: dict[str, list[Example]] = {split: [] for split in SPLIT_NAMES.values()}
-        for example in labelled:
-            members[example.split or "train"].append(example)
-        subjects = number_subjects({split: [example.subject for example in rows] for split, rows in members.items()})
-        splits = {}
-        for split, rows in members.items():
-            if rows:
-                images = Split.of([example.file for example in rows], [number[nfc(example.label)] for example in rows])
-                splits[split] = replace(images, subjects=subjects[split])
-        return Data(name, splits, names, notes=notes, labels_from=labels_from, splits_from=splits_from)
 
     def check_trainable(self) -> None:
         if "train" not in self.splits:

@@ -3,8 +3,8 @@
 No image is decoded here. The rest of `data` prepares the images, and knows nothing of where they came from.
 """
 
-import glob
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,14 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
-from ..listing import Listing, is_table, list_files
+from ..listing import NOT_IMAGES, Listing, is_table, list_files, unread_format
 from ..reading import Reading, Source
 from ..splits import Data, Split
 from ..tables import check_encoding
 from .archives import unpack, unpacking
-from .columns import load_parquet, load_table, read_table
-from .labelling import read_labelled
+from .columns import load_parquet, load_parts, read_parts
+from .labelling import read_files
 from .objects import read_objects
-from .unlabelled import read_as_one_class
 
 # The paper's four data sets: a Hub id and its label column.
 PRESETS = {
@@ -86,13 +85,13 @@ def _read(source: object, reading: Reading) -> Data:
     if source in PRESETS:
         name, preset_column = PRESETS[source]
         reading = replace(reading, label_column=reading.label_column or preset_column)
-        table = load_table(f"{name} from the Hub", name, reading.config)
+        parts = load_parts(f"{name} from the Hub", name, reading.config)
     elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not path.parent.is_dir():
         name = source
-        table = load_table(f"{source}, which is not a folder here, from the Hub", source, reading.config)
+        parts = load_parts(f"{source}, which is not a folder here, from the Hub", source, reading.config)
     else:
         raise InputError(f"{source!r} is not a folder, a Hub id, or one of digits, {', '.join(PRESETS)}.")
-    return replace(read_table(name, table, reading), credit=CREDITS.get(name))
+    return replace(read_parts(name, parts, reading), credit=CREDITS.get(name))
 
 
 def _read_path(path: Path, reading: Reading) -> Data:
@@ -103,31 +102,35 @@ def _read_path(path: Path, reading: Reading) -> Data:
         with unpacking():
             return _read_directory(unpack(path, reading.encoding), reading)
     if suffix == ".parquet":
-        return read_table(path.stem, load_parquet(str(path), path.parent, [path]), reading)
+        return read_parts(path.stem, load_parquet(path, [path], None), reading)
     if is_table(path):
         return _read_files(path.parent, list_files(path.parent), reading, table=path)
-    raise InputError(f"{path} is a file: give a folder or ZIP of images, a table of their labels, or Parquet files.")
+    advice = "give a folder or ZIP of images, a table of their labels, or Parquet files"
+    raise InputError(f"{path} is a file: {advice}. {unread_format(path)}".rstrip())
 
 
 def _read_directory(root: Path, reading: Reading) -> Data:
     listing = list_files(root)
     parquet = listing.image_tables()
     # Either kind of folder may hold a few files of the other, such as a picture for a README.
-    if not parquet or len({image.parent for image in listing.images}) > 1:
-        if parquet:
-            listing.skipped["Parquet file(s) beside the folders of images"] += parquet
-        return _read_files(root, listing, reading)
-    # A copy of a Hub repository states its configs and splits in its card.
-    if (root / "README.md").is_file() and not glob.has_magic(str(root.resolve())):
-        table = load_table(str(root), str(root.resolve()), reading.config)
-    else:
-        table = load_parquet(str(root), root, parquet)
-    return read_table(root.name, table, reading)
+    if parquet and len({image.parent for image in listing.images}) <= 1:
+        return read_parts(root.name, load_parquet(root, parquet, reading.config), reading)
+    if parquet:
+        listing.skipped["Parquet file(s) beside the folders of images"] += parquet
+    return _read_files(root, listing, reading)
 
 
 def _read_files(root: Path, listing: Listing, reading: Reading, table: Path | None = None) -> Data:
-    read = read_as_one_class if reading.ignore_labels else read_labelled
-    return read(root, listing, reading, table)
+    try:
+        return read_files(root, listing, reading, table)
+    except InputError as error:
+        others = listing.skipped.get(NOT_IMAGES, [])
+        if len(others) <= len(listing.images):
+            raise
+        suffix = Counter(path.suffix for path in others).most_common(1)[0][0]
+        typical = next(path for path in others if path.suffix == suffix)
+        found = f"{len(others):,} file(s) there are no images, such as {typical}. {unread_format(typical)}"
+        raise type(error)(f"{error} {found}".rstrip()) from error
 
 
 def _without_classes_as_subjects(data: Data) -> Data:

@@ -2,21 +2,26 @@
 
 import glob
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple
 
 import datasets
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 
 from ...errors import InputError, NoLabelsError, hub_summary, summary
 from ..reading import ANY_CLASS, Reading
-from ..records import as_cell
+from ..records import as_cell, plain_value
 from ..splits import SPLIT_NAMES, Data, Split, in_natural_order, number_subjects, split_named
 from .label_columns import ONE_CLASS_ONLY, checked_labels
 from .roles import may_hold_splits, named, no_such_column, stated_splits, subject_columns, subject_of
+
+Parts = list[tuple[str, datasets.Dataset]]
+"""The parts of a data set, each with its split's name. Each may number its classes in its own way."""
 
 _USUAL_COLUMNS = {
     "image": ("image", "img", "path", "file", "filename", "file_name", "filepath", "image_path"),
@@ -24,11 +29,9 @@ _USUAL_COLUMNS = {
 }
 
 
-def load_table(
-    name: str, path: str, config: str | None = None, data_files: dict[str, list[str]] | None = None
-) -> datasets.DatasetDict:
+def load_parts(name: str, path: str, config: str | None = None, files: dict[str, list[str]] | None = None) -> Parts:
     try:
-        return datasets.load_dataset(path, name=config, data_files=data_files)
+        return list(datasets.load_dataset(path, name=config, data_files=files).items())
     except Exception as error:  # The network, Arrow and the file systems each raise their own.
         configs = re.search(r"Config name is missing.*configs: (\[.*?\])", str(error), re.S)
         if configs:
@@ -36,32 +39,45 @@ def load_table(
         raise InputError(f"Cannot load {name}: {hub_summary(error)}.") from error
 
 
-def load_parquet(name: str, root: Path, files: list[Path]) -> datasets.DatasetDict:
-    """A file's split is the last one that its path below `root` names."""
-    splits: dict[str, list[str]] = {}
+def load_parquet(source: Path, files: list[Path], config: str | None) -> Parts:
+    """From a file, or a folder of them. A file's split is the last one that its path names.
+
+    `datasets` gives all files the first one's class names, so files that state others are loaded apart.
+    """
+    by_features: dict[bytes | None, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
-        in_path = (split_named(part) for part in reversed(file.relative_to(root).parts if len(files) > 1 else ()))
+        try:
+            features = (pyarrow.parquet.read_schema(file).metadata or {}).get(b"huggingface")
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot load {file}: {summary(error)}.") from error
+        in_path = (split_named(part) for part in reversed(file.relative_to(source).parts if len(files) > 1 else ()))
         # `datasets` takes a path for a pattern.
-        splits.setdefault(next(filter(None, in_path), "train"), []).append(glob.escape(str(file.absolute())))
-    return load_table(name, "parquet", data_files=splits)
+        by_features[features][next(filter(None, in_path), "train")].append(glob.escape(str(file.absolute())))
+
+    # A copy of a Hub repository states its configs and splits in its card.
+    card = source / "README.md"
+    if card.is_file() and not glob.has_magic(str(source.resolve())):
+        configs = set(re.findall(rb"config_name: *(\S+)", card.read_bytes()))
+        if len(configs) > 1 or len(by_features) == 1:
+            return load_parts(str(source), str(source.resolve()), config)
+    return [part for alike in by_features.values() for part in load_parts(str(source), "parquet", files=dict(alike))]
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """Some rows of one part of a data set: the `image` column, and for each row its label and its subject."""
+class _Rows(NamedTuple):
+    """Some rows of one part: the `image` column, and for each row its label and its subject."""
 
     images: datasets.Dataset
-    labels: list[str]
-    subjects: list[str | None]
+    labels: np.ndarray
+    subjects: np.ndarray
 
 
-def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Reading) -> Data:
-    """From a data set's parts, by the names of their splits. A column may hold out rows of the training part."""
-    parts = {key: part for key, part in table.items() if key.lower() in SPLIT_NAMES}
-    if not parts:
-        raise InputError(f"{name} has no train, validation or test split, only {', '.join(table)}.")
-    notes = [f"Ignored the split {key!r}." for key in table if key not in parts]
-    features = parts.get("train", next(iter(parts.values()))).features
+def read_parts(name: str, parts: Parts, reading: Reading) -> Data:
+    """A column may hold out rows of the training part."""
+    notes = [f"Ignored the split {key!r}." for key, _ in parts if key.lower() not in SPLIT_NAMES]
+    if len(notes) == len(parts):
+        raise InputError(f"{name} has no train, validation or test split, only {', '.join(dict(parts))}.")
+    parts = [(SPLIT_NAMES[key.lower()], part) for key, part in parts if key.lower() in SPLIT_NAMES]
+    features = next((part for split, part in parts if split == "train"), parts[0][1]).features
     image_column = choose_column("image", reading.image_column, features, datasets.Image)
     subjects = subject_columns(features, reading.subject_column, taken=[image_column, reading.label_column])
     if reading.subject_column and not subjects:
@@ -69,15 +85,14 @@ def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Readin
     subject_column = subjects[0] if subjects else None
     label_column = None
     if not reading.ignore_labels:
-        label_column = choose_label_column(reading.label_column, features, taken=[image_column, *subjects])
+        label_column = _label_column(reading.label_column, features, taken=[image_column, *subjects])
     classes = _stated_classes(features.get(label_column))
 
-    sources = ["the data set's parts"] if [SPLIT_NAMES[key.lower()] for key in parts] != ["train"] else []
+    sources = ["the data set's parts"] if any(split != "train" for split, _ in parts) else []
     pieces: dict[str, list[_Rows]] = {split: [] for split in SPLIT_NAMES.values()}
-    for key, part in parts.items():
-        own_split = SPLIT_NAMES[key.lower()]
-        labels = [ANY_CLASS] * len(part) if label_column is None else _labels(part, label_column, own_split, classes)
-        has_label = np.array([label is not None for label in labels], dtype=bool)
+    for own_split, part in parts:
+        labels = np.array(_labels(part, label_column, own_split, classes), dtype=object)
+        has_label = labels != ""
         if not has_label.any():
             notes.append(f"Ignored the {own_split} split, which has no labels.")
             continue
@@ -86,81 +101,68 @@ def read_table(name: str, table: Mapping[str, datasets.Dataset], reading: Readin
                 f"Set aside {(~has_label).sum():,} image(s) that have no label, such as row {has_label.argmin()} of "
                 f"the {own_split} split."
             )
-        splits = np.full(len(part), own_split, dtype=object)
-        if own_split == "train":
-            flags = [column for column in part.features if may_hold_splits(column) and column != label_column]
-            cells = pd.DataFrame({column: _cells(part, column) for column in flags}, range(len(part)), dtype=object)
-            stated = stated_splits(cells, True, lambda row: f"Row {row:,} of {name}")
-            splits = stated.values.mask(stated.values == "", "train").to_numpy()
-            if (splits != "train").any():
-                sources.append(str(stated))
+        flags = [column for column in part.features if may_hold_splits(column) and column != label_column]
+        cells = {column: _cells(part, column) for column in flags if own_split == "train"}
+        stated = stated_splits(
+            pd.DataFrame(cells, range(len(part)), dtype=object), True, lambda row: f"Row {row} of {name}"
+        )
+        splits = stated.values.mask(stated.values == "", own_split).to_numpy()
+        if (splits != own_split).any():
+            sources.append(str(stated))
         images = _images(part, image_column)
-        names = [""] * len(part)
-        if subject_column and subject_column in part.features:
-            names = _cells(part, subject_column)
-        for split in pieces:
-            rows = np.flatnonzero(has_label & (splits == split)).tolist()
-            if rows:
-                chosen = images if len(rows) == len(part) else images.select(rows, keep_in_memory=True)
-                chosen_labels = cast(list[str], [labels[row] for row in rows])  # None of them is missing.
-                pieces[split].append(_Rows(chosen, chosen_labels, [subject_of(names[row]) for row in rows]))
+        names = np.array([subject_of(cell) for cell in _cells(part, subject_column)], dtype=object)
+        for split in set(splits[has_label]):
+            rows = np.flatnonzero(has_label & (splits == split))
+            chosen = images if len(rows) == len(part) else images.select(rows, keep_in_memory=True)
+            pieces[split].append(_Rows(chosen, labels[rows], names[rows]))
 
-    pieces = {split: rows for split, rows in pieces.items() if rows}
-    if not pieces:
+    if not any(pieces.values()):
         raise NoLabelsError(f"No row of {name} has both an image and a label.")
-    splits_by_name, class_names = _numbered(pieces, classes)
-    return Data(
-        name,
-        splits_by_name,
-        class_names,
-        notes=notes,
-        labels_from=f"the column {label_column!r}",
-        splits_from=" and ".join(sources) or None,
-        subject_column=subject_column,
-    )
+    data = Data(name, *_numbered(pieces, classes), notes=notes, subject_column=subject_column)
+    return replace(data, labels_from=f"the column {label_column!r}", splits_from=" and ".join(sources) or None)
 
 
 def _values(part: datasets.Dataset, column: str) -> list[object]:
     return part.select_columns(column).with_format("arrow")[:][column].to_pylist()
 
 
-def _cells(part: datasets.Dataset, column: str) -> list[str]:
-    """A column as text, with a `ClassLabel`'s names in place of its numbers."""
-    values = _values(part, column)
-    if isinstance(part.features[column], datasets.ClassLabel):
-        names: dict[object, object] = dict(enumerate(part.features[column].names))
-        values = [names.get(value) for value in values]
-    return [as_cell(value) for value in values]
+def _cells(part: datasets.Dataset, column: str | None) -> list[str]:
+    """A column as text, with a `ClassLabel`'s names in place of its numbers. One that the part lacks is empty."""
+    if column is None or column not in part.features:
+        return [""] * len(part)
+    names = _stated_classes(part.features[column])
+    return [label_name(value, names, column) if names else as_cell(value) for value in _values(part, column)]
 
 
-def _labels(part: datasets.Dataset, column: str, split: str, classes: list[str]) -> Sequence[str | None]:
-    """Each row's class by name, or None. Numbers stand for the part's own classes, or else for these, if any."""
-    if column not in part.features:
-        return [None] * len(part)
-    values = _values(part, column)
-    for row, value in enumerate(values):
-        if isinstance(value, list) and len(value) > 1:
-            raise InputError(
-                f"Row {row} of the {split} split has several labels in the column {column!r}, and {ONE_CLASS_ONLY}."
-            )
-    values = [next(iter(value), None) if isinstance(value, list) else value for value in values]
-    # pandas saves whole numbers as floats if one is missing.
-    values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
-    values = [None if isinstance(value, float) and np.isnan(value) else value for value in values]
-    labels = [value for value in values if value is None or isinstance(value, str | int)]
-    if len(labels) < len(values):
-        raise InputError(f"The column {column!r} must hold one class per image, as a name or a whole number.")
-    if any(isinstance(label, str) for label in labels):
-        cells = pd.Series([label or "" for label in labels], dtype=object, name=column)
-        return [label or None for label in checked_labels(cells, lambda row: f"Row {row:,} of the {split} split")]
-    classes = _stated_classes(part.features[column]) or classes
-    if classes or (split == "test" and set(labels) == {-1}):
-        labels = [None if label == -1 else label for label in labels]
-    names = dict[object, str](enumerate(classes)) or {label: str(label) for label in set(labels) - {None}}
-    unknown = set(labels) - {None} - names.keys()
-    if unknown:
-        raise InputError(f"The column {column!r} has the label {unknown.pop()}, but only {len(classes)} classes.")
-    return [names.get(label) for label in labels]
+def _labels(part: datasets.Dataset, column: str | None, split: str, classes: list[str]) -> list[str]:
+    """Each row's class by name, or an empty string. Numbers stand for the part's own classes, or else for these."""
+    if column is None or column not in part.features:
+        return [ANY_CLASS if column is None else ""] * len(part)
+
+    def place(row: int) -> str:
+        return f"Row {row} of the {split} split"
+
+    names = _stated_classes(part.features[column])
+    labels = [label_name(value, names or classes, place(row)) for row, value in enumerate(_values(part, column))]
+    return labels if names else list(checked_labels(pd.Series(labels, dtype=object, name=column), place))
+
+
+def label_name(value: object, names: Sequence[str], place: str) -> str:
+    """A label's class, or an empty string if it has none. With `names`, a number stands for one, and -1 for none."""
+    label = plain_value(value)
+    if isinstance(label, list) and len(label) > 1:
+        raise InputError(f"{place} has several labels, {label!r}, and {ONE_CLASS_ONLY}.")
+    if isinstance(label, list):
+        label = next(iter(label), None)
+    if label is None or isinstance(label, str) or pd.isna(label):
+        return as_cell(label)
+    if not isinstance(label, int | float) or label % 1:
+        raise InputError(f"{place} has {label!r}, and there must be one class per image, as a name or a whole number.")
+    if not names:
+        return as_cell(label)
+    if not -1 <= label < len(names):
+        raise InputError(f"{place} has the label {label}, and there are only {len(names)} classes.")
+    return "" if label == -1 else str(names[int(label)])
 
 
 def _stated_classes(feature: object) -> list[str]:
@@ -171,6 +173,7 @@ def _stated_classes(feature: object) -> list[str]:
 
 def _numbered(pieces: dict[str, list[_Rows]], classes: list[str]) -> tuple[dict[str, Split], list[str]]:
     """The splits, and the classes' names. Stated `classes` keep their order, and the others get the natural one."""
+    pieces = {split: rows for split, rows in pieces.items() if rows}
     labels = {split: [label for piece in rows for label in piece.labels] for split, rows in pieces.items()}
     classes = in_natural_order(set().union(*labels.values()), first=classes)
     number = {name: index for index, name in enumerate(classes)}
@@ -203,7 +206,7 @@ def choose_column(role: str, given: str | None, features: Mapping[str, object], 
     return candidates[0]
 
 
-def choose_label_column(given: str | None, features: Mapping[str, object], taken: Collection[str]) -> str:
+def _label_column(given: str | None, features: Mapping[str, object], taken: Collection[str]) -> str:
     """The given column, or else the obvious one of those that are not `taken` for another role."""
     if given is not None:
         return choose_column("label", given, features)

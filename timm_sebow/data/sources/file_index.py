@@ -4,11 +4,10 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..listing import has_image_extension
+from ..listing import WORKBOOK_SUFFIXES, has_image_extension
 
 # Label Studio puts this before the name of each upload.
 _UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")
@@ -70,16 +69,11 @@ class FileIndex:
             return [path for path in found if parts[-2] in self._parts(path)[:-1]]
         return found or []
 
-    def in_folders(self, images: list[Path], names: Iterable[str]) -> list[Path]:
-        """Those of the images that lie below a folder with one of these names."""
-        keys = set(map(_key, names))
-        return [path for path in images if keys.intersection(self._parts(path)[:-1])]
-
-    def mentioned_in(self, file: Path) -> bool:
-        """Whether a file that cannot be read as a table has the name of one of the images near its start."""
+    def may_be_named_in(self, file: Path) -> bool:
+        """Whether a file that cannot be read as a table is packed, or has images' names near its start."""
         with file.open("rb") as handle:
             start = handle.read(65_536).replace(b"\0", b"")
         words = [word.decode("ascii") for word in re.findall(rb"[\w.-]+", start)]
-        names = [word for word in words if has_image_extension(word) or self.find(word)]
         # Prose has a few numbers too, and a table has a name on every line.
-        return any(map(has_image_extension, names)) or 2 * len(names) > max(2, start.count(b"\n"))
+        has_many = 2 * sum(bool(self.find(word)) for word in words) > max(2, start.count(b"\n"))
+        return has_many or any(map(has_image_extension, words)) or file.suffix.lower() in (*WORKBOOK_SUFFIXES, ".gz")

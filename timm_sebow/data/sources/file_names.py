@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from ..splits import SPLIT_NAMES, Data, Example, split_above
+from ..splits import SPLIT_NAMES
 from ..tables import plain
+from .examples import Example, Labelling, split_above
 
 FROM_NAMES = "the files' names"
 _PATTERNS = (
@@ -22,7 +23,7 @@ _GENERIC = re.compile(
 _NEARLY_ALL = 0.9
 
 
-def read_names(root: Path, images: list[Path], asked: bool) -> Data | None:
+def read_names(root: Path, images: list[Path], asked: bool) -> Labelling | None:
     """None unless the names give two classes or more, with several images to a class.
 
     Args:
@@ -34,16 +35,8 @@ def read_names(root: Path, images: list[Path], asked: bool) -> Data | None:
         labels = [_label(image, pattern, asked) for image in images]
         counts = Counter(labels[row] for row in training if labels[row])
         convincing = counts.total() >= max(_NEARLY_ALL * len(training), 2 * len(counts))
-        if len(counts) < 2 or not (asked or convincing):
-            continue
-        found = zip(images, labels, splits, strict=True)
-        examples = [Example(str(image.absolute()), label, split) for image, label, split in found]
-        return Data.of_examples(
-            root.resolve().name,
-            examples,
-            labels_from=FROM_NAMES,
-            splits_from="the folders' names" if any(splits) else None,
-        )
+        if len(counts) > 1 and (asked or convincing):
+            return Labelling(dict(zip(images, map(Example, labels, splits), strict=True)), FROM_NAMES)
     return None
 
 

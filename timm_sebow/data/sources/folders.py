@@ -5,24 +5,20 @@ silence when a class or a file has such a word in its name.
 """
 
 import re
-from collections import defaultdict
-from dataclasses import replace
+from collections import Counter, defaultdict
 from pathlib import Path
 
-from timm.utils import natural_key
-
 from ...errors import InputError, NoLabelsError
-from ..splits import SPLIT_NAMES, Data, Split, fold, nfc, split_named
+from ..splits import SPLIT_NAMES, fold, in_natural_order, nfc, split_named
+from .examples import FROM_FOLDERS, Example, Labelling
 
 Groups = dict[str, list[Path]]
 _HOW_TO_LABEL = "put each class in a folder of its own, or add a table with a file's name and a label in each row"
 _UNLABELLED = re.compile("unlabel|pred|infer|unsorted", re.I)
 
 
-def read_folder(root: Path, images: list[Path], top_folders: str | None = None, nested: bool = False) -> Data:
+def read_folder(root: Path, images: list[Path], top_folders: str | None = None, nested: bool = False) -> Labelling:
     """With `nested`, a class is a folder that holds images, and the folders above it are its groups."""
-    if not images:
-        raise InputError(f"There are no images and no Parquet files in {root}.")
     notes: list[str] = []
     base, top = _unwrapped(root, images, notes)
     if not top:
@@ -34,36 +30,38 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
     else:
         groups = {"train": _by_folder(base, images)} if nested else _without_splits(base, top, top_folders, notes)
 
-    known = sorted({nfc(name) for name in groups.get("train", {})}, key=natural_key)
-    splits = {}
+    known = in_natural_order(map(nfc, groups.get("train", {})))
+    has_splits = bool(folders) or list(groups) != ["train"]
+    examples = {}
     for split, classes in groups.items():
         names = {name: _match(nfc(name), known) for name in classes}
         alone = known and len(classes) < 2 and not set(names.values()) & set(known)
         if split in folders and (not classes or (alone and split == "test")):
-            notes.append(f"Ignored {base / folders[split]}, whose images are not in class folders.")
-        elif classes:
-            known += sorted(set(names.values()) - set(known), key=natural_key)
-            number = {name: index for index, name in enumerate(known)}
-            pairs = [(str(path.absolute()), number[names[name]]) for name, paths in classes.items() for path in paths]
-            splits[split] = Split.of([path for path, _ in pairs], [label for _, label in pairs])
-    if not splits:
+            notes.append(
+                f"{base / folders[split]} has no class folders, so its images count only if a table labels them."
+            )
+            continue
+        known = in_natural_order(names.values(), first=known)
+        for name, paths in classes.items():
+            examples |= dict.fromkeys(paths, Example(names[name], split if has_splits else None))
+    if not examples:
         raise no_classes(root)
-    source = "the folders' names"
-    has_splits = bool(folders) or list(splits) != ["train"]
     if not has_splits and {"train", "test"} <= {split_named(name) for name in known}:
         notes.append(f"Every folder in {base} is taken for a class, also those that are named like splits.")
-    data = Data(
-        root.resolve().name, splits, known, notes=notes, labels_from=source, splits_from=source if has_splits else None
-    )
-    if not nested:
-        return data
-    paths = [name.split("/") for name in known]
-    short = [path[-1] for path in paths]
-    titles = [own if short.count(own) == 1 else name for own, name in zip(short, known, strict=True)]
-    return replace(data, class_names=titles, groups=[path[:-1] for path in paths])
+    labelling = Labelling(examples, FROM_FOLDERS, notes, known)
+    return _with_groups(labelling) if nested else labelling
 
 
-def no_classes(root: Path) -> NoLabelsError:
+def _with_groups(nested: Labelling) -> Labelling:
+    """A class such as birds/ibis becomes ibis, in the group birds, unless another group has an ibis too."""
+    short = Counter(name.split("/")[-1] for name in nested.classes)
+    titles = {name: name.split("/")[-1] if short[name.split("/")[-1]] == 1 else name for name in nested.classes}
+    examples = {image: Example(titles[nested.label(image)], row.split) for image, row in nested.examples.items()}
+    groups = {title: name.split("/")[:-1] for name, title in titles.items()}
+    return Labelling(examples, nested.source, nested.notes, list(groups), groups)
+
+
+def no_classes(root: Path) -> InputError:
     return NoLabelsError(f"The images in {root} have no classes: {_HOW_TO_LABEL}.")
 
 
@@ -112,8 +110,8 @@ def _split_folders(root: Path, top: Groups) -> dict[str, str]:
         raise _split_or_class(root, top, next(iter(named)), others[0])
     if not subfolders:
         raise NoLabelsError(
-            f"The folders in {root} are named as splits ({', '.join(named)}) but have no class folders inside, and "
-            f"no table labels their images: within each, {_HOW_TO_LABEL}."
+            f"The folders in {root} are named as splits ({', '.join(named)}) but have no class folders inside: "
+            f"within each, {_HOW_TO_LABEL}."
         )
     folders: dict[str, str] = {}
     for name, split in sorted(named.items(), key=lambda item: list(SPLIT_NAMES.values()).index(item[1])):

@@ -52,23 +52,22 @@ def without_masks(root: Path, images: list[Path], notes: list[str]) -> list[Path
     by_folder = defaultdict(list)
     for path in images:
         by_folder[path.parent].append(path)
-    all_folders = {above for folder in by_folder for above in _up_to(root, folder)}
-    beside_pictures = set(by_folder) | {
-        folder.parent for folder in all_folders if IMAGE_FOLDER.fullmatch(plain(folder.name))
+    named_so = {
+        folder: above
+        for folder in by_folder
+        for above in _up_to(root, folder)
+        if _MASK_FOLDER.fullmatch(plain(above.name)) or _PERHAPS_MASK_FOLDER.fullmatch(plain(above.name))
     }
+    folders_with = defaultdict(set)
+    for path in images if named_so else ():
+        if path.parent not in named_so:
+            folders_with[path.stem].add(path.parent)
 
-    def is_for_masks(folder: Path) -> bool:
-        name = plain(folder.name)
-        return bool(
-            _MASK_FOLDER.fullmatch(name) or (_PERHAPS_MASK_FOLDER.fullmatch(name) and folder.parent in beside_pictures)
-        )
-
-    suspects = {folder for folder in by_folder if any(map(is_for_masks, _up_to(root, folder)))}
-    picture_names = {path.stem for path in images if path.parent not in suspects} if suspects else set()
     masks: set[Path] = set()
     for folder, paths in by_folder.items():
         originals = [_MASK_ENDING.sub("", path.stem) for path in paths]
-        if folder in suspects and 2 * sum(name in picture_names for name in originals) > len(paths):
+        homes = [folders_with[name] for name in originals if name in folders_with]
+        if folder in named_so and 2 * len(homes) > len(paths) and _is_for_masks(folder, named_so[folder], homes):
             masks.update(paths)
             continue
         names = {path.stem for path in paths}
@@ -76,6 +75,23 @@ def without_masks(root: Path, images: list[Path], notes: list[str]) -> list[Path
     if masks:
         notes.append(f"Left out {len(masks):,} mask(s) of other pictures, such as {min(masks)}.")
     return [path for path in images if path not in masks] if masks else images
+
+
+def _is_for_masks(folder: Path, top: Path, homes: list[set[Path]]) -> bool:
+    """Classes too may be called `mask`, and number their files alike. So the files must point to their pictures.
+
+    Args:
+        top: The folder, or one above it, whose name may mean masks.
+        homes: For each file, the folders that have a picture of its name.
+    """
+    everywhere = set().union(*homes)
+    above = {parent for home in everywhere for parent in (home, *home.parents)}
+    beside_pictures = everywhere | {parent.parent for parent in above if IMAGE_FOLDER.fullmatch(plain(parent.name))}
+    names = {home.name for home in everywhere}
+    mirrors_a_class = folder != top and folder.name in names
+    spans_classes = len(names) > 1 and all(len(home) == 1 for home in homes)
+    is_named_plainly = _MASK_FOLDER.fullmatch(plain(top.name)) is not None
+    return is_named_plainly or top.parent in beside_pictures or mirrors_a_class or spans_classes
 
 
 def _up_to(root: Path, folder: Path) -> list[Path]:

@@ -69,7 +69,7 @@ def are_numbers(labels: Iterable[str]) -> bool:
 
 
 def find_labels(
-    cells: pd.DataFrame, table: str, place: Place, folders: pd.Series | None, is_list: bool, is_extra: bool
+    cells: pd.DataFrame, table: str, place: Place, folders: pd.Series | None, is_list: bool
 ) -> Labels | None:
     """None if no column can hold labels. If several can, that is an error.
 
@@ -77,7 +77,6 @@ def find_labels(
         cells: Without the columns of images, splits and subjects.
         folders: For each row, the class that its image's folder or name gives it, if they give any.
         is_list: The table has no header, like a list of a path and a label.
-        is_extra: Another table has a column that is called the label, so this one need not have any.
     """
     usual = usual_label_columns(cells)
     if usual:
@@ -89,8 +88,7 @@ def find_labels(
         ticked = cells[ticks].apply(lambda column: column.str.lower().isin(YES))
         names = [name for name in names if name not in ticks]
         mostly_one = (ticked.sum(axis=1) == 1).mean() >= 0.75
-        nothing_else = not is_extra and not any(_could_be_classes(cells[name]) for name in names)
-        if mostly_one or nothing_else:
+        if mostly_one or not any(_could_be_classes(cells[name]) for name in names):
             return Labels(_ticked_labels(ticked, place), None, sure=mostly_one)
 
     if is_list and folders is not None:
@@ -99,15 +97,10 @@ def find_labels(
         if not repeating and (len(names) != 1 or not _could_be_classes(cells[names[0]])):
             return None
         return column_labels(cells, (repeating or names)[0], place, sure=True)
-    if is_extra and not is_list:
-        names = [name for name in names if plain(name) in _TOPICS]
-    if len(names) > 1 or folders is not None:
-        topics = [name for name in names if plain(name) in _TOPICS]
-        likely = [name for name in names if name in topics or _could_be_classes(cells[name])]
-        names = likely if likely or folders is not None else names
-    if folders is not None and all(_PROVENANCE.fullmatch(plain(name)) for name in names):
-        return None
-    if not names:
+    likely = [name for name in names if plain(name) in _TOPICS or _could_be_classes(cells[name])]
+    if likely or folders is not None or len(names) > 1:
+        names = likely
+    if not names or (folders is not None and all(_PROVENANCE.fullmatch(plain(name)) for name in names)):
         return None
     if folders is not None:
         # A column of sites repeats folders of sites, so repeating the folders is not enough to be the label.

@@ -10,89 +10,98 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...errors import InputError, NoLabelsError
-from ..listing import NOT_IMAGES, Listing
-from ..reading import Reading
-from ..splits import Data, Example, fold, split_above, split_named
+from ..listing import Listing
+from ..reading import ANY_CLASS, Reading
+from ..splits import Data, fold, split_named
 from ..tables import plain
+from .examples import FROM_FOLDERS, Example, Labelling, split_above
 from .file_index import FileIndex
 from .file_names import FROM_NAMES, read_names
 from .folders import no_classes, read_folder
 from .ignored import IMAGE_FOLDER, without_masks, without_unlabelled
 from .label_columns import are_numbers
-from .manifests import Manifest, ManifestReader, Statement, merged_statements
+from .manifests import Manifest, ManifestReader, merged_rows
 
 # A table that matches the folders for this share of the images is taken to be a stale copy of them.
 _NEARLY_ALL = 0.8
 
 
-def read_labelled(root: Path, listing: Listing, reading: Reading, table: Path | None = None) -> Data:
+def read_files(root: Path, listing: Listing, reading: Reading, table: Path | None = None) -> Data:
     """The images below `root`, with the labels, splits and subjects that are stated for them.
 
     Args:
-        listing: The files below `root`.
         table: The one table to read, if the user named it. Default: all that name the images.
     """
-    notes: list[str] = []
+    notes = listing.notes()
     images = without_masks(root, listing.images, notes)
     own = None
-    problem = None
+    problem = no_classes(root)
     try:
-        own = _own_data(root, images, reading)
+        own = _own_labelling(root, images, reading)
     except InputError as error:
         problem = error  # It matters only if no table gives the labels.
 
     tables = [table] if table else listing.label_tables()
+    in_folders = _has_class_folders(root, images)
     # Folders such as `images` make a class only for want of anything better.
-    has_rival = own and tables and (own.labels_from == FROM_NAMES or _has_class_folders(root, images))
-    own_examples = _examples(root, own) if own and has_rival else {}
-    own_labels = {image: example.label or "" for image, example in own_examples.items()}
-    index = FileIndex(root, images if tables else [])
-    reader = ManifestReader(index, reading, own_labels or None, was_named=table is not None)
-    manifests = reader.read(tables if images else [])
-    if table and not manifests:
+    rival = own if own and (in_folders or own.source == FROM_NAMES) else None
+    reader = ManifestReader(FileIndex(root, images if tables else []), reading, rival, was_named=table is not None)
+    manifests = reader.read(tables)
+    rows = merged_rows(manifests)
+    if table and not rows:
         raise NoLabelsError(
-            f"{table} does not label the images in its folder. For a table of numbers, use `sebow forest`."
+            " ".join(reader.unlabelled)
+            or f"{table} names no image in its folder or below it: put it in a folder that holds all of its images."
         )
 
-    tables_label = any(manifest.labels for manifest in manifests)
-    if own and reader.broken and not (tables_label or reading.labels_from):
-        kind = "names" if own.labels_from == FROM_NAMES else "folders"
-        raise InputError(
-            f"{reader.broken[0]}: correct it, or give --labels-from {kind} if {reprlib.repr(own.class_names)} are the "
-            "classes."
-        )
-
-    if own and not manifests:
-        data = own
-    elif tables_label:
+    labelling = [manifest for manifest in manifests if manifest.labels]
+    if labelling:
         was_chosen = table is not None or reading.label_column is not None
-        data = _joined(root, images, own if has_rival else None, own_examples, manifests, was_chosen)
-    elif own:
-        data = _joined(root, images, own, own_examples or _examples(root, own), manifests, was_chosen=False)
+        spelling = _agreement(rows, rival) if rival and not was_chosen else None
+        if rival and spelling is not None:
+            found = _by_own_labels(root, rival, rows, labelling, spelling)
+        else:
+            if in_folders and not was_chosen:
+                _check_sure(root, labelling)
+            found = _by_tables(root, images, rows, labelling, rival)
+    elif own is None:
+        advice = [f"{fault}." for fault in reader.broken] or [*reader.unlabelled, *reader.notes]
+        raise type(problem)(" ".join([str(problem), *advice])) from problem
+    elif reader.broken and not (reading.labels_from or reading.ignore_labels):
+        classes = reprlib.repr(own.classes)
+        raise InputError(f"{reader.broken[0]}: correct it, or give {_flag_for(own)} if {classes} are the classes.")
     else:
-        error_type = NoLabelsError if isinstance(problem, NoLabelsError) else InputError
-        faults = [f"{fault}." for fault in reader.broken]
-        raise error_type(" ".join([str(problem), *(faults or reader.notes)])) from problem
-    if reader.passed_over:
-        listing.skipped[NOT_IMAGES] += reader.passed_over
-    return replace(data, notes=[*data.notes, *notes, *reader.notes, *listing.notes()])
+        if table and reading.ignore_labels:
+            own = replace(own, examples={image: own.examples[image] for image in rows})
+        found = _by_own_labels(root, own, rows, [], {})
+    subject_column = next(filter(None, (manifest.subject_column for manifest in manifests)), None)
+    data = found.as_data(root.resolve().name, _splits_from(found, manifests, rows))
+    return replace(data, notes=[*data.notes, *notes, *reader.notes], subject_column=subject_column)
 
 
-def _own_data(root: Path, images: list[Path], reading: Reading) -> Data:
+def _own_labelling(root: Path, images: list[Path], reading: Reading) -> Labelling:
     """As the folders label the images, or else their names."""
+    if not images:
+        raise InputError(f"There are no images and no Parquet files in {root}.")
+    if reading.ignore_labels:
+        splits = {image: split_above(image, root) for image in images}
+        if "train" not in splits.values():  # With no training folder beside it, `test_tubes` is just a folder.
+            splits = dict.fromkeys(images)
+        return Labelling({image: Example(ANY_CLASS, split) for image, split in splits.items()}, "nowhere")
+
     notes: list[str] = []
     images = without_unlabelled(root, images, notes)
     asked_for_names = reading.labels_from == "names"
     asked_for_folders = reading.labels_from == "folders" or reading.top_folders is not None
-    data = None
+    found = None
     if asked_for_names or not (asked_for_folders or _has_class_folders(root, images)):
-        data = read_names(root, images, asked_for_names)
-    if data is None and asked_for_names:
+        found = read_names(root, images, asked_for_names)
+    if found is None and asked_for_names:
         raise InputError(f"The names of the images in {root} do not hold two classes, as cat_1.jpg and dog_1.jpg do.")
-    data = data or read_folder(root, images, reading.top_folders, reading.nested)
-    if len(data.class_names) == 1 and IMAGE_FOLDER.fullmatch(plain(data.class_names[0])) and not asked_for_folders:
+    found = found or read_folder(root, images, reading.top_folders, reading.nested)
+    if len(found.classes) == 1 and IMAGE_FOLDER.fullmatch(plain(found.classes[0])) and not asked_for_folders:
         raise no_classes(root)
-    return replace(data, notes=data.notes + notes)
+    return replace(found, notes=found.notes + notes)
 
 
 def _has_class_folders(root: Path, images: list[Path]) -> bool:
@@ -105,85 +114,37 @@ def _has_class_folders(root: Path, images: list[Path]) -> bool:
     return len({telling_names(folder) for folder in {image.parent for image in images}}) > 1
 
 
-def _examples(root: Path, data: Data) -> dict[Path, Example]:
-    examples = {}
-    absolute_root = root.absolute()
-    for name, split in data.splits.items():
-        for file, label in zip(split.images[:]["image"], split.labels, strict=True):
-            image = root / Path(file["path"]).relative_to(absolute_root)
-            examples[image] = Example(file["path"], data.class_names[label], name if data.splits_from else None)
-    return examples
+def _flag_for(own: Labelling) -> str:
+    return "--labels-from names" if own.source == FROM_NAMES else "--labels-from folders"
 
 
-def _joined(
-    root: Path,
-    images: list[Path],
-    own: Data | None,
-    own_examples: dict[Path, Example],
-    manifests: list[Manifest],
-    was_chosen: bool,
-) -> Data:
-    """The data that the tables state, together with what the folders or the names do.
-
-    Args:
-        was_chosen: The user named the table or its column of labels, so it counts whatever the folders say.
-    """
-    stated = merged_statements(manifests)
-    labelling = [manifest for manifest in manifests if manifest.labels]
-    in_folders = _has_class_folders(root, images)
-    spelling = None
-    if own and not (was_chosen and labelling):
-        spelling = _agreement(stated, own_examples, own.labels_from)
-    unsure = [manifest for manifest in labelling if manifest.labels and not manifest.labels.sure]
-    if spelling is None and in_folders and unsure and not was_chosen:
-        column = unsure[0].labels and unsure[0].labels.column
-        for_table = f"--label-column {column!r}" if column else f"--data {root / unsure[0].name}"
-        raise InputError(
-            f"Either the folders in {root} or {unsure[0].labels} of {unsure[0].name} could be the classes: give "
-            f"--labels-from folders, or {for_table}."
-        )
-
-    if own is None or spelling is None:
-        examples = _by_tables(root, images, stated)
-        labels_from = " and ".join(_sources((str(manifest.labels), manifest.name) for manifest in labelling))
-        order = []
-        notes = []
-    else:
-        examples = _by_own_labels(root, own_examples, stated, spelling)
-        helping = [
-            manifest for manifest in labelling if any(row.image not in own_examples for row in manifest.statements)
-        ]
-        table_sources = _sources((str(manifest.labels), manifest.name) for manifest in helping)
-        labels_from = " and ".join([own.labels_from, *table_sources])
-        order = own.class_names
-        # What the folders left out for lack of labels, the tables may have labelled.
-        notes = [] if helping else list(own.notes)
-        if helping:
-            known = own_examples.keys() | stated.keys()
-            examples += [Example(str(image), None) for image in images if image not in known]
-        examples = _without_unlisted(examples, stated, own, notes)
-
-    split_sources = _sources((manifest.splits_from, manifest.name) for manifest in manifests if manifest.splits_from)
-    stated_splits = {str(image.absolute()) for image, row in stated.items() if row.split}
-    if any(example.label and example.split and example.file not in stated_splits for example in examples):
-        split_sources.append("the folders' names")
-    subject_column = next(filter(None, (manifest.subject_column for manifest in manifests)), None)
-    splits_from = " and ".join(split_sources) or None
-    data = Data.of_examples(root.resolve().name, examples, labels_from, splits_from, notes, order)
-    if own and data.class_names == own.class_names:
-        data = replace(data, groups=own.groups)
-    return replace(data, subject_column=subject_column)
+def _check_sure(root: Path, labelling: list[Manifest]) -> None:
+    """A column overrules the folders only if its name says that it holds the labels."""
+    for manifest in labelling:
+        labels = manifest.labels
+        if labels and not labels.sure:
+            for_table = f"--label-column {labels.column!r}" if labels.column else f"--data {root / manifest.name}"
+            raise InputError(
+                f"Either the folders in {root} or {labels} of {manifest.name} could be the classes: give "
+                f"--labels-from folders, or {for_table}."
+            )
 
 
-def _agreement(stated: dict[Path, Statement], own: dict[Path, Example], source: str) -> dict[str, str] | None:
+def _agreement(rows: dict[Path, Example], own: Labelling) -> dict[str, str] | None:
     """If the tables repeat the images' own labels, the own name of each of the tables' classes.
 
     None if they say something else altogether, as when the folders are sites or days. In between, that is an error.
     """
-    both = [(row, row.label, own[image].label or "") for image, row in stated.items() if row.label and image in own]
-    own_names = {fold(example.label or ""): example.label or "" for example in own.values()}
-    labels = {row.label for row in stated.values() if row.label}
-    spelling = {label: own_names[fold(label)] for label in labels if fold(label) in own_names}
+    stated = {image: row.label for image, row in rows.items() if row.label}
+    both = [(image, label, own.label(image)) for image, label in stated.items() if own.label(image)]
+    own_names = {fold(name): name for name in own.classes}
+    spelling = {label: own_names[fold(label)] for label in set(stated.values()) if fold(label) in own_names}
+    if not both and not spelling:
+        row = rows[next(iter(stated))]
+        raise InputError(
+            f"The label in {row.place} is {row.label!r}, and the classes by {own.source} are "
+            f"{reprlib.repr(own.classes)}: use these in the table, or give {_flag_for(own)} to do without it."
+        )
     if not both:
         return spelling
 
@@ -203,55 +164,75 @@ def _agreement(stated: dict[Path, Statement], own: dict[Path, Example], source: 
             return None  # The table has names for the folders.
         spelling = usual
 
-    differing = [(row, folder) for row, label, folder in both if spelling.get(label) != folder]
+    differing = [image for image, label, folder in both if spelling.get(label) != folder]
     if differing:
-        row, folder = differing[0]
-        kind = "names" if source == FROM_NAMES else "folders"
+        image = differing[0]
         raise InputError(
-            f"{row.image} is {folder!r} by {source} and {row.label!r} in {row.place} ({len(differing):,} such "
-            f"image(s)): correct one, or say which counts, with --labels-from {kind} or the table's --label-column."
+            f"{image} is {own.label(image)!r} by {own.source} and {stated[image]!r} in {rows[image].place} "
+            f"({len(differing):,} such image(s)): correct one, or say which counts, with {_flag_for(own)} or the "
+            "table's --label-column."
         )
     return spelling
 
 
-def _by_tables(root: Path, images: list[Path], stated: dict[Path, Statement]) -> list[Example]:
-    classes = {fold(row.label) for row in stated.values() if row.label}
-    examples = []
-    for image, row in stated.items():
-        split = row.split_in(split_above(image, root, classes))
-        examples.append(Example(str(image.absolute()), row.label, split, row.subject))
-    return examples + [Example(str(image), None) for image in images if image not in stated]
+def _by_tables(
+    root: Path, images: list[Path], rows: dict[Path, Example], labelling: list[Manifest], rival: Labelling | None
+) -> Labelling:
+    classes = {fold(row.label) for row in rows.values() if row.label}
+    examples = {
+        image: replace(row, split=_split_of(image, row, split_above(image, root, classes)))
+        for image, row in rows.items()
+    }
+    examples |= {image: Example(None) for image in images if image not in rows}
+    source = " and ".join(_phrases((str(manifest.labels), manifest.name) for manifest in labelling))
+    return Labelling(examples, source, groups=rival.groups if rival else {})
 
 
 def _by_own_labels(
-    root: Path, own: dict[Path, Example], stated: dict[Path, Statement], spelling: dict[str, str]
-) -> list[Example]:
-    examples = []
-    for image, example in own.items():
-        row = stated.get(image)
-        examples.append(replace(example, split=row.split_in(example.split), subject=row.subject) if row else example)
-    for image, row in stated.items():
-        if image not in own and row.label:
-            split = row.split_in(split_above(image, root))
-            examples.append(Example(str(image.absolute()), spelling.get(row.label, row.label), split, row.subject))
-    return examples
+    root: Path, own: Labelling, rows: dict[Path, Example], labelling: list[Manifest], spelling: dict[str, str]
+) -> Labelling:
+    """With the splits and subjects that the tables add, and the images that only they label."""
+    examples = dict(own.examples)
+    for image, row in rows.items():
+        if own.label(image):
+            known = examples[image]
+            examples[image] = Example(known.label, _split_of(image, row, known.split), row.subject)
+        elif row.label:
+            split = _split_of(image, row, split_above(image, root))
+            examples[image] = Example(spelling.get(row.label, row.label), split, row.subject)
 
-
-def _without_unlisted(
-    examples: list[Example], stated: dict[Path, Statement], own: Data, notes: list[str]
-) -> list[Example]:
-    """Where tables list both the training images and the held-out ones, an image in neither list is of neither."""
-    listed_splits = {row.split for row in stated.values() if row.split}
-    if own.splits_from or "train" not in listed_splits or len(listed_splits) == 1:
-        return examples
-    listed = {str(image.absolute()) for image in stated}
-    unlisted = [example.file for example in examples if example.label and example.file not in listed]
-    if unlisted:
+    # Where tables list both the training images and the held-out ones, an image in neither list is of neither.
+    notes = list(own.notes)
+    listed_splits = {row.split for row in rows.values() if row.split}
+    unlisted = [image for image, example in examples.items() if image not in rows and not example.split]
+    if unlisted and "train" in listed_splits and len(listed_splits) > 1 and own.classes != [ANY_CLASS]:
         notes.append(f"Set aside {len(unlisted):,} image(s) that no table puts in a split, such as {unlisted[0]}.")
-    return [example for example in examples if not example.label or example.file in listed]
+        examples = {image: example for image, example in examples.items() if image in rows or example.split}
+
+    helping = [manifest for manifest in labelling if not all(own.label(image) for image, _ in manifest.rows)]
+    sources = [own.source, *_phrases((str(manifest.labels), manifest.name) for manifest in helping)]
+    return replace(own, examples=examples, source=" and ".join(sources), notes=notes)
 
 
-def _sources(parts: Iterable[tuple[str, str]]) -> list[str]:
+def _split_of(image: Path, row: Example, by_folder: str | None) -> str | None:
+    """A row may hold out an image of the training folder, but not the reverse."""
+    if row.split == "train" and by_folder not in (None, "train"):
+        raise InputError(
+            f"{image} is in a {by_folder} folder, and {row.place} makes it a training image: correct the row, or move "
+            "the image."
+        )
+    return row.split or by_folder
+
+
+def _splits_from(found: Labelling, manifests: list[Manifest], rows: dict[Path, Example]) -> str | None:
+    sources = _phrases((manifest.splits_from, manifest.name) for manifest in manifests if manifest.splits_from)
+    by_tables = {image for image, row in rows.items() if row.split}
+    if any(example.label and example.split and image not in by_tables for image, example in found.examples.items()):
+        sources.append(FROM_FOLDERS)
+    return " and ".join(sources) or None
+
+
+def _phrases(parts: Iterable[tuple[str, str]]) -> list[str]:
     """From pairs of a table's part and its name, phrases such as "the column 'label' of train.csv and test.csv"."""
     tables = defaultdict(list)
     for part, name in parts:

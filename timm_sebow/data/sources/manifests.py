@@ -1,27 +1,20 @@
 """What tables of file names say of the images: their labels, their splits and their subjects."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from ...errors import InputError
-from ..listing import WORKBOOK_SUFFIXES, has_image_extension
+from ..listing import has_image_extension
 from ..reading import Reading
-from ..splits import fold, split_above, split_named
+from ..splits import split_named
 from ..tables import SAMPLED_LINES, Sheet, plain, read_sheets
+from .examples import Example, Labelling, split_above
 from .file_index import FileIndex
-from .label_columns import (
-    LABEL_NAMES,
-    ONE_CLASS_ONLY,
-    Labels,
-    column_labels,
-    find_labels,
-    one_to_one,
-    usual_label_columns,
-)
+from .label_columns import LABEL_NAMES, ONE_CLASS_ONLY, Labels, column_labels, find_labels, usual_label_columns
 from .roles import named, no_such_column, stated_splits, subject_columns, subject_of
 
 _IMAGE_NAMES = ("image", "img", "file", "filename", "fname", "path", "filepath", "imagepath", "imageid", "name", "id")
@@ -31,54 +24,23 @@ _FILE_OF_LABELS = re.compile("label|annotation|metadata|train", re.I)
 _FREE_FORMS = (".txt", ".json")
 
 
-@dataclass(frozen=True)
-class Statement:
-    """What one row says of one image. What it leaves open is None."""
-
-    image: Path
-    label: str | None
-    split: str | None
-    subject: str | None
-    sheet: Sheet
-    row: int
-
-    @property
-    def place(self) -> str:
-        return f"row {self.row:,} of {self.sheet}"
-
-    def split_in(self, by_folder: str | None) -> str | None:
-        """The image's split, given its folder's. A row may hold out a training image, but not the reverse."""
-        if self.split == "train" and by_folder not in (None, "train"):
-            raise InputError(
-                f"{self.image} is in a {by_folder} folder, and {self.place} makes it a training image: correct the "
-                "row, or move the image."
-            )
-        return self.split or by_folder
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """
-    Args:
-        name: The table's path within the data.
-        splits_from: What in the table states the splits, if anything does, as words that precede "of".
-    """
+class Manifest(NamedTuple):
+    """`name` is the table's path within the data, and `splits_from` what in it states the splits, if anything does."""
 
     name: str
-    statements: list[Statement]
-    labels: Labels | None = None
-    splits_from: str | None = None
-    subject_column: str | None = None
+    rows: list[tuple[Path, Example]]
+    labels: Labels | None
+    splits_from: str | None
+    subject_column: str | None
 
 
-@dataclass(frozen=True)
-class _Table:
-    """A sheet that names images, in its column `files`."""
+class _Table(NamedTuple):
+    """A sheet that names images, in its column `files`. A bare list has no header."""
 
     sheet: Sheet
-    header: int | None
     cells: pd.DataFrame
     files: str
+    is_list: bool = False
 
     def place(self, row: int) -> str:
         return f"Row {row:,} of {self.sheet}"
@@ -86,81 +48,71 @@ class _Table:
 
 @dataclass
 class ManifestReader:
-    """
+    """The lists are added to as it reads.
+
     Args:
-        own_labels: The class that each image has by its folder or its name, if that gives any.
+        own: The classes that the images have by their folders or their names, if those give any.
         was_named: The user gave the table as the data, so it is used whoever wrote it.
-        notes: Is added to.
-        passed_over: Is added to: text files that turned out to be no tables.
-        broken: Is added to: what is wrong with each table that is meant to label the training images, and labels none.
+        broken: What is wrong with each table that is meant to label the training images, and labels none.
+        unlabelled: Advice for each table that names images, and has no column that looks like their labels.
     """
 
     index: FileIndex
     reading: Reading
-    own_labels: Mapping[Path, str] | None
+    own: Labelling | None
     was_named: bool
     notes: list[str] = field(default_factory=list)
-    passed_over: list[Path] = field(default_factory=list)
     broken: list[str] = field(default_factory=list)
+    unlabelled: list[str] = field(default_factory=list)
+    passed_over: list[Path] = field(default_factory=list)
 
     def read(self, paths: list[Path]) -> list[Manifest]:
         """The tables that say something of the images. An error in one that names them is raised."""
-        manifests = []
+        tables = []
         for flags in [path for path in paths if path.name == "train_test_split.txt"]:
-            listed = flags.with_name("images.txt")
-            if listed in paths:
-                manifests.append(self._read_cub(listed, flags))
+            if flags.with_name("images.txt") in paths:
+                tables.append(self._cub_table(flags.with_name("images.txt"), flags))
                 paths = [path for path in paths if not path.is_relative_to(flags.parent) or path.suffix != ".txt"]
-
-        tables = [table for path in paths for table in self._tables_in(path)]
-        self._check_given_columns(tables)
-        some_have_labels = any(usual_label_columns(table.cells) for table in tables)
-        for table in tables:
-            manifest = self._manifest(table, some_have_labels)
-            if manifest is not None:
-                manifests.append(manifest)
-            elif not self.reading.ignore_labels:
-                self.notes.append(f"Ignored {table.sheet}, which gives no labels, splits or subjects for its images.")
-        return manifests
-
-    def _check_given_columns(self, tables: list[_Table]) -> None:
-        columns = list(dict.fromkeys(name for table in tables for name in table.cells))
-        given = {"image": self.reading.image_column, "label": self.reading.label_column}
-        given["subject"] = self.reading.subject_column
-        for role, name in given.items():
-            if name is None or any(named(name, table.cells) for table in tables):
-                continue
-            if tables:
-                raise no_such_column(role, name, columns)
-            raise InputError(
-                f"--{role}-column needs a table, and none in {self.index.root} has such a column and the images' names."
+        tables += [table for path in paths for table in self._tables_in(path)]
+        if self.passed_over:
+            self.notes.append(
+                f"Ignored {len(self.passed_over):,} file(s) such as {self.passed_over[0]}, which is not a table with a "
+                "column of the images' file names and a column of labels."
             )
+        self._check_given_columns(list(dict.fromkeys(name for table in tables for name in table.cells)))
+        # Once a column is called the label, no other table's column is guessed to be one.
+        may_guess = not any(usual_label_columns(table.cells) for table in tables)
+        return list(filter(None, (self._manifest(table, may_guess) for table in tables)))
+
+    def _check_given_columns(self, columns: list[str]) -> None:
+        reading = self.reading
+        given = {"image": reading.image_column, "label": reading.label_column, "subject": reading.subject_column}
+        for role, name in given.items():
+            if name and not columns:
+                raise InputError(
+                    f"--{role}-column needs a table, and none in {self.index.root} has such a column and the images' "
+                    "names."
+                )
+            if name and plain(name) not in map(plain, columns):
+                raise no_such_column(role, name, columns)
 
     def _tables_in(self, path: Path) -> list[_Table]:
-        if not self.was_named and "submission" in path.name.lower():
-            self.notes.append(f"Ignored {path}, as a sample of a competition's answers.")
-            return []
+        is_free_form = path.suffix.lower() in _FREE_FORMS
         try:
             sheets = read_sheets(path, self.reading.encoding)
         except InputError:
-            if self.was_named or path.suffix.lower() in WORKBOOK_SUFFIXES or self.index.mentioned_in(path):
+            if self.was_named or self.index.may_be_named_in(path):
                 raise
             sheets = []
-        if not self.was_named and any(map(_is_our_own, sheets)):
+        if not self.was_named and ("submission" in path.name.lower() or any(map(_is_our_own, sheets))):
             self.notes.append(f"Ignored {path}, which holds a model's answers. To learn from it, give it as --data.")
             return []
-        tables = [table for table in map(self._table, sheets) if table]
-        if tables:
-            return tables
-        if not sheets and _FILE_OF_LABELS.search(path.name) and path.suffix.lower() not in _FREE_FORMS:
+        if not sheets and _FILE_OF_LABELS.search(path.name) and not is_free_form:
             self.broken.append(f"{path} is empty")
-        if path.suffix.lower() not in _FREE_FORMS:
-            self.notes.append(f"Ignored {path}, which names none of the images.")
-        elif self.index.mentioned_in(path):
-            self.notes.append(f"Ignored {path}, which is not a table with a row for each image.")
-        else:
+        tables = list(filter(None, map(self._table, sheets)))
+        if not tables:
             self.passed_over.append(path)
-        return []
+        return tables
 
     def _table(self, sheet: Sheet) -> _Table | None:
         header = self._header(sheet)
@@ -180,7 +132,7 @@ class ManifestReader:
                 f"holds a {sheet.separator or ' '!r}, and mind that {ONE_CLASS_ONLY}."
             )
         self.notes += notes
-        return _Table(sheet, header, cells, files)
+        return _Table(sheet, cells, files, is_list=header is None)
 
     def _note_lost_labels(self, sheet: Sheet, cells: pd.DataFrame) -> None:
         """For a table that names none of the images, as after a failed export or a renaming of the files."""
@@ -190,11 +142,9 @@ class ManifestReader:
         if cells.empty:
             self.broken.append(f"{sheet} has no rows")
             return
-        own_classes = {fold(label) for label in (self.own_labels or {}).values()}
-        if own_classes & {fold(label) for label in cells[label_columns[0]].unique()}:
-            return  # It is of other images of the same classes.
+        is_of_other_images = self.own and cells[label_columns[0]].isin(self.own.classes).any()
         first_file = next(filter(has_image_extension, cells.iloc[0]), None)
-        if first_file:
+        if first_file and not is_of_other_images:
             self.broken.append(f"{sheet} labels files such as {first_file!r}, and none of them is among the images")
 
     def _header(self, sheet: Sheet) -> int | None:
@@ -226,98 +176,79 @@ class ManifestReader:
             if name == self.reading.label_column or usual_label_columns([name]):
                 continue
             filled = sample[name][sample[name] != ""]
-            found = filled[[bool(self.index.find(cell)) for cell in filled]]
-            mostly_found = 2 * len(found) > len(filled)
+            mostly_found = 2 * sum(bool(self.index.find(cell)) for cell in filled) > len(filled)
+            is_meant = plain(name) in _IMAGE_NAMES or any(map(has_image_extension, filled))
             if filled.str.isdigit().all():
                 if mostly_found and _numbers_name_images(sheet, cells, name):
                     numbered.append(name)
-            elif mostly_found or (len(found) and 2 * sum(map(has_image_extension, filled)) > len(filled)):
+            elif mostly_found or (is_meant and any(map(self.index.find, cells[name]))):
                 worded.append(name)
-            elif plain(name) in _IMAGE_NAMES and any(map(self.index.find, cells[name])):
-                worded.append(name)  # Only a few of the table's images are here.
 
         names = worded or numbered
         # A column of classes can pass for one of files, if each class has a picture of its name.
         names = [name for name in names if 2 * cells[name].nunique() > len(cells)] or names
-        if len(names) <= 1:
-            return names[0] if names else None
-        targets = {name: [tuple(self.index.find(cell)) for cell in sample[name]] for name in names}
-        best = min(names, key=lambda name: sum(len(found) != 1 for found in targets[name]))
+        targets = {name: [set(self.index.find(cell)) for cell in sample[name]] for name in names}
+        best = min(names, key=lambda name: sum(len(found) != 1 for found in targets[name]), default=None)
         for name in names:
-            pairs = zip(targets[best], targets[name], strict=True)
-            if any(ours and theirs and not set(ours) & set(theirs) for ours, theirs in pairs):
+            pairs = zip(targets[best or name], targets[name], strict=True)
+            if any(ours and theirs and ours.isdisjoint(theirs) for ours, theirs in pairs):
                 raise InputError(
                     f"Cannot tell which column of {sheet} names the images: pass --image-column with one of {names}."
                 )
         return best
 
-    def _manifest(self, table: _Table, some_have_labels: bool) -> Manifest | None:
+    def _manifest(self, table: _Table, may_guess: bool) -> Manifest | None:
         reading = self.reading
-        cells = table.cells
+        sheet, cells, files, is_list = table
         given_label = named(reading.label_column, cells) if reading.label_column else None
         label_columns = [given_label] if given_label else usual_label_columns(cells)
-        subjects = subject_columns(cells, reading.subject_column, taken=[table.files, *label_columns])
-        others = cells.drop(columns=[table.files, *subjects])
+        subjects = subject_columns(cells, reading.subject_column, taken=[files, *label_columns])
+        others = cells.drop(columns=[files, *subjects])
         splits = stated_splits(others.drop(columns=label_columns, errors="ignore"), bool(label_columns), table.place)
-        own_split = self._own_split(table.sheet)
+        others = others.drop(columns=splits.columns)
+        own_split = self._own_split(sheet)
         row_splits = splits.values.mask(splits.values == "", own_split or "")
         images = self._images(table, row_splits)
 
-        if reading.ignore_labels or reading.labels_from or (reading.label_column and not given_label):
-            labels = None
-        elif given_label:
+        labels = None
+        if given_label:
             labels = column_labels(cells, given_label, table.place, sure=True)
-        else:
-            labels = self._found_labels(table, others.drop(columns=splits.columns), images, some_have_labels)
-        if labels is not None and (labels.values == "").all():
+        elif (may_guess or label_columns) and not (
+            reading.ignore_labels or reading.labels_from or reading.label_column
+        ):
+            own = [self.own.label(found[0]) if found and self.own else "" for found in images]
+            folders = pd.Series(own, index=cells.index) if any(own) else None
+            labels = find_labels(others, str(sheet), table.place, folders, is_list)
+        if labels is None:
+            advice = f"pass --label-column with one of {list(others)}" if len(others.columns) else "add one"
+            self.unlabelled.append(f"{sheet} names the images, and no column looks like their labels: {advice}.")
+        elif (labels.values == "").all():
             if own_split in (None, "train"):
-                self.broken.append(f"{table.sheet} has no labels in {labels}")
+                self.broken.append(f"{sheet} has no labels in {labels}")
             labels = None
         chooses_images = reading.ignore_labels and self.was_named
         if labels is None and not (splits.columns or own_split or subjects or chooses_images):
+            self.notes.append(f"Ignored {sheet}, which gives no labels, splits or subjects for its images.")
             return None
 
         blank = pd.Series("", index=cells.index)
         row_labels = blank if labels is None else labels.values
-        row_subjects = cells[subjects[0]] if subjects else blank
         # A row that is lost matters if it has a label, or if its image might train under another name.
         needed = row_labels != ""
-        if labels is None and (self.own_labels is not None or reading.ignore_labels):
+        if labels is None and (self.own or reading.ignore_labels):
             needed = row_splits.isin(("validation", "test")) | chooses_images
         self._check_found(table, images, needed)
-        rows = zip(cells.index, images, row_labels, row_splits, row_subjects, strict=True)
-        statements = [
-            Statement(found[0], label or None, split or None, subject_of(subject), table.sheet, row)
-            for row, found, label, split, subject in rows
-            if len(found) == 1
+        stated = zip(
+            cells.index, images, row_labels, row_splits, cells[subjects[0]] if subjects else blank, strict=True
+        )
+        rows = [
+            (found[0], Example(label or None, split or None, subject_of(subject), f"row {row:,} of {sheet}"))
+            for row, found, label, split, subject in stated
+            if found
         ]
-        name = self._name(table.sheet)
-        splits_from = "the name" if own_split else None
-        if splits.columns:
-            splits_from = str(splits)
-        return Manifest(name, statements, labels, splits_from, subjects[0] if subjects else None)
-
-    def _found_labels(
-        self, table: _Table, candidates: pd.DataFrame, images: list[list[Path]], some_have_labels: bool
-    ) -> Labels | None:
-        folders = None
-        if self.own_labels is not None:
-            own = [self.own_labels.get(found[0], "") if found else "" for found in images]
-            folders = pd.Series(own, index=candidates.index) if any(own) else None
-        # A second column of the files' names is no label either.
-        files = table.cells[table.files]
-        repeats_files = [
-            name for name in candidates if one_to_one(files, candidates[name]) and self._names_images(candidates[name])
-        ]
-        candidates = candidates.drop(columns=repeats_files)
-        return find_labels(candidates, str(table.sheet), table.place, folders, table.header is None, some_have_labels)
-
-    def _names_images(self, column: pd.Series) -> bool:
-        return all(not cell.isdigit() and self.index.find(cell) for cell in column.head(10))
-
-    def _name(self, sheet: Sheet) -> str:
-        name = sheet.path.relative_to(self.index.root).as_posix()
-        return name if sheet.tab is None else f"{name} (sheet {sheet.tab!r})"
+        name = str(replace(sheet, path=sheet.path.relative_to(self.index.root)))
+        splits_from = str(splits) if splits.columns else own_split and "the name"
+        return Manifest(name, rows, labels, splits_from, subjects[0] if subjects else None)
 
     def _own_split(self, sheet: Sheet) -> str | None:
         """The split in the name of the sheet, of its file, or of a folder above."""
@@ -333,7 +264,7 @@ class ManifestReader:
             if len(found) > 1:
                 found = [path for path in found if path.is_relative_to(beside)] or found
                 found = [path for path in found if split_above(path, self.index.root) == (split or "train")] or found
-                found = self.index.in_folders(found, row) or found
+                found = [path for path in found if path.parent.name in row] or found
                 found = [path for path in found if path == beside / cell] or found
             images.append(found)
         return images
@@ -358,27 +289,22 @@ class ManifestReader:
             )
         self.notes.append(f"{first}. Skipped {len(missing):,} such row(s).")
 
-    def _read_cub(self, listed: Path, flags: Path) -> Manifest:
+    def _cub_table(self, listed: Path, flags: Path) -> _Table:
         """CUB-200 and NABirds number their images in one list, and mark the training images' numbers in another."""
         sheets = [sheet for path in (listed, flags) for sheet in read_sheets(path, self.reading.encoding)]
         if len(sheets) != 2 or any(sheet.rows.shape[1] != 2 for sheet in sheets):
             raise InputError(f"Each row of {listed} must be an id and a path, and each of {flags} an id and 1 or 0.")
         paths = dict(sheets[0].rows.to_numpy())
-        ids, is_training = (sheets[1].rows[place] for place in sheets[1].rows)
-        cells = pd.DataFrame(
-            {"file": [paths.get(number, f"image {number}") for number in ids], "is_train": is_training}
-        )
-        manifest = self._manifest(_Table(sheets[1], 0, cells, "file"), some_have_labels=True)
-        if manifest is None:
-            raise InputError(f"Each row of {flags} must be an id, and 1 for a training image or 0 for a test image.")
-        return Manifest(manifest.name, manifest.statements, splits_from="the ticks")
+        cells = sheets[1].rows.set_axis(["file", "is_train"], axis=1)
+        files = [paths.get(number, f"image {number}") for number in cells["file"]]
+        return _Table(sheets[1], cells.assign(file=files), "file")
 
 
-def merged_statements(manifests: list[Manifest]) -> dict[Path, Statement]:
-    """One statement for each image, from all the rows that name it."""
-    merged: dict[Path, Statement] = {}
-    for later in (statement for manifest in manifests for statement in manifest.statements):
-        earlier = merged.setdefault(later.image, later)
+def merged_rows(manifests: list[Manifest]) -> dict[Path, Example]:
+    """What is stated of each image, in all the rows that name it."""
+    merged: dict[Path, Example] = {}
+    for image, later in (row for manifest in manifests for row in manifest.rows):
+        earlier = merged.setdefault(image, later)
         if earlier is later:
             continue
         for what in ("label", "split", "subject"):
@@ -386,12 +312,11 @@ def merged_statements(manifests: list[Manifest]) -> dict[Path, Statement]:
             second = getattr(later, what)
             if first and second and first != second:
                 reason = f", and {ONE_CLASS_ONLY}" if what == "label" else ""
-                other_way = "" if earlier.sheet.path == later.sheet.path else ", or move one table out of the data"
                 raise InputError(
-                    f"{later.image} has the {what} {first!r} in {earlier.place} and {second!r} in {later.place}"
-                    f"{reason}: correct or delete one row{other_way}."
+                    f"{image} has the {what} {first!r} in {earlier.place} and {second!r} in {later.place}{reason}: "
+                    "correct or delete one row, or give the table that counts as --data."
                 )
-        merged[later.image] = replace(
+        merged[image] = replace(
             earlier if earlier.label else later,
             split=earlier.split or later.split,
             subject=earlier.subject or later.subject,

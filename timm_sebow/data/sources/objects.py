@@ -2,42 +2,45 @@
 
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import datasets
 import numpy as np
 import pandas as pd
 import torch
 from PIL import Image, ImageOps
+from torch.utils.data import ConcatDataset, Subset
+from torchvision.datasets import DatasetFolder
+from torchvision.datasets.folder import default_loader
 from torchvision.transforms.functional import to_pil_image
 
 from ...errors import InputError, NoLabelsError
-from ..deep_colour import file_content, is_deep_colour
+from ..bands import file_content, is_deep_colour
 from ..pictures import ImageFile, as_shown, is_deep
 from ..reading import Reading
 from ..records import as_cell
 from ..splits import SPLIT_NAMES, Data, in_natural_order, nfc
-from .columns import choose_column, read_table
-from .label_columns import ONE_CLASS_ONLY
+from .columns import choose_column, label_name, read_parts
 
 
 def read_objects(source: object, reading: Reading) -> Data:
     """One collection is the training split, and a mapping has one for each split."""
-    parts = source if isinstance(source, Mapping) else {"train": source}
-    tables = {}
-    for name, part in parts.items():
+    parts = []
+    for name, part in (source if isinstance(source, Mapping) else {"train": source}).items():
+        if isinstance(part, datasets.IterableDataset):
+            raise InputError("A streaming data set can be read only in order: load it without streaming=True.")
         if isinstance(part, datasets.Dataset):
-            tables[name] = part
+            parts.append((name, part))
         elif str(name).lower() not in SPLIT_NAMES:
             raise InputError(f"The keys of the data must be train, validation or test, not {name!r}.")
-        elif isinstance(part, pd.DataFrame):
-            tables[name] = _table_of_frame(part, reading)
         else:
-            tables[name] = _table_of_pairs(part, reading)
-    if not any(map(len, tables.values())):
+            convert = _table_of_frame if isinstance(part, pd.DataFrame) else _table_of_pairs
+            parts.append((name, convert(part, reading)))
+    if not any(len(part) for _, part in parts):
         raise InputError("The data has no images.")
-    return read_table("images", tables, reading)
+    return read_parts("images", parts, reading)
 
 
 def _table_of_frame(frame: pd.DataFrame, reading: Reading) -> datasets.Dataset:
@@ -50,58 +53,59 @@ def _table_of_frame(frame: pd.DataFrame, reading: Reading) -> datasets.Dataset:
     for name, column in frame.drop(columns=image_column).items():
         values = column.astype(object).where(column.notna(), None)
         is_float = column.dtype.kind == "f"
-        columns[name] = list(values) if is_float else [nfc(as_cell(_plain_value(value))) for value in values]
+        columns[name] = list(values) if is_float else [nfc(as_cell(value)) for value in values]
         features[name] = datasets.Value("float64" if is_float else "string")
     return datasets.Dataset.from_dict(columns, features)
 
 
 def _table_of_pairs(source: object, reading: Reading) -> datasets.Dataset:
-    if hasattr(source, "samples") and getattr(source, "transform", 0) is None:  # torchvision's ImageFolder
-        pairs = source.samples
-    elif hasattr(source, "__len__") and hasattr(source, "__getitem__"):
-        pairs = (source[row] for row in range(len(source)))
-    elif isinstance(source, Iterable):
-        pairs = source
-    else:
-        raise InputError(f"The data must be a path, a data set, a DataFrame or pairs, not a {type(source).__name__}.")
-    names = getattr(source, "classes", None)
     files = []
     labels = []
-    for row, pair in enumerate(pairs):
-        is_pair = isinstance(pair, list | tuple) and len(pair) == 2
-        if not is_pair and not reading.ignore_labels:
-            kind = NoLabelsError if row == 0 else InputError
-            raise kind(f"Item {row} of the data is not an (image, label) pair.")
-        files.append(_file(pair[0] if is_pair else pair, row))
-        labels.append("" if reading.ignore_labels else nfc(_label(pair[1], row, names)))
-    classes = in_natural_order(filter(None, labels), first=list(map(nfc, names or ())))
+    stated = []
+    for items, names in _parts(source):
+        stated += names
+        for row, pair in enumerate(items, start=len(files)):
+            is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+            if not is_pair and not reading.ignore_labels:
+                kind = NoLabelsError if row == 0 else InputError
+                raise kind(f"Item {row} of the data is not an (image, label) pair.")
+            files.append(_file(pair[0] if is_pair else pair, row))
+            labels.append("" if reading.ignore_labels else nfc(label_name(pair[1], names, f"Item {row} of the data")))
+    classes = in_natural_order(filter(None, labels), first=list(map(nfc, stated)))
     number = {name: index for index, name in enumerate(classes)}
     image, label = reading.image_column or "image", reading.label_column or "label"
     features = datasets.Features({image: datasets.Image(decode=False), label: datasets.ClassLabel(names=classes)})
     return datasets.Dataset.from_dict({image: files, label: [number.get(name) for name in labels]}, features)
 
 
-def _plain_value(value: object) -> object:
-    """Tensors, arrays, tuples and sets as Python's numbers and lists."""
-    if isinstance(value, tuple | set):
-        return list(value)
-    return value.tolist() if hasattr(value, "tolist") else value
+def _parts(source: Any, rows: Sequence[int] | None = None) -> Iterator[tuple[Iterable[Any], list[str]]]:
+    """A data set's items, or these of them, in runs. Each run comes with the names that its class numbers stand for."""
+    names = list(getattr(source, "classes", ()))
+    getter = getattr(type(source), "__getitem__", None)
+    if getter is None or not hasattr(source, "__len__"):
+        if not isinstance(source, Iterable):
+            raise InputError(f"The data must be a path, a data set, a DataFrame or pairs, not {type(source).__name__}.")
+        yield source, names
+        return
 
-
-def _label(value: object, row: int, names: list[str] | None) -> str:
-    """The name of an item's class, if it has one. A number stands for one of the `names`, if there are any."""
-    label = _plain_value(value)
-    if isinstance(label, list):
-        if len(label) > 1:
-            raise InputError(f"Item {row} of the data needs one label, as {ONE_CLASS_ONLY}, not {label!r}.")
-        label = next(iter(label), None)
-    if label is None or (isinstance(label, float) and np.isnan(label)):
-        return ""
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    if not isinstance(label, str | int):
-        raise InputError(f"Item {row} of the data needs one label, a name or a whole number, not {label!r}.")
-    return str(names[label] if names and isinstance(label, int) else label)
+    rows = range(len(source)) if rows is None else rows
+    if getter is Subset.__getitem__ and not names:
+        yield from _parts(source.dataset, [int(source.indices[row]) for row in rows])
+    elif getter is ConcatDataset.__getitem__ and not names:
+        for part, end in zip(source.datasets, source.cumulative_sizes, strict=True):
+            start = end - len(part)
+            yield from _parts(part, [row - start for row in rows if start <= row < end])
+    elif getter is DatasetFolder.__getitem__:
+        relabel = source.target_transform or int
+        is_renumbered = any(as_cell(relabel(number)) != str(number) for number in source.class_to_idx.values())
+        if is_renumbered and names == source.find_classes(source.root)[0]:
+            names = []  # They still name the numbers from before `target_transform`.
+        if source.transform is None and source.loader is default_loader:  # Its images are its files, and stay on disk.
+            yield ((source.samples[row][0], relabel(source.samples[row][1])) for row in rows), names
+        else:
+            yield (source[row] for row in rows), names
+    else:
+        yield (source[row] for row in rows), names
 
 
 def _file(image: object, row: int) -> ImageFile:
@@ -131,5 +135,8 @@ def _file(image: object, row: int) -> ImageFile:
     if is_deep(image):
         ImageOps.exif_transpose(image).save(content, "TIFF")
     else:
-        as_shown(image).save(content, "PPM")
+        try:
+            as_shown(image).save(content, "PPM")
+        except ValueError as error:
+            raise InputError(f"Cannot read image {row}: {error}.") from error
     return {"bytes": content.getvalue(), "path": None}
