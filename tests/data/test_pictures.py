@@ -204,7 +204,7 @@ FOUR = Image.fromarray(BANDS[..., :4])
     [
         (encoded(PAGE, "TIFF", save_all=True, append_images=[PAGE] * 4), "5 pages"),
         (encoded(PAGE, "TIFF", save_all=True, append_images=[PAGE], big_tiff=True), "2 pages"),
-        (imagecodecs.tiff_encode(BANDS, photometric="minisblack", planarconfig="contig"), "13 bands"),
+        (imagecodecs.tiff_encode(BANDS, photometric="rgb", planarconfig="contig", extrasample=0), "13 bands"),
         (encoded(Image.frombytes("RGBX", (8, 8), FOUR.tobytes()), "TIFF"), "4 bands"),
         (encoded(FOUR, "TIFF"), "fourth band"),
         (encoded(FOUR, "PNG"), "fourth band"),
