@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -13,7 +14,7 @@ from timm_sebow.looks.building import can_share
 from timm_sebow.looks.cache import open_cache
 from timm_sebow.looks.candidates import Candidate, Reading, pretrained_candidates
 from timm_sebow.looks.cascades import Option, Score
-from timm_sebow.looks.choice import Limits, buildable_options, choose
+from timm_sebow.looks.choice import Limits, buildable_options, choose, wirings
 from timm_sebow.looks.extraction import Extractor
 from timm_sebow.looks.trials import Judged
 from timm_sebow.training.runtime import runtime
@@ -30,6 +31,15 @@ def test_many_times_the_cost_must_gain_more_than_a_little():
     scores = [Score(0.95, 0.08, 100), Score(0.96, 0.06, 3000)]
     options = [Option((), 0.9, {None: score}, 0, [1.0]) for score in scores]
     assert choose(options, Limits(2)).score.macs == 100
+
+
+def test_a_later_look_is_never_the_same_model_at_the_same_size_untuned():
+    small, large = Look.resolve("test_vit@32").deepened(), Look.resolve("test_vit@64")
+    costs = {small.halved(): 1, replace(small, tuned=True): 2, small: 2, large: 8}
+    judged = [Judged(Candidate(look, None, Reading(), "", macs, 0), None) for look, macs in costs.items()]
+    found = [[step.candidate.look for step in wiring] for wiring in wirings(judged)]
+    assert [looks for looks in found if small in looks] == [[small], [small, large]]
+    assert [replace(small, tuned=True), large] in found
 
 
 def test_a_look_that_cannot_win_sees_only_a_sample(colours, mothers, monkeypatch):

@@ -109,6 +109,11 @@ class Look:
         """Whether one viewer can serve both."""
         return not self.tuned and not self.classes and replace(self, size=other.size) == other
 
+    def repeats(self, earlier: "Look") -> bool:
+        """Whether it is the same model at the same size, and not tuned, so that it would be no closer look."""
+        same = (self.mother, self.checkpoint, self.size) == (earlier.mother, earlier.checkpoint, earlier.size)
+        return same and not self.tuned
+
     def to_json(self) -> dict[str, object]:
         lists = {"mean": list(self.mean), "std": list(self.std), "depths": list(self.depths)}
         return asdict(self) | lists | {"arguments": dict(self.arguments)}

@@ -61,8 +61,10 @@ def wirings(judged: Sequence[Judged]) -> Iterator[Wiring]:
     """Of up to three looks, cheapest first. Each comes soon after its own beginning."""
     ordered = sorted(judged, key=lambda own: (own.candidate.macs, not own.candidate.look.tuned))
     for places in sorted(own for length in (1, 2, 3) for own in combinations(range(len(ordered)), length)):
-        costs = [ordered[place].candidate.macs for place in places]
-        if len(places) < 3 or all(STEP_UP * one <= other for one, other in pairwise(costs)):
+        candidates = [ordered[place].candidate for place in places]
+        if any(later.look.repeats(earlier.look) for earlier, later in combinations(candidates, 2)):
+            continue
+        if len(places) < 3 or all(STEP_UP * earlier.macs <= later.macs for earlier, later in pairwise(candidates)):
             yield tuple(ordered[place] for place in places)
 
 
