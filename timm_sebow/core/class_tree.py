@@ -21,29 +21,37 @@ Nest = int | tuple[str | None, list["Nest"]]
 """A class, or a group's name and members."""
 
 
-def found_hierarchy(sums: Tensor) -> Hierarchy:
-    """Ward's clustering of the classes' directions [K, D]."""
-    classes = len(sums)
-    if not 2 < classes <= MAX_CLUSTERED:
-        return Hierarchy.flat(classes)
-    merges = linkage(F.normalize(sums.double()).nan_to_num().numpy(), "ward")
+def found_hierarchy(directions: Tensor) -> Hierarchy:
+    """Groups of the classes whose directions [K, D] are alike."""
+    classes = len(directions)
+    return hierarchy_from(clustered(range(classes), directions), classes) if classes > 1 else Hierarchy.flat(classes)
+
+
+def clustered(labels: Sequence[int], directions: Tensor, depth: int = 1) -> Nest:
+    """Ward's clustering of these classes, by their directions [len(labels), D]. The whole group is at this depth."""
+    count = len(labels)
+    if count == 1:
+        return labels[0]
+    if count > MAX_CLUSTERED:
+        return None, list(labels)
+    merges = linkage(F.normalize(directions.double()).nan_to_num().numpy(), "ward")
 
     def height(node: int) -> float:
-        return merges[node - classes, 2] if node >= classes else -1.0
+        return merges[node - count, 2] if node >= count else -1.0
 
     def nest(node: int, depth: int) -> Nest:
-        if node < classes:
-            return node
+        if node < count:
+            return labels[node]
         members = [node]
         while True:
             loosest = max(members, key=height)
             says_little = len(members) < MOST_MEMBERS and height(loosest) >= NEARLY * height(node)
-            if loosest < classes or not (says_little or depth >= MAX_DEPTH):
+            if loosest < count or not (says_little or depth >= MAX_DEPTH):
                 return None, [nest(member, depth + 1) for member in sorted(members)]
             members.remove(loosest)
-            members += map(int, merges[loosest - classes, :2])
+            members += map(int, merges[loosest - count, :2])
 
-    return _flattened(nest(2 * classes - 2, 1), classes)
+    return nest(2 * count - 2, depth)
 
 
 def folder_hierarchy(groups: Sequence[Sequence[str]]) -> Hierarchy:
@@ -53,9 +61,9 @@ def folder_hierarchy(groups: Sequence[Sequence[str]]) -> Hierarchy:
         names = dict.fromkeys(groups[label][depth] for label in labels if len(groups[label]) > depth)
         inner = {name: [label for label in labels if groups[label][depth : depth + 1] == [name]] for name in names}
         loose: list[Nest] = [label for label in labels if len(groups[label]) == depth]
-        return [*((name, members(own, depth + 1)) for name, own in inner.items()), *loose]
+        return [*((name, members(inside, depth + 1)) for name, inside in inner.items()), *loose]
 
-    return _flattened((None, members(list(range(len(groups))), 0)), len(groups))
+    return hierarchy_from((None, members(list(range(len(groups))), 0)), len(groups))
 
 
 def given_hierarchy(source: object, class_names: Sequence[str]) -> Hierarchy:
@@ -73,8 +81,10 @@ def given_hierarchy(source: object, class_names: Sequence[str]) -> Hierarchy:
             raise InputError(f"The groups of {where} are nested more than {MAX_DEPTH} deep.")
         if isinstance(value, Mapping):
             for name, inside in value.items():
-                own = members(name, depth + 1) if not inside else [(_key(name), list(members(inside, depth + 1)))]
-                yield from own
+                if inside:
+                    yield _key(name), list(members(inside, depth + 1))
+                else:
+                    yield label_of(name)
         elif isinstance(value, list | tuple):
             if not value:
                 raise InputError(f"{where} has an empty list.")
@@ -97,7 +107,7 @@ def given_hierarchy(source: object, class_names: Sequence[str]) -> Hierarchy:
         raise InputError(f"{where} must map each group to its classes, such as `birds: [ibis, flamingo]`.")
     top = list(members(content, 0))
     top += [label for label in range(len(class_names)) if label not in seen]
-    return _flattened(top[0] if len(top) == 1 else (None, top), len(class_names))
+    return hierarchy_from(top[0] if len(top) == 1 else (None, top), len(class_names))
 
 
 class _Loader(yaml.BaseLoader):
@@ -125,7 +135,7 @@ def _key(name: object) -> str:
     return unicodedata.normalize("NFC", str(name).replace("\N{NO-BREAK SPACE}", " ").strip())
 
 
-def _flattened(root: Nest, classes: int) -> Hierarchy:
+def hierarchy_from(root: Nest, classes: int) -> Hierarchy:
     parents: dict[int, int] = {}
     names: list[str | None] = []
 

@@ -41,8 +41,8 @@ def remember_features(
     held_out: Sequence[Tensor],
     taken: Tensor,
     centred: bool = True,
-) -> list[Tensor]:
-    """`remember`, from features. Returns each solver's sums of directions by class [K, width].
+) -> None:
+    """`remember`, from features.
 
     Args:
         solvers: They are changed in place.
@@ -62,7 +62,6 @@ def remember_features(
         sums.append(class_sums)
         likeness.append((F.normalize(new - centre) @ F.normalize(class_sums).T).amax(1))
     remember(solvers, centres, sums, torch.stack(likeness, 1), taken)
-    return sums
 
 
 def remember_contrast(solvers: Sequence[Solver], contrasts: Tensor) -> None:

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.calibration import best_inverse_temperature, log_loss
-from ..core.class_tree import found_hierarchy
 from ..core.novelty import remember_features
 from ..core.probes import fit_probe
 from ..core.topology import Topology, node_name
@@ -18,10 +16,12 @@ from ..data.folds import even_sample
 from ..data.photo_index import PhotoIndex
 from ..progress import say
 from ..runs.job import Job
+from ..training.evaluation import Predictions
 from ..training.loop import Trainer
 from ..training.recipe import Recipe
 from .choices import MAX_MARGIN
 from .exits import choose_margins
+from .groups import branch_groups
 from .spec import TreeSpec
 from .transfer import transfer
 from .tree import Tree
@@ -115,8 +115,8 @@ def _held_out_rows(trainer: Trainer) -> Tensor:
 
 
 def _set_memory(tree: Tree, train: Columns, held_out: Columns) -> None:
-    """What the solvers need to say "unknown", and the groups of like classes."""
+    """What the solvers need to say "unknown", and the groups of classes."""
     train_features = train["pooled"].split(tree.solver_channels, 1)
     held_out_features = held_out["pooled"].split(tree.solver_channels, 1)
-    sums = remember_features(tree.solver_list(), train_features, train["labels"], held_out_features, held_out["taken"])
-    tree.hierarchy = found_hierarchy(torch.cat(list(map(F.normalize, sums)), 1))
+    remember_features(tree.solver_list(), train_features, train["labels"], held_out_features, held_out["taken"])
+    tree.hierarchy = branch_groups(tree, Predictions(held_out, tree.num_classes, len(tree.solvers)).class_traffic())
