@@ -44,6 +44,16 @@ def test_a_later_look_divides_the_held_group_anew_and_leaves_the_rest():
     torch.testing.assert_close(output.exp(), torch.tensor(expected))
 
 
+def test_the_looks_shares_are_saved_and_hold_only_at_their_threshold(fitted):
+    tree = load(fitted)
+    assert tree.shares == fitted.metrics["looks"]["chosen"]["shares"]
+    assert load(fitted, threshold=0.5).shares is None and load(fitted, num_classes=2).shares is None
+    tree.set_threshold(0.5)
+    assert tree.model_args()["traffic"] is None
+    with pytest.raises(ValueError, match="share"):
+        load(fitted, traffic={"threshold": 0.9, "shares": ["most", 0]})
+
+
 @torch.no_grad()
 def test_a_later_look_runs_only_on_the_images_that_need_it_and_every_form_agrees(fitted, images):
     tree = load(fitted)

@@ -80,6 +80,9 @@ class RoutedModel(TimmModel, ABC):
     def embed(self, x: Tensor) -> Tensor:
         """Images [B, C, H, W] -> all that the solvers read of them [B, features], by which like images are found."""
 
+    def record_traffic(self, class_traffic: list[list[int]]) -> None:
+        """Keep what its picture and explanations need of these counts: for each solver, its images of each class."""
+
     def lighten(self) -> None:
         """For a copy that only classifies: replace its own kinds of layer by quicker ones that give the same."""
 

@@ -41,6 +41,7 @@ def build_tree(
         hierarchy=cascades.hierarchy.to_json(),
         inference="single_path",
     ).cpu()
+    tree.shares = chosen.shares
 
     weights = []
     sums = []

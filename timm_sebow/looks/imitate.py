@@ -159,6 +159,7 @@ def _fit_tree(
     job.metrics["imitation"] = record
     job.metrics["cross_validation"] = estimate | {"against_teacher": True}
     job.metrics["final"] = job.metrics["cross_validation"]
+    tree.shares = estimate["leaf_traffic"]
 
     rows = pool.training_rows
     train = job.data.splits["train"].with_labels(answers[rows].numpy())
@@ -195,6 +196,7 @@ def _cheaper_candidates(config: FitConfig, teacher: Candidate) -> list[Candidate
         elif tuple(names or ()) == imagenet.imagenet_names() and _has_imagenet_head(look):
             whole = replace(look, classes=imagenet.CLASSES, patches=False)
             candidates += pretrained_candidates([whole], teacher.reading)
+    candidates = [candidate for candidate in candidates if not teacher.look.repeats(candidate.look)]
     cheaper = [candidate for candidate in candidates if candidate.macs < teacher.macs]
     if not cheaper:
         raise InputError(

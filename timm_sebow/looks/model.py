@@ -1,4 +1,4 @@
-"""The look tree: a cheap look descends the class tree as far as it is sure, and what gets stuck goes to the next."""
+"""The look tree: a cascade of pretrained models, which an image leaves at the first that is sure of its class."""
 
 import math
 import reprlib
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
 from itertools import accumulate
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +25,7 @@ from .backbones import Look, Viewer
 from .cascade import HOLD, goes_on, refined, route
 from .novelty import MAX_PROTOTYPES, WarySolver
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_LOOKS = 8
 
 
@@ -42,12 +42,18 @@ class LookTree(Remembering):
         hold: The same for a group to bind the later looks, unless `threshold` is higher.
         prototypes: If above 0, every solver that has learned its classes is a `WarySolver`, but for the last.
         inference: Both kinds give the same answer. `multi_path` runs every look on every image.
+        traffic: The `shares` of held-out images that the looks answered, and the `threshold` at which they did. It
+            serves pictures and explanations only.
     """
 
     centre: Tensor
     scale: Tensor
+    if TYPE_CHECKING:  # TorchScript would try to compile the type.
+        shares: list[float] | None
+        """Of the images that each look answers, if they were measured at the present threshold."""
     is_cascade = True
     centres_memory = False
+    __jit_unused_properties__: ClassVar[list[str]] = [*Remembering.__jit_unused_properties__, "feature_info"]
 
     def __init__(
         self,
@@ -62,6 +68,7 @@ class LookTree(Remembering):
         drop_rate: float = 0.0,
         prototypes: int = 0,
         drop_path_rate: float = 0.0,
+        traffic: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.looks = resolve_looks(looks)
@@ -97,15 +104,23 @@ class LookTree(Remembering):
         self.register_buffer("scale", torch.ones(self.num_features))
 
         self.reset_classifier(num_classes, global_pool)
+        self.threshold = _check_probability("threshold", threshold)
+        self.set_inference(inference)
+        # Loaded with another `num_classes`, the tree has new solvers, of which the groups and shares say nothing.
         groups = None if hierarchy is None else Hierarchy.from_json(hierarchy)
         if groups and groups.classes == num_classes:
             self.set_hierarchy(groups)
-        self.set_threshold(threshold)
-        self.set_inference(inference)
+            self.shares = _shares_at(self.threshold, traffic, len(self.looks))
 
     def set_threshold(self, threshold: float) -> None:
         """The dial, from 0 to 1. At 0 every image leaves after the first look, and at 1 every image gets the last."""
-        self.threshold = _check_probability("threshold", threshold)
+        if _check_probability("threshold", threshold) != self.threshold:
+            self.threshold = float(threshold)
+            self.shares = None
+
+    def record_traffic(self, class_traffic: list[list[int]]) -> None:
+        answered = [sum(counts) for counts in class_traffic]
+        self.shares = [count / sum(answered) for count in answered]
 
     def set_inference(self, inference: str) -> None:
         self.inference = check_choice("inference", inference, INFERENCES)
@@ -124,6 +139,7 @@ class LookTree(Remembering):
             "hold": self.hold,
             "prototypes": self.prototypes,
             "hierarchy": self.hierarchy.to_json(),
+            "traffic": {"threshold": self.threshold, "shares": list(self.shares)} if self.shares else None,
         }
 
     def __prepare_scriptable__(self) -> "LookTree":
@@ -167,6 +183,7 @@ class LookTree(Remembering):
         solvers = [self._new_solver(look) for look in range(len(self.looks)) if num_classes]
         self.solvers: Any = nn.ModuleList(solvers).train(self.training)
         self.set_hierarchy(Hierarchy.flat(max(1, num_classes)))
+        self.shares = None
 
     def _new_solver(self, look: int) -> Solver:
         arguments = {"remembered": self.parts[look][0], **get_device_dtype(self.viewers)}
@@ -362,6 +379,16 @@ def resolve_looks(looks: object) -> list[Look]:
         raise InputError(f"looks must be a list, such as ['resnet18@160'], not {reprlib.repr(looks)}.")
     check_int("The number of looks", len(looks), 1, MAX_LOOKS)
     return [Look.resolve(look) for look in looks]
+
+
+def _shares_at(threshold: float, traffic: object, looks: int) -> list[float] | None:
+    """From a value that may come from a downloaded file. Shares that were measured at another threshold do not hold."""
+    if traffic is None:
+        return None
+    if not isinstance(traffic, dict) or not isinstance(traffic.get("shares"), list):
+        raise InputError(f"traffic must hold a threshold and a list of shares, not {reprlib.repr(traffic)}.")
+    shares = [_check_probability("A look's share", share) for share in traffic["shares"]]
+    return shares if traffic.get("threshold") == threshold and len(shares) == looks else None
 
 
 def _has_no_values(x: Tensor | torch.fx.Proxy) -> bool:

@@ -93,8 +93,8 @@ class _Descent:
         return " ".join(sentences)
 
 
-@torch.enable_grad()
 @account_of.register
+@torch.enable_grad()
 def look_account(tree: LookTree, x: Tensor, names: Sequence[str], output: Tensor, taken: Tensor) -> Account:
     hierarchy = tree.hierarchy
     label = int(output.argmax())

@@ -62,7 +62,7 @@ def _of_tree(tree: Tree) -> Overview:
     if tree.exit_margins():
         caption.append(_EXITS)
     summary = f"A neural tree with {_ends(tree.topology)}"
-    return Overview(summary, f"A neural tree of `{mother}`", picture, [_TREE], caption)
+    return Overview(summary, f"A neural tree of `{mother}`", picture, [_TREE], caption, bool(tree.class_traffic))
 
 
 @overview_of.register

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..config.base import show
 from ..core.held_out import HeldOut
 from ..core.recall import recall_targets
+from ..core.routed import RoutedModel
 from ..core.symmetry import Symmetry
 from ..data.batches import open_sets
 from ..data.copies import look_alike_figures
@@ -106,8 +107,8 @@ def finish(job: Job[TrainingConfig, TrainingPlan], trainer: Trainer, model: nn.M
 
     predictions = trainer.predict_split(model, "validation", plan.recipe)
     measured = Measured("validation", job.data.splits["validation"], predictions)
-    if isinstance(model, Tree):
-        model.class_traffic = predictions.class_traffic()
+    if isinstance(model, RoutedModel) and predictions.solvers:
+        model.record_traffic(predictions.class_traffic())
 
     split = trainer.final_split
     figures = predictions.figures()

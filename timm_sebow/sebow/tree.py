@@ -48,7 +48,7 @@ class Tree(Network, Remembering):
             them, an exit is one more choice of its node's sender.
         class_traffic: For each solver, how many held-out images of each class it got. It explains the routes, and has
             no part in computing them.
-        hierarchy: Groups of like classes, to answer with when unsure. It has no part in routing either.
+        hierarchy: Groups of classes, to answer with when unsure. It has no part in routing either.
     """
 
     def __init__(
@@ -115,6 +115,9 @@ class Tree(Network, Remembering):
         super().reset_classifier(num_classes, global_pool)
         self.class_traffic = None
         self.hierarchy = None
+
+    def record_traffic(self, class_traffic: list[list[int]]) -> None:
+        self.class_traffic = class_traffic
 
     @torch.jit.ignore
     def exit_margins(self) -> list[float]:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.labels import class_names
+from ..core.routed import RoutedModel
 from ..data.pictures import data_config
 from ..files import atomic, check_new
 from ..runs.reports.pages import render
@@ -27,8 +28,8 @@ def report_on(config: ExplainConfig) -> Path:
             data, measured, final = measure_model(model, config, machine)
             metrics = {key: value for key, value in metrics.items() if key not in ("baseline", "probe")}
             metrics |= {"data": {"name": data.name, "credit": data.credit}, "final": final}
-            if hasattr(model, "class_traffic"):
-                model.class_traffic = measured.predictions.class_traffic()
+            if isinstance(model, RoutedModel) and measured.predictions.solvers:
+                model.record_traffic(measured.predictions.class_traffic())
         write_report(output, model, data_config(model)["input_size"], class_names(model), metrics, measured, new=True)
     return output
 

@@ -16,6 +16,7 @@ class Overview:
         title: Its kind and its mothers, as Markdown.
         draw: From the names of its classes to SVG, if it has a shape to show.
         introduction, caption: The paragraphs before that picture, and after it.
+        counts_images: Whether the picture has shares of images, so that a page must say where they were counted.
         pretrained_mothers: The timm models whose weights the model itself shows that it has.
     """
 
@@ -24,6 +25,7 @@ class Overview:
     draw: Callable[[Sequence[str]], str] | None = None
     introduction: Sequence[str] = ()
     caption: Sequence[str] = ()
+    counts_images: bool = False
     pretrained_mothers: Sequence[str] = ()
 
 
