@@ -3,8 +3,7 @@
     python recipes/in1k.py acuity-dataset/ILSVRC2012_VAL_SET --cache runs/in1k-logits.safetensors
 
 The folder is that of https://github.com/VeriSilicon/acuity-dataset: 1,300 of ImageNet's validation images. A random
-half sets the temperatures and the threshold, and the other half measures the result. That half is also listed in the
-folder, as `measured.csv`, for `sebow benchmark --only in1k --data`.
+half sets the temperatures and the threshold, and the other half measures the result.
 """
 
 import math
@@ -134,8 +133,6 @@ def main(folder: Path, /, cache: Path = Path("runs/in1k-logits.safetensors")) ->
     write_json(CARDS / NAME / "record.json", {"final": kept, "resnet": resnet})
     (CARDS / NAME / "README.md").write_text(card, encoding="utf-8")
     (CARDS / NAME / PICTURE).write_text(draw(tree, names) or "", encoding="utf-8")
-    measured = table.iloc[measuring.tolist()]
-    measured.assign(label=[names[label] for label in measured["label"]]).to_csv(folder / "measured.csv", index=False)
     print(card)
 
 

@@ -1,6 +1,7 @@
 """`fit` against its rivals on seven sets of photos: `python recipes/photo_sets.py DATA`.
 
-DATA has a folder for each set, with `train/` and `test/`. docs/results.md says what they are. A stopped run goes on.
+DATA has a folder for each set, with `train/` and `test/`. docs/results.md says what they are.
+A set that has been measured is not measured again.
 """
 
 from pathlib import Path

@@ -10,9 +10,9 @@ import timm
 import torch
 from hypothesis import settings
 from PIL import Image
+from routing import spread_traffic
 
 import timm_sebow
-from timm_sebow.benchmark.inference import spread_traffic
 from timm_sebow.cli import main
 from timm_sebow.runs.saved.card import write_card
 from timm_sebow.runs.saved.saving import save_model

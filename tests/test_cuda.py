@@ -48,9 +48,7 @@ def test_a_model_is_made_and_used(sebow, mothers, shades, tmp_path, command):
 
 
 def test_the_benchmark_runs(sebow):
-    assert "single path over chain" in sebow(
-        "benchmark", "--only", "inference", "--width", 8, "--rounds", 1, "--device", "cuda"
-    )
+    assert "predict over timm" in sebow("benchmark", "--rounds", 1, "--device", "cuda")
 
 
 def test_a_teacher_is_made_cheaper(sebow, mothers, shades, tmp_path):

@@ -1,16 +1,15 @@
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
-import torch
 
 import timm_sebow
-from timm_sebow.benchmark import exported, fitting, inference, serving, training
+from timm_sebow.benchmark import fitting, serving
 from timm_sebow.benchmark.timing import Ratio, take_turns
-from timm_sebow.benchmark.tradeoff_report import Row, chain_cost_ratio
 
-LOOKS = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@96"]
+
+def ratios_of(path):
+    return {ratio["name"]: ratio for ratio in json.loads(path.read_text())["ratios"]}
 
 
 def test_sides_take_turns_and_the_warm_up_is_left_out():
@@ -23,75 +22,45 @@ def test_a_ratio_is_the_median_of_its_rounds():
     assert (figures["ratio"], figures["range"]) == (3, [2, 10])
 
 
-def test_the_command_prints_and_saves_measurements_and_no_targets(sebow, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "LOOP_STEPS", 1)
-    monkeypatch.setattr(inference, "IMAGES_PER_ROUND", 8)
-    monkeypatch.setattr(serving, "PICTURES", 5)
-    monkeypatch.setattr(exported, "TOPOLOGIES", [[[0, 0]]] * 2)
-    monkeypatch.setattr(training, "SEARCH", replace(training.SEARCH, batch_size=16))
-    monkeypatch.setattr(training, "TRAIN", replace(training.TRAIN, batch_size=16))
-    flags = ["--width", 4, "--rounds", 1, "--precision", "fp32", "--looks", *LOOKS]
-    printed = sebow("benchmark", *flags, "--output", tmp_path / "speed.json")
-    ratios = json.loads((tmp_path / "speed.json").read_text())["ratios"]
-    for start in ("supernet step", "loop over", "single path over", "onnxruntime", "deployed lean", "predict over"):
-        assert any(ratio["name"].startswith(start) for ratio in ratios), start
-    for ratio in ratios:
+def test_serving_prints_and_saves_measurements_and_no_targets(sebow, fitted, shades, tmp_path, monkeypatch):
+    monkeypatch.setattr(serving, "TIMED_IMAGES", 3)
+    flags = ["--model", fitted.folder, "--data", shades, "--rounds", 1, "--output", tmp_path / "speed.json"]
+    printed = sebow("benchmark", "--only", "serving", *flags)
+    ratios = ratios_of(tmp_path / "speed.json")
+    assert [name.split()[:3] for name in ratios] == [["predict", "over", "timm's"], ["time", "when", "deployed,"]]
+    for name, ratio in ratios.items():
         assert ratio["ratio"] == pytest.approx(ratio["ours"] / ratio["theirs"])
-        assert f"{ratio['name']}: {ratio['ratio']:.2f}x" in printed
+        assert f"{name}: {ratio['ratio']:.2f}x" in printed
     assert "target" not in printed
-    # One picture in five gets the second look, and the first costs less than that.
-    (macs,) = (ratio["ratio"] for ratio in ratios if ratio["name"].startswith("MACs"))
-    assert 1.5 < macs < 5
 
 
-def test_winograd_is_timed_on_one_side_and_only_where_it_runs(sebow, monkeypatch):
-    monkeypatch.setattr(training, "TRAIN", replace(training.TRAIN, batch_size=4))
-    counts = []
-
-    def count_transforms(work, device):
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            work()
-        counts.append(sum(event.name == "aten::baddbmm_" for event in profile.events()))
-        return 1.0
-
-    monkeypatch.setattr(training, "seconds", count_transforms)
-    command = ["benchmark", "--only", "winograd", "--rounds", 1, "--precision", "fp32", "--device", "cpu"]
-    assert "skipped" in sebow(*command, "--width", 4) and not counts
-    assert "Winograd's convolutions over torch's" in sebow(*command)
-    assert [count > 0 for count in counts] == [True, False, False, True]
+def test_the_tradeoff_trains_times_and_draws_every_model(sebow, make_classes, tmp_path):
+    data = make_classes(tmp_path / "data", {"red": 10, "green": 10})
+    flags = ["--data", data, "--budgets", "2M", "--seeds", 0, "--epochs", 1, "--rounds", 1, "--precision", "fp32"]
+    printed = sebow("benchmark", "--only", "tradeoff", *flags, "--folder", tmp_path / "runs")
+    table = (tmp_path / "runs" / "tradeoff.md").read_text()
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+    assert [row[0] for row in rows] == ["searched tree", "chain", "randomly wired tree", "chain with exits"]
+    for *_, million_macs, alone, in_a_batch in rows:
+        assert float(million_macs) <= 2 and min(float(alone), float(in_a_batch)) > 0
+    assert table in printed and (tmp_path / "runs" / "tradeoff.png").exists()
 
 
-def test_the_tradeoff_trains_times_and_draws_every_model(sebow, colours, tmp_path):
-    flags = ["--data", colours, "--budgets", "2M", "--seeds", 0, "--epochs", 1, "--rounds", 1, "--precision", "fp32"]
-    printed = sebow("benchmark", "--only", "tradeoff", *flags, "--folder", tmp_path, "--output", tmp_path / "rows.json")
-    rows = json.loads((tmp_path / "rows.json").read_text())["tradeoff"]
-    kinds = ["searched tree", "chain", "randomly wired tree", "chain with exits", "chain", "VGG-13"]
-    assert [row["kind"] for row in rows] == kinds
-    assert all(row["macs"] <= row["budget"] and len(row["accuracies"]) == 1 for row in rows[:-1])
-    assert all(min(row["milliseconds"]) > 0 for row in rows)
-    assert (tmp_path / "tradeoff.md").read_text() in printed and (tmp_path / "tradeoff.png").exists()
+@pytest.mark.parametrize("part", ["fit", "claims", "teacher"])
+def test_a_part_that_compares_accuracies_needs_a_test_split(refused, colours, part):
+    assert "needs a test split" in refused("benchmark", "--only", part, "--data", colours)
 
 
-@pytest.mark.parametrize(("accuracy", "ratio"), [(0.85, 2.0), (0.9, 4.0), (0.95, None), (0.7, None)])
-def test_a_trees_saving_is_read_between_the_chains_around_it(accuracy, ratio):
-    chains = [Row("chain", None, [], macs, [reached], []) for macs, reached in ((10, 0.8), (40, 0.9))]
-    assert chain_cost_ratio(Row("searched tree", None, [], 10, [accuracy], []), chains) == pytest.approx(ratio)
-
-
-def test_the_tradeoff_needs_data(refused):
-    assert "need --data" in refused("benchmark", "--only", "tradeoff")
-
-
-def ratios_of(path):
-    return {ratio["name"]: ratio for ratio in json.loads(path.read_text())["ratios"]}
+def test_a_fit_that_has_begun_is_not_timed(refused, fitted, shades):
+    assert "exists already" in refused("benchmark", "--only", "fit", "--data", shades, "--folder", fitted.folder)
 
 
 def test_a_look_tree_is_compared_with_a_fine_tune_and_a_probe(sebow, mothers, make_classes, tmp_path, monkeypatch):
     def in_this_process(arguments):
         sebow(*arguments)
-        return 60.0, 10**9
+        return 60.0
 
-    monkeypatch.setattr(fitting, "_command", in_this_process)
+    monkeypatch.setattr(fitting, "_time_command", in_this_process)
     make_classes(tmp_path / "data" / "train", {"red": 8, "green": 8})
     make_classes(tmp_path / "data" / "test", {"red": 3, "green": 3}, seed=1)
     shutil.move(tmp_path / "data" / "test" / "red" / "0.png", tmp_path / "data" / "test" / "green" / "wrong.png")
@@ -106,13 +75,11 @@ def test_a_look_tree_is_compared_with_a_fine_tune_and_a_probe(sebow, mothers, ma
     assert [ratio["theirs"] for ratio in ratios_of(tmp_path / "claims.json").values()] == [87.5] * 3
 
 
-def test_a_look_trees_exports_are_measured_on_the_test_split(sebow, mothers, make_classes, tmp_path):
+def test_exports_are_measured_on_the_test_split(sebow, mothers, make_classes, tmp_path):
     make_classes(tmp_path / "data" / "train", {"red": 8, "green": 8})
     make_classes(tmp_path / "data" / "test", {"red": 3, "green": 3}, seed=1)
-    fitted = timm_sebow.fit(tmp_path / "data", looks=LOOKS[0], output=tmp_path / "run")
-    flags = ["--data", tmp_path / "data", "--rounds", 1, "--model", fitted.folder]
-    sebow("benchmark", "--only", "export", *flags, "--output", tmp_path / "export.json")
-    ratios = ratios_of(tmp_path / "export.json")
-    expected = 100 * fitted.metrics["final"]["accuracy_single_path"]
-    assert ratios["test accuracy, int8 over fp32"]["theirs"] == pytest.approx(expected, abs=0.01)
-    assert "time at batch 1, a plain probe over int8" in ratios
+    fitted = timm_sebow.fit(tmp_path / "data", looks="test_resnet.r160_in1k@32", tune=False, output=tmp_path / "run")
+    printed = sebow("benchmark", "--only", "export", "--data", tmp_path / "data", "--model", fitted.folder)
+    fp32, int8 = (line for line in printed.splitlines() if line.startswith(("| fp32", "| int8")))
+    assert "On 6 test images" in printed and int8.count("%") == 2
+    assert fp32.endswith(f"{fitted.metrics['final']['accuracy_single_path']:.2%} |")

@@ -236,15 +236,14 @@ def test_a_checkpoint_serves_as_a_look(teacher, make_classes, tmp_path):
     torch.testing.assert_close(result.model.viewers[0].mother.layer1.state_dict(), teacher.layer1.state_dict())
 
 
-def test_the_benchmark_finds_no_broken_promise_where_looks_agree(taught, teacher, new_images, tmp_path, monkeypatch):
+def test_the_benchmark_finds_no_broken_promise_where_looks_agree(taught, teacher, new_images, monkeypatch):
     monkeypatch.setattr(teaching, "DRAWS", 2)
     data = load_data(str(new_images))
     split = renumbered(data.splits["train"], data.class_names, taught.model)
-    logits = teaching._logits_by_look(taught.model, split, tmp_path)
-    agreement, accuracy, macs = teaching._compared(taught.model, teacher, logits, split)
+    agreement, accuracy, macs, broken = teaching.compare_answers(taught.model, teacher, split, 200)
     assert agreement.ours == accuracy.ours == accuracy.theirs == [100]
     assert macs.to_json()["ratio"] > 1.5
-    assert teaching._simulated(taught.model, logits, 200).ours == [0]
+    assert broken.ours == [0]
 
 
 def test_labels_that_cannot_be_read_are_not_dropped_in_silence(make_classes, tmp_path, caplog):

@@ -5,11 +5,11 @@ from contextlib import nullcontext
 import pytest
 import timm
 import torch
+from routing import spread_traffic
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 import timm_sebow
-from timm_sebow.benchmark.inference import spread_traffic
 from timm_sebow.core.hierarchy import Hierarchy, sure_node
 from timm_sebow.core.resizing import adapted
 from timm_sebow.forests.durable import DurableForest

@@ -5,10 +5,10 @@ import onnxruntime
 import pytest
 import timm
 import torch
+from routing import spread_traffic
 from torch.utils.flop_counter import FlopCounterMode
 
 import timm_sebow
-from timm_sebow.benchmark.inference import spread_traffic
 from timm_sebow.core.costs import measure
 from timm_sebow.core.solver import lead
 from timm_sebow.runs.saved.saving import save_model

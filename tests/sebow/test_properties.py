@@ -7,10 +7,10 @@ import timm
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from routing import spread_traffic
 from timm.models._hub import save_for_hf
 
 from timm_sebow import Topology
-from timm_sebow.benchmark.inference import spread_traffic
 from timm_sebow.core.routed import INFERENCES
 from timm_sebow.runs.saved.saving import save_model
 

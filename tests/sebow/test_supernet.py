@@ -4,8 +4,29 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from timm_sebow.benchmark.plain import plain_forward
+from timm_sebow.sebow.network import node_key
 from timm_sebow.sebow.receivers import RECEIVERS, Receivers
+
+
+def plain_forward(supernet, images):
+    """Eq. 3 and 4 in Python loops over the learners: images [B, C, H, W] -> probabilities [B, K]."""
+    maps = [supernet.learners[0][0](images)]
+    reach = [images.new_ones(len(images))]
+    for section in range(1, len(supernet.counts)):
+        receivers = supernet.receivers[section]
+        learners = supernet.learners[section]
+        sent = [supernet.senders[node_key((section - 1, k))](source).softmax(1) for k, source in enumerate(maps)]
+        reach = [sum(above * sent[k][:, j] for k, above in enumerate(reach)) for j in range(len(learners))]
+        if receivers.logits is None:
+            inputs = maps * len(learners)
+        else:
+            inputs = [
+                sum(h * source for h, source in zip(row, maps, strict=True))
+                for row in receivers.sample(receivers.logits)
+            ]
+        maps = [learner(x) for learner, x in zip(learners, inputs, strict=True)]
+    solved = [solver(x.mean((2, 3))).softmax(1) for solver, x in zip(supernet.solvers.values(), maps, strict=True)]
+    return torch.stack([leaf[:, None] * output for leaf, output in zip(reach, solved, strict=True)]).sum(0)
 
 
 def make(**kwargs):

@@ -5,9 +5,9 @@ import timm
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from routing import spread_traffic
 
 from timm_sebow import Topology
-from timm_sebow.benchmark.inference import spread_traffic
 
 UNEVEN = {"topology": [[0, 0], [0, 0, 1], [0, 0, 2]], "exits": [[1, 1], [0, 0]]}
 

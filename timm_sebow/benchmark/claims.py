@@ -2,21 +2,20 @@
 
 import random
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
-from tempfile import TemporaryDirectory
 
 import torch
-from accelerate import Accelerator
 from PIL import Image, ImageEnhance, ImageOps
 
 from ..api import evaluate, fit
 from ..data.folds import even_sample
-from ..data.sources import load_data
+from ..data.splits import Data
 from ..errors import InputError
 from ..progress import say
 from ..runs.result import Result
+from .images import split_to_test_on
 from .settings import BenchmarkConfig
 from .timing import Ratio
 
@@ -28,46 +27,43 @@ RANDOM_CLASSES = 5
 RANDOM_SIZES = (5, 6, 7, 8, 10, 12, 14, 16, 18, 20)
 
 
-def claims_against_truth(config: BenchmarkConfig, accelerator: Accelerator) -> Iterator[Ratio]:
-    """No fit here sees the test split. `--folder` may be a fit on the same data, whose features are then reused."""
-    data = load_data(config.data)
+def claims_against_truth(config: BenchmarkConfig, data: Data, scratch: Path) -> Iterator[Ratio]:
+    """No fit here sees the test split."""
+    split_to_test_on(data)
     train = data.splits["train"]
     files = [file["path"] for file in train.images["image"] if not file["bytes"]]
-    if "test" not in data.splits or len(files) < len(train):
-        raise InputError("The claims benchmark needs image files, with a test split.")
+    if len(files) < len(train):
+        raise InputError("The claims benchmark needs image files.")
     pairs = [(Path(file), data.class_names[label]) for file, label in zip(files, train.labels, strict=True)]
     originals = [pairs[row] for row in even_sample(torch.tensor(train.labels), ORIGINALS).tolist()]
     generator = random.Random(0)
 
-    def fitted(images: Pairs, max_macs: int | None = None) -> Result:
-        return fit(images, looks=config.looks, reuse=config.folder, max_macs=max_macs)
-
-    def compared(name: str, result: Result) -> tuple[Ratio, float]:
+    def compare(name: str, images: Pairs, max_macs: int | None = None) -> Iterator[Ratio]:
+        result = fit(images, looks=config.looks, max_macs=max_macs)
         final = evaluate(result.model, config.data)
         say(f"{name}: {final['macs_single_path']:,} MACs, and a calibration error of {final['calibration_error']:.3f}.")
-        claimed = 100 * result.metrics["cross_validation"]["balanced_accuracy"]
-        ratio = Ratio(
-            f"balanced accuracy, claimed over true, {name}", "%", [claimed], [100 * final["balanced_accuracy"]]
-        )
-        return ratio, final["macs_single_path"]
+        true = 100 * final["balanced_accuracy"]
+        yield Ratio(f"balanced accuracy, claimed over true, {name}", "%", [_claimed(result)], [true])
+        if max_macs:
+            macs = final["macs_single_path"]
+            yield Ratio("MACs on the test split over --max-macs", "million", [macs / 1e6], [max_macs / 1e6])
 
-    with TemporaryDirectory() as temporary:
-        scratch = Path(temporary)
-        if "renamed" in config.claims:
-            yield compared("renamed at random", fitted(_copied(pairs, scratch, generator)))[0]
-        if "copies" in config.claims:
-            yield compared(f"{len(originals)} images", fitted(originals))[0]
-            yield compared("each of them twice", fitted(_copied(2 * originals, scratch, generator)))[0]
-            yield compared(f"{VARIANTS} variants of each", fitted(_variants(originals, scratch, generator)))[0]
-        if "budget" in config.claims:
-            budget = config.max_macs or BUDGET
-            ratio, macs = compared("with a budget", fitted(pairs, budget))
-            yield ratio
-            yield Ratio("MACs on the test split over --max-macs", "million", [macs / 1e6], [budget / 1e6])
+    if "renamed" in config.claims:
+        yield from compare("renamed at random", _copied(pairs, scratch, generator))
+    if "copies" in config.claims:
+        yield from compare(f"{len(originals)} images", originals)
+        yield from compare("each of them twice", _copied(2 * originals, scratch, generator))
+        yield from compare(f"{VARIANTS} variants of each", _variants(originals, scratch, generator))
+    if "budget" in config.claims:
+        yield from compare("with a budget", pairs, config.max_macs or BUDGET)
     if "random" in config.claims:
-        results = [fitted(_randomly_labelled(pairs, size, generator)) for size in RANDOM_SIZES]
-        claimed = mean(result.metrics["cross_validation"]["balanced_accuracy"] for result in results)
-        yield Ratio("accuracy on random labels, claimed over chance", "%", [100 * claimed], [100 / RANDOM_CLASSES])
+        draws = [_randomly_labelled(pairs, size, generator) for size in RANDOM_SIZES]
+        claimed = mean(_claimed(fit(images, looks=config.looks)) for images in draws)
+        yield Ratio("accuracy on random labels, claimed over chance", "%", [claimed], [100 / RANDOM_CLASSES])
+
+
+def _claimed(result: Result) -> float:
+    return 100 * result.metrics["cross_validation"]["balanced_accuracy"]
 
 
 def _random_name(folder: Path, suffix: str, generator: random.Random) -> Path:
@@ -95,6 +91,6 @@ def _variants(pairs: Pairs, folder: Path, generator: random.Random) -> Pairs:
     return sorted(variants)
 
 
-def _randomly_labelled(pairs: Sequence[tuple[Path, str]], per_class: int, generator: random.Random) -> Pairs:
+def _randomly_labelled(pairs: Pairs, per_class: int, generator: random.Random) -> Pairs:
     drawn = generator.sample(pairs, min(len(pairs), RANDOM_CLASSES * per_class))
     return [(path, f"class {place % RANDOM_CLASSES}") for place, (path, _) in enumerate(drawn)]

@@ -1,35 +1,41 @@
-"""The images that models are timed on, where their routes depend on what they see."""
+"""The images that models are measured on. They are real ones, because a tree's route depends on what it sees."""
+
+from collections.abc import Iterator
 
 import torch
-from PIL import Image
+from datasets import Dataset
 from torch import Tensor, nn
 
-from ..data.pictures import Preprocessing, data_config, decode
-from ..data.splits import Split
+from ..data.batches import CPU
+from ..data.pictures import Preprocessing, data_config
+from ..data.splits import Data, Split
+from ..errors import InputError
+from ..input_config import InputConfig
 from ..training.runtime import Normalizer
 
-CPU = torch.device("cpu")
-PHOTO_SIZE = (500, 375)
+BATCH_SIZE = 16
 
 
-def shuffled_rows(split: Split, count: int) -> list[int]:
-    """Rows from all over the split, in a fixed random order."""
-    return torch.randperm(len(split), generator=torch.Generator().manual_seed(0))[:count].tolist()
+def split_to_test_on(data: Data) -> Split:
+    if "test" not in data.splits:
+        raise InputError(f"This part of the benchmark needs a test split, and {data.name} has none.")
+    return data.splits["test"]
 
 
-def sample(model: nn.Module, split: Split, count: int) -> Tensor:
-    """The model's input for the images of `shuffled_rows`."""
-    config = data_config(model)
+def images_to_time(data: Data, count: int) -> Dataset:
+    """A fixed random sample, of the test split if there is one."""
+    split = data.splits.get("test") or next(iter(data.splits.values()))
+    rows = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))
+    return split.images.select(rows[:count].tolist())
+
+
+def batches(config: InputConfig, images: Dataset) -> Iterator[Tensor]:
+    """The images in their order, as the input of a model on the CPU."""
     prepare = Preprocessing(config)
-    files = split.images[shuffled_rows(split, count)]["image"]
-    return Normalizer(config, CPU)(torch.stack([prepare.pixels(prepare.read(file)) for file in files]))
+    normalize = Normalizer(config, CPU)
+    for batch in images.iter(BATCH_SIZE):
+        yield normalize(torch.stack([prepare.pixels(prepare.read(file)) for file in batch["image"]]))
 
 
-def sample_pictures(split: Split, count: int) -> list[Image.Image]:
-    return [decode(file) for file in split.images[shuffled_rows(split, count)]["image"]]
-
-
-def made_up_pictures(count: int) -> list[Image.Image]:
-    """Smooth patches of colour, of a small photo's size."""
-    patches = torch.randint(256, (count, 3, 4, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    return [Image.fromarray(pixels).resize(PHOTO_SIZE) for pixels in patches.numpy()]
+def inputs_for(model: nn.Module, images: Dataset) -> Tensor:
+    return torch.cat(list(batches(data_config(model), images)))

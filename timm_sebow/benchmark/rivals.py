@@ -10,32 +10,37 @@ from typing import NamedTuple
 import timm
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor, nn
 from torchvision import transforms
 
-from ..core.costs import run_counted
+from ..core.costs import measure
 from ..core.held_out import class_weights
 from ..core.probes import fit_probe
-from ..data.pictures import Preprocessing, decode
+from ..data.batches import CPU
+from ..data.pictures import decode
 from ..data.splits import Split
 from ..looks.backbones import Look
 from ..looks.candidates import Reading
 from ..looks.mothers import pretrained_viewers
 from ..training.runtime import Normalizer, place
-from .images import CPU
+from .images import batches
 
 BATCH_SIZE = 32
 EPOCHS = 10
+BICUBIC = transforms.InterpolationMode.BICUBIC
 
 
-class Scored(NamedTuple):
-    """A contestant on the test split. `seconds` are those of its training, without the test pass."""
+class Score(NamedTuple):
+    """A model's figures on the test split. `seconds` are those of its training, without the test pass."""
 
     accuracy: float
-    balanced_accuracy: float
     macs: int
     seconds: float
+
+
+def untrained_probe(look: Look, classes: int) -> nn.Module:
+    """For timing, to which its weights make no difference."""
+    return timm.create_model("sebow_look_tree", looks=[look.to_json()], num_classes=classes).eval()
 
 
 @dataclass(frozen=True)
@@ -52,20 +57,20 @@ class Rivals:
     whole: bool
     flip: bool
 
-    def probe(self, look: Look) -> Scored:
+    def probe(self, look: Look) -> Score:
         """Ridge regression on a frozen model's last features, with its penalty chosen by cross-validation."""
         start = time.perf_counter()
         (backbone,) = pretrained_viewers([look])
-        fitted = fit_probe(self._outputs(backbone, look, self.train), torch.tensor(self.train.labels), self.classes)
+        probe = fit_probe(self._outputs(backbone, look, self.train), torch.tensor(self.train.labels), self.classes)
         seconds = time.perf_counter() - start
-        logits = (self._outputs(backbone, look, self.test) - fitted.centre) @ fitted.weight.T
-        return self._scored(logits, _macs(backbone, look) + fitted.weight.numel(), seconds)
+        logits = (self._outputs(backbone, look, self.test) - probe.centre) @ probe.weight.T
+        return Score(self._accuracy(logits), _macs(backbone, look) + probe.weight.numel(), seconds)
 
-    def fine_tune(self, look: Look, seed: int) -> Scored:
+    def fine_tune(self, look: Look, seed: int) -> Score:
         start = time.perf_counter()
         model = self.fine_tuned_model(look, seed)
         seconds = time.perf_counter() - start
-        return self._scored(self._outputs(model, look, self.test), _macs(model, look), seconds)
+        return Score(self._accuracy(self._outputs(model, look, self.test)), _macs(model, look), seconds)
 
     def fine_tuned_model(self, look: Look, seed: int) -> nn.Module:
         """Every layer, for ten epochs of AdamW in one cycle, from a zeroed head, with class weights and crops."""
@@ -73,18 +78,16 @@ class Rivals:
         model = place(timm.create_model(look.mother, pretrained=True, num_classes=self.classes), CPU)
         for weight in model.get_classifier().parameters():
             nn.init.zeros_(weight)
-        pictures = [
-            self._reduced(decode(file, 2 * look.size), 3 * look.size // 2) for file in self.train.images["image"]
-        ]
+
+        side = 3 * look.size // 2  # Images are decoded once, and kept in memory at this size.
+        resize = transforms.Resize([side, side] if self.whole else side, BICUBIC)
+        pictures = [resize(decode(file, 2 * look.size)) for file in self.train.images["image"]]
         labels = torch.tensor(self.train.labels)
-        augment = transforms.Compose(
-            [
-                transforms.RandomResizedCrop(look.size, (0.6, 1.0), interpolation=transforms.InterpolationMode.BICUBIC),
-                transforms.RandomHorizontalFlip(0.5 if self.flip else 0.0),
-                transforms.PILToTensor(),
-            ]
-        )
+        crop = transforms.RandomResizedCrop(look.size, (0.6, 1.0), interpolation=BICUBIC)
+        mirror = transforms.RandomHorizontalFlip(0.5 if self.flip else 0.0)
+        augment = transforms.Compose([crop, mirror, transforms.PILToTensor()])
         normalize = Normalizer(Reading().data_config(look), CPU)
+
         weights = class_weights(labels, self.classes)
         steps = max(1, len(labels) // BATCH_SIZE)
         optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.05, fused=True)
@@ -98,29 +101,14 @@ class Rivals:
                 schedule.step()
         return model.eval()
 
-    def _reduced(self, picture: Image.Image, side: int) -> Image.Image:
-        """Decoded once, and kept in memory at this size."""
-        size = [side, side] if self.whole else [side]
-        return transforms.functional.resize(picture, size, transforms.InterpolationMode.BICUBIC)
-
     @torch.no_grad()
     def _outputs(self, model: nn.Module, look: Look, split: Split) -> Tensor:
-        config = Reading(self.whole).data_config(look)
-        prepare = Preprocessing(config)
-        normalize = Normalizer(config, CPU)
         place(model, CPU)
-        outputs = []
-        for start in range(0, len(split), 16):
-            files = split.images[start : start + 16]["image"]
-            outputs.append(model(normalize(torch.stack([prepare.pixels(prepare.read(file)) for file in files]))))
-        return torch.cat(outputs)
+        return torch.cat([model(batch) for batch in batches(Reading(self.whole).data_config(look), split.images)])
 
-    def _scored(self, logits: Tensor, macs: int, seconds: float) -> Scored:
-        labels = torch.tensor(self.test.labels)
-        right = (logits.argmax(1) == labels).double()
-        balanced = torch.stack([right[labels == label].mean() for label in labels.unique()]).mean()
-        return Scored(float(right.mean()), float(balanced), macs, seconds)
+    def _accuracy(self, logits: Tensor) -> float:
+        return float((logits.argmax(1).numpy() == self.test.labels).mean())
 
 
 def _macs(model: nn.Module, look: Look) -> int:
-    return run_counted(model, torch.zeros(1, 3, look.size, look.size))[1].macs
+    return measure(model, (3, look.size, look.size))[0].macs

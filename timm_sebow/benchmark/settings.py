@@ -1,86 +1,52 @@
 """What the benchmark can be told."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..config.base import Count, Epochs, FilePath, Seed, Several, Source, Switch
+from ..config.base import Count, Epochs, FilePath, Seed, Several, Source
 from ..config.shared import MachineConfig
 from ..errors import InputError
-
-Part = Literal[
-    "training",
-    "winograd",
-    "loop",
-    "inference",
-    "onnx",
-    "deployed",
-    "serving",
-    "tradeoff",
-    "fit",
-    "claims",
-    "export",
-    "teacher",
-    "in1k",
-]
-Claim = Literal["renamed", "copies", "budget", "random"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BenchmarkConfig(MachineConfig):
-    """Measure speed on this machine, as ratios within one run, or what trees gain on your data."""
+    """Measure a model's speed on this machine, or what trees gain on your data."""
 
-    only: Several[Part] = ("training", "loop", "inference", "onnx", "deployed", "serving")
-    """The parts to run. Some need --data: tradeoff trains trees and chains, fit compares a look tree with a
-    fine-tune and a probe, claims tests what fit says of itself, export times --model in onnxruntime, teacher
-    compares a tree with the ResNet-50 that taught it, and in1k does the same for the pretrained ImageNet tree."""
-    width: Annotated[int, Field(ge=3, le=2048)] = 96
-    """The models' width. 96 is SeBoW-A."""
+    only: Several[Literal["serving", "export", "fit", "claims", "teacher", "tradeoff"]] = ("serving",)
+    """The parts to run. serving times --model in torch, and export in onnxruntime. fit compares a look tree with a
+    fine-tuned model and a linear probe. claims tests fit's estimate of its own accuracy. teacher compares a tree with
+    the ResNet-50 that taught it. tradeoff trains SeBoW trees and chains to the same budgets."""
+    data: Source = "digits"
+    """The images, as for fit. The parts fit, claims and teacher need a test split."""
     rounds: Annotated[int, Field(ge=1, le=1000)] = 7
-    """How many times the two sides of each ratio take turns. The median is reported."""
+    """How many times each model is timed. The median is reported."""
     output: FilePath | None = None
-    """A new JSON file for the figures."""
-    data: Source | None = None
-    """The images, as for fit. For serving, they take the place of made-up ones."""
+    """A new JSON file for the ratios."""
+    model: Source = "sebow_lean_vgg13"
+    """For serving and export: a tree that was trained for --data."""
     looks: Several[str] | None = None
-    """For fit and claims: the candidates, of which the first is also fine-tuned and the last is the probe. Default:
-    those of `fit`, against MobileNetV3 at 128 pixels and DINOv2 at 168. For serving: its untrained look tree's."""
+    """For fit, claims and teacher: the models to choose from. In fit, the first is also the fine-tuned rival, and the
+    last is the probe. Default: those of `sebow fit`, against MobileNetV3 at 128 pixels and DINOv2 at 168."""
     rival_crop: Literal["whole", "centre"] = "centre"
-    """For fit: what the fine-tune and the probe see of an image."""
+    """For fit: what the rivals see of an image."""
     rival_flip: bool = True
-    """For fit: whether the fine-tune mirrors images."""
-    claims: Several[Claim] = ("renamed", "copies", "budget", "random")
-    """For claims: the ways in which the training images are changed."""
+    """For fit: whether the fine-tuned rival trains on mirrored images too."""
+    claims: Several[Literal["renamed", "copies", "budget", "random"]] = ("renamed", "copies", "budget", "random")
+    """For claims: the trials to run."""
     max_macs: Count | None = None
     """For claims: the budget. Default: 300M."""
-    tune: Switch = "auto"
-    """For teacher: as for fit."""
-    model: Source = "sebow_lean_vgg13"
-    """For export and serving: a trained tree, for --data."""
     budgets: Several[Count] = (8_000_000, 12_000_000, 18_000_000)
     """For tradeoff: the trees' mean MACs."""
     epochs: Epochs = 6
     """For tradeoff: every model's epochs of training."""
     seeds: Several[Seed] = (0, 1, 2)
-    """For tradeoff and fit: each model is trained once with each of them."""
-    train_mother: bool = False
-    """For tradeoff: train VGG-13 too, which takes long. Without this, it is only timed."""
+    """For fit and tradeoff: each model is trained once with each of them."""
     folder: FilePath | None = None
-    """For tradeoff: where the runs, the table and the plot go, to resume from. Default: runs/tradeoff. For fit: the
-    same, which then is the first seed's run. For claims: a fit whose features are reused. For teacher and in1k:
-    where the models and their answers are kept."""
+    """For fit: a new folder in which to keep the first seed's run. For tradeoff: where the runs, the table and the
+    plot go, and from where it resumes. Default for tradeoff: runs/tradeoff."""
 
     def check(self) -> None:
-        needs_data = bool({"tradeoff", "fit", "claims", "export", "teacher", "in1k"} & set(self.only))
-        if needs_data and self.data is None:
-            raise InputError("--only tradeoff, fit, claims, export, teacher and in1k need --data.")
-        if self.data is not None and not needs_data and "serving" not in self.only:
-            raise InputError("--data is for --only serving, tradeoff, fit, claims, export, teacher or in1k.")
         if not self.budgets or not self.seeds or len(set(self.seeds)) < len(self.seeds):
             raise InputError("Give one or more --budgets, and one or more different --seeds.")
-
-    @property
-    def tradeoff_folder(self) -> Path:
-        return self.folder or Path("runs/tradeoff")

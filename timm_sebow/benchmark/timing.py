@@ -5,9 +5,17 @@ import time
 import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
-from torch import Tensor
+from datasets import Dataset
+from torch import Tensor, nn
+
+from ..api import export
+from ..serving.onnx_files import session
+from .images import inputs_for
 
 
 @dataclass(frozen=True)
@@ -46,8 +54,18 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 
 @torch.no_grad()
 def milliseconds(model: Callable[[Tensor], object], images: Tensor, batch_size: int) -> float:
-    """For each image."""
+    """The model's mean time for one of the images."""
     return 1000 * seconds(lambda: [model(batch) for batch in images.split(batch_size)], images.device) / len(images)
+
+
+def onnx_timer(model: nn.Module, images: Dataset) -> Callable[[], float]:
+    """A side for `take_turns`: the model's milliseconds in onnxruntime, for one image at a time."""
+    with TemporaryDirectory() as scratch:
+        path = Path(scratch, "model.onnx")
+        export(model, path)
+        runner = session(path)
+    inputs = inputs_for(model, images).contiguous()
+    return partial(milliseconds, lambda image: runner.run(None, {"images": image.numpy()}), inputs, 1)
 
 
 def take_turns(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
