@@ -19,7 +19,7 @@ def test_it_is_timms_classifiers_with_their_own_heads_and_explains_itself(mother
     names = tree.pretrained_cfg["label_names"]
     assert names[1] == "goldfish" and len(set(names)) == 1000
     tree.set_threshold(0)
-    assert "said the quick look" in str(timm_sebow.explain(tree, image[0]))
+    assert "The first look answered" in str(timm_sebow.explain(tree, image[0]))
     assert max(len(tree.hierarchy.path(label)) for label in range(1000)) > 3
 
 

@@ -53,7 +53,7 @@ def test_the_command_reports_with_and_without_data_and_explains_one_image(
     assert "counted on the given images" in page
 
     assert "node 0.0" in sebow("explain", branching, "--image", colours / "red" / "0.png", "--output", "one.html")
-    assert "What spoke for each turn" in (tmp_path / "one.html").read_text()
+    assert "The route" in (tmp_path / "one.html").read_text()
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Needs Chromium on the PATH.")

@@ -47,7 +47,7 @@ def test_every_kind_of_image_gives_the_same_explanation_and_the_model_is_left_al
 def test_names_stay_text_in_print_and_in_a_notebook(tree, varied_images):
     explanation = explain(tree, varied_images[0])
     assert "\x1b" not in str(explanation)
-    assert "sends to" in str(explanation)
+    assert "chose " in str(explanation)
     page = explanation._repr_html_()
     assert "<script>" not in page
     assert "&lt;script&gt;" in page

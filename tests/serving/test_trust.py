@@ -1,16 +1,19 @@
 """Stories, confidence, groups and "unknown"."""
 
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
 
 import timm_sebow
 from timm_sebow.core.calibration import best_inverse_temperature
+from timm_sebow.core.costs import measure
 from timm_sebow.data.pictures import Preprocessing, data_config
 
 
@@ -64,23 +67,41 @@ def test_a_route_that_disagrees_with_the_answer_is_flagged(tree, varied_images):
     for usual in (True, False):
         tree.class_traffic = [[9 * ((solver == taken[0]) == usual).item()] * 3 for solver in range(3)]
         told = timm_sebow.explain(tree, varied_images[0])
-        assert (told.disagrees, "disagree" in told.story) == (not usual, not usual)
+        assert (told.disagrees, "unusual" in told.story) == (not usual, not usual)
         assert tree.pretrained_cfg["label_names"][labels[0]] in told.story
 
 
-def test_a_look_trees_story_and_route_end_at_its_answer(fitted, shades):
+def test_a_look_trees_route_is_the_looks_that_ran(fitted, shades):
     paths = sorted(shades.glob("test/*/*"))
-    stories = set()
-    for path, answer in zip(paths, timm_sebow.predict(fitted.model, paths), strict=True):
+    answers = zip(paths, timm_sebow.predict(fitted.model, paths), strict=True)
+    by_route = {answer.route: (path, answer) for path, answer in answers}
+    assert len(by_route) == 2
+    costs = [path.macs for path in measure(fitted.model, (3, 128, 128))[1]]
+    for path, answer in by_route.values():
         with torch.inference_mode():
             told = timm_sebow.explain(fitted.model, path)
-        second = " > " in answer.route
-        assert (told.route[-1].taken, told.group, told.unknown) == (answer.label, answer.group, answer.unknown)
-        assert ("could not tell" in told.story, told.route[-1].look == "the closer look") == (second, second)
-        assert list(told.heat_maps) == [step.node for step in told.route] and told.heat.std() > 0
-        stories.add(second)
-    assert stories == {True, False} and json.dumps(told.to_dict())
+        *passed, last = told.route
+        assert " > ".join(step.node for step in told.route) == answer.route
+        assert (last.taken, told.group, told.unknown) == (answer.label, answer.group, answer.unknown)
+        assert sum(step.macs for step in told.route) == costs[len(passed)]
+        assert (last.traffic, last.went_on) == (fitted.model.shares[len(passed)], None)
+        assert all(step.went_on == "unsure" and step.probability <= 0.9 for step in passed)
+        assert ("went on" in told.story) == bool(passed)
+        assert list(told.heat_maps) == [step.node for step in passed] and told.heat.std() > 0
+        documented = {"node", "choices", "probability", "taken", "look", "traffic", "classes"}
+        assert json.loads(json.dumps(told.to_dict()))["route"][0].keys() >= documented
     assert all(weight.grad is None for weight in fitted.model.parameters())
+
+
+def test_groups_that_decide_nothing_are_no_part_of_the_story_the_route_or_the_picture():
+    groups = {"parents": [3, 3, 4, 4], "names": ["round", None]}
+    tree = timm.create_model("sebow_look_tree", looks=["test_resnet@32"], num_classes=3, hierarchy=groups)
+    tree.solvers[0].bias.data[0] = 9
+    told = timm_sebow.explain(tree, torch.randn(3, 32, 32))
+    assert told.to_dict()["groups"] == [{"name": "round", "probability": pytest.approx(1, abs=0.01)}]
+    picture = timm_sebow.draw(tree)
+    assert "test_resnet" in picture and "MACs" in picture and tree.training
+    assert not re.search(r"\bround\b", f"{told.story} {told.route} {picture}")
 
 
 def test_similar_photos_need_the_runs_folder_and_its_data(fitted, shades, tmp_path):

@@ -24,7 +24,10 @@ def draw_forest(counts: np.ndarray, names: Sequence[str]) -> str:
     return draw_tree(topology, traffic, names, whole=levels == depth)
 
 
-_FOREST = "The picture shows the first levels of one of the trees, with the classes that its leaves have counted."
+_FOREST = (
+    "The picture shows the first levels of one of the forest's trees. Each box gives its share of the training "
+    "images, and the classes that send a third or more of their images through it."
+)
 
 
 @overview_of.register

@@ -26,5 +26,5 @@ class ForestStep:
 def forest_account(forest: DeepForest, x: Tensor, names: Sequence[str], output: Tensor, taken: Tensor) -> Account:
     nodes, probabilities = forest.routes(x)
     route = [ForestStep(tree, nodes[0, tree].tolist(), probabilities[0, tree].tolist()) for tree in range(len(taken))]
-    answer = f"{names[int(output.argmax())]} ({output.max().exp():.0%})"
-    return Account(f"Its {len(route)} trees together said {answer}.", route)
+    answer = f"{names[int(output.argmax())]} ({output.max().exp():.1%})"
+    return Account(f"The mean of its {len(route)} trees' answers is {answer}.", route, list(map(str, route)))

@@ -1,32 +1,61 @@
 """A look tree in a few words, and in a picture."""
 
-from functools import partial
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
-from ..runs.reports.diagram import draw_classes
-from ..runs.reports.overview import Overview, counted, overview_of
+from ..core.costs import measure
+from ..core.eval_mode import in_eval_mode
+from ..runs.reports.overview import Overview, counted, overview_of, show_macs
+from ..runs.reports.pages import render
 from .model import LookTree
 
-_LOOKS = (
-    "A look tree shows an image to a cheap model first, and to a stronger one only if that is unsure. The picture "
-    "shows the top of its tree of classes."
+_INTRODUCTION = (
+    "A look tree is a cascade of pretrained models with early exits. Each model, at one image size, is called a look. "
+    "The cheapest sees every image, and the next runs only if that one is unsure."
 )
+
+
+class _Box(NamedTuple):
+    """`share` of all images is answered by this look, and the share `onward` goes on from it."""
+
+    model: str
+    details: str
+    cost: str
+    share: float | None
+    onward: float | None
 
 
 @overview_of.register
 def _of_look_tree(tree: LookTree) -> Overview:
     architectures = dict.fromkeys(look.mother.partition(".")[0] for look in tree.looks)
+    caption = "This tree has one look, so every image takes the same route."
+    if len(tree.looks) > 1:
+        caption = f"A look is sure, and answers, if it gives one class more than {100 * tree.threshold:g}%."
     return Overview(
         f"A look tree with {counted(len(tree.looks), 'look', 'looks')}",
         "A look tree of " + " and ".join(f"`{name}`" for name in architectures),
-        partial(draw_classes, tree.hierarchy),
-        introduction=[_LOOKS],
+        (lambda _: draw_looks(tree, look_macs(tree))) if tree.num_classes else None,
+        introduction=[_INTRODUCTION],
+        caption=[caption],
+        counts_images=bool(tree.shares) and len(tree.looks) > 1,
         pretrained_mothers=list(dict.fromkeys(look.mother for look in tree.looks if not look.checkpoint)),
     )
 
 
-def look_names(tree: LookTree) -> list[str]:
-    """What an explanation calls each look."""
-    count = len(tree.looks)
-    usual = {1: ["the only look"], 2: ["the quick look", "the closer look"]}
-    usual[3] = [*usual[2], "the closest look"]
-    return usual.get(count) or [f"look {number}" for number in range(1, count + 1)]
+def look_macs(tree: LookTree) -> list[int]:
+    """What each look adds to the cost of an image."""
+    side = max(tree.sizes)
+    _, routes = measure(in_eval_mode(tree), (tree.in_chans, side, side))
+    return [after - before for before, after in pairwise([0, *(route.macs for route in routes)])]
+
+
+def draw_looks(tree: LookTree, macs: Sequence[int], looks_taken: int = 0) -> str:
+    """The looks from top to bottom, as SVG. With `looks_taken`, the route of an image that got so many is marked."""
+    boxes = []
+    for index, look in enumerate(tree.looks):
+        note = str(look).partition(" ")[2]  # Such as "(tuned)".
+        share = tree.shares[index] if tree.shares else None
+        onward = sum(tree.shares[index + 1 :]) if tree.shares else None
+        boxes.append(_Box(look.mother, f"at {look.size} pixels {note}", show_macs(macs[index]), share, onward))
+    return render("looks/templates/cascade.svg", boxes=boxes, looks_taken=looks_taken)

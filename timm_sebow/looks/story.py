@@ -2,124 +2,119 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from ..core.hierarchy import Hierarchy, sure_node
-from ..serving.story import Account, Step, account_of
+from ..core.hierarchy import sure_node
+from ..runs.reports.overview import show_macs
+from ..serving.story import TOP, Account, Turn, account_of
 from .cascade import outputs_by_look
 from .model import LookTree
 from .novelty import WarySolver
-from .picture import look_names
+from .picture import draw_looks, look_macs
 from .places import Sight
 
-
-@dataclass(frozen=True)
-class LookStep(Step):
-    """A turn in the class tree: `node` is the group, `classes` its members, and `look` the one that decided."""
-
-    look: str
-    taken: str
-
-    def __str__(self) -> str:
-        return f"{self.look}: {self.taken} ({self.probability:.1%})"
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
+Reason = Literal["unsure", "unfamiliar"]
 
 
 @dataclass(frozen=True)
-class _Descent:
-    """One image's way down the class tree.
+class LookStep:
+    """One look that ran.
 
     Args:
-        names, speakers: What the classes and the looks are called.
-        outputs: The log-probabilities [1, K] after each look that it got.
-        reached: For each of those looks, the node that it was sure of. The last is the answer.
-        unfamiliar: For each of them, whether it passed the image on as unlike those that it learned from.
+        node, look: Its `name@size`, and what the story calls it.
+        macs: What it cost.
+        traffic: The share of held-out images that it answers, if that is known.
+        classes: Those among which it chose. They are fewer than all if the look before was all but certain of a group.
+        choices: The most probable classes after this look.
+        taken, probability: The first of those.
+        went_on: Why the image went on to the next look, or None if it was answered here.
     """
 
-    hierarchy: Hierarchy
-    names: Sequence[str]
-    speakers: Sequence[str]
-    outputs: Sequence[Tensor]
-    reached: Sequence[int]
-    unfamiliar: Sequence[bool]
+    node: str
+    look: str
+    macs: int
+    traffic: float | None
+    classes: list[str]
+    choices: dict[str, float]
+    taken: str
+    probability: float
+    went_on: Reason | None
 
-    def title(self, node: int) -> str:
-        return self.hierarchy.title(node, self.names)
-
-    def probability(self, look: int, node: int) -> float:
-        return float(self.outputs[look][0, self.hierarchy.members[node]].exp().sum())
-
-    def deciding_look(self, node: int) -> int:
-        """The first that got to this node, or below it."""
-        return next(look for look, reached in enumerate(self.reached) if node in self.hierarchy.path(reached))
-
-    def step(self, group: int, child: int) -> LookStep:
-        look = self.deciding_look(child)
-        whole = max(self.probability(look, group), 1e-30)
-        shares = {sibling: self.probability(look, sibling) / whole for sibling in self.hierarchy.children[group]}
-        return LookStep(
-            node=self.title(group),
-            traffic=None,
-            classes=[self.names[label] for label in self.hierarchy.members[group]],
-            choices={self.title(sibling): share for sibling, share in shares.items()},
-            probability=shares[child],
-            look=self.speakers[look],
-            taken=self.title(child),
-        )
-
-    def story(self, answer: str) -> str:
-        *passed, label = self.reached
-        last = len(passed)
-        sentences = []
-        for look, node in enumerate(passed):
-            speaker = self.speakers[look]
-            subject = speaker.capitalize()
-            if node not in (self.hierarchy.root, *passed[:look]):
-                sentences.append(f"{self.title(node)}, said {speaker} ({self.probability(look, node):.0%}).")
-                subject = "It"
-            first, second = self.outputs[look][0].topk(2).indices.tolist()
-            ending = "." if look < last - 1 else ","
-            doubt = f"could not tell {self.names[first]} from {self.names[second]}"
-            sentences.append(f"{subject} {'had seen nothing like it' if self.unfamiliar[look] else doubt}{ending}")
-        if passed:
-            overruled = any(node not in self.hierarchy.path(label) for node in passed)
-            sentences.append(f"so {self.speakers[last]} {'overruled it' if overruled else 'decided'}: {answer}.")
-        else:
-            sentences.append(f"{answer}, said {self.speakers[0]}.")
-        if last < len(self.speakers) - 1:
-            sentences.append("That was sure enough, so no closer look was needed.")
-        return " ".join(sentences)
+    def __str__(self) -> str:
+        share = "" if self.traffic is None else f", answers {self.traffic:.0%} of images"
+        outcome = f"{self.went_on}, so it went on" if self.went_on else f"{self.taken} ({self.probability:.1%})"
+        return f"{self.node} ({show_macs(self.macs)}{share}): {outcome}"
 
 
 @account_of.register
 @torch.enable_grad()
 def look_account(tree: LookTree, x: Tensor, names: Sequence[str], output: Tensor, taken: Tensor) -> Account:
-    hierarchy = tree.hierarchy
-    label = int(output.argmax())
-    inputs, heat = _solver_inputs(tree, x, int(taken) + 1)
-    solving = list(zip(tree.solvers, inputs, strict=False))
-    logits = [solver(features) for solver, features in solving]
-    unfamiliar = [isinstance(solver, WarySolver) and not solver.is_familiar(features) for solver, features in solving]
-    outputs = outputs_by_look([own.detach() for own in logits], tree.layout, tree.threshold, tree.hold)
-    sure_nodes = [int(sure_node(earlier, tree.layout, tree.threshold)[0]) for earlier in outputs[:-1]]
-    descent = _Descent(hierarchy, names, look_names(tree), outputs, [*sure_nodes, label], unfamiliar)
+    last = int(taken)
+    inputs, heat_of = _solver_inputs(tree, x, last + 1)
+    logits = [solver(features) for solver, features in zip(tree.solvers, inputs, strict=False)]
+    outputs = outputs_by_look([scores.detach() for scores in logits], tree.layout, tree.threshold, tree.hold)
+    outputs[last] = output[None]
+    macs = look_macs(tree)
 
     route = []
-    turns = {}
-    for group, child in pairwise(hierarchy.path(label)):
-        if len(hierarchy.children[group]) == 1:
-            continue
-        step = descent.step(group, child)
+    heats = []
+    group = tree.hierarchy.root
+    for look in range(last + 1):
+        probabilities, labels = outputs[look][0].exp().topk(min(TOP, len(names)))
+        step = LookStep(
+            node=str(tree.looks[look]),
+            look=f"the {_ORDINALS[look] if len(tree.looks) > 1 else 'only'} look",
+            macs=macs[look],
+            traffic=tree.shares[look] if tree.shares else None,
+            classes=[names[label] for label in tree.hierarchy.members[group]],
+            choices=dict(zip((names[label] for label in labels), probabilities.tolist(), strict=True)),
+            taken=names[labels[0]],
+            probability=float(probabilities[0]),
+            went_on=_why_it_went_on(tree, look, inputs[look]) if look < last else None,
+        )
         route.append(step)
-        scores = logits[descent.deciding_look(child)][0]
-        others = sorted(set(hierarchy.members[group]) - set(hierarchy.members[child]))
-        lead = scores[hierarchy.members[child]].logsumexp(0) - scores[others].logsumexp(0)
-        turns[step.node] = f"{step.taken}, said {step.look}", heat(lead)
+        heats.append(heat_of(logits[look][0, labels[0]] - logits[look][0].mean()))
+        group = int(sure_node(outputs[look], tree.layout, max(tree.hold, tree.threshold))[0])
 
-    story = descent.story(f"{names[label]} ({output[label].exp():.0%})")
-    return Account(story, route, heat(logits[-1][0, label] - logits[-1][0].mean()), turns)
+    return Account(
+        story=_story(tree, route),
+        route=route,
+        lines=list(map(str, route)),
+        heat=heats[last],
+        turns={
+            step.node: Turn(f"{step.taken}, the guess of {step.look}", heat)
+            for step, heat in zip(route[:last], heats, strict=False)
+        },
+        diagram=draw_looks(tree, macs, len(route)),
+    )
+
+
+def _why_it_went_on(tree: LookTree, look: int, features: Tensor) -> Reason:
+    solver = tree.solvers[look]
+    return "unfamiliar" if isinstance(solver, WarySolver) and not solver.is_familiar(features) else "unsure"
+
+
+def _story(tree: LookTree, route: Sequence[LookStep]) -> str:
+    threshold = f"the threshold of {100 * tree.threshold:g}%"
+    sentences = []
+    for step in route:
+        look = step.look.capitalize()
+        guess = f"{step.taken} ({step.probability:.1%})"
+        if len(step.classes) < tree.num_classes:
+            sentences.append(f"By then all but {len(step.classes):,} classes were ruled out.")
+        if step.went_on == "unfamiliar":
+            sentences.append(f"{look} had learned from no image like this one, so the image went on.")
+        elif step.went_on == "unsure":
+            sentences.append(f"{look} guessed {guess}. That is not over {threshold}, so the image went on.")
+        else:
+            sentences.append(f"{look} answered {guess}.")
+    if len(route) < len(tree.looks):
+        sentences.append(f"That is over {threshold}, so no further look ran.")
+    return " ".join(sentences)
 
 
 def _solver_inputs(tree: LookTree, x: Tensor, looks: int) -> tuple[list[Tensor], Callable[[Tensor], Tensor]]:

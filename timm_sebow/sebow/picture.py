@@ -4,14 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from ..core.topology import Node, Topology, node_name
-from ..runs.reports.diagram import (
-    HEADER,
-    MARGIN,
-    Box,
-    Edge,
-    draw_boxes,
-    draw_tree,
-)
+from ..runs.reports.diagram import HEADER, MARGIN, Box, Edge, draw_boxes, draw_tree
 from ..runs.reports.overview import Overview, counted, overview_of
 from ..runs.reports.traffic import Traffic
 from .supernet import Supernet
@@ -43,10 +36,13 @@ _TREE = (
     "A neural tree sends each image down one path, and runs only the nodes on it. The method is SeBoW (Chen et al., "
     '"Self-born Wiring for Neural Trees", ICCV 2021).'
 )
-_LEGEND = "Boxes give their share of the validation images, and the classes of which a third or more pass through."
+_LEGEND = (
+    "Each image takes one path from left to right. A box gives its share of all images, and the classes that send a "
+    "third or more of their images through it."
+)
 _EXITS = (
-    "An image leaves at an exit if that solver is sure enough of it. Past an exit, a class's share is of its images "
-    "that remain."
+    "An image leaves at an exit if the classifier there is sure enough. After an exit, a class's share counts only "
+    "the images that are left."
 )
 
 

@@ -1,6 +1,7 @@
-"""What a SeBoW tree or a deep forest did with one image."""
+"""What a SeBoW tree did with one image."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
@@ -8,7 +9,7 @@ from ..core.topology import Node, node_name
 from ..runs.reports.diagram import draw_tree
 from ..runs.reports.traffic import Traffic
 from ..serving.heat import MIN_MAP, hiding_heat, layer_heat
-from ..serving.story import Account, Step, account_of, some
+from ..serving.story import Account, Turn, account_of
 from .network import node_key
 from .picture import traffic_of
 from .senders import PooledSender, Sender
@@ -17,6 +18,34 @@ from .tree import Tree
 EXIT = "exit"
 # A route is unusual for a class if less than this share of its images takes it.
 USUAL = 1 / 3
+
+
+@dataclass(frozen=True)
+class Step:
+    """One node that ran.
+
+    Args:
+        traffic, classes: The share of held-out images that pass here, and their usual classes. None if not recorded.
+        choices: The probability of each way on, and of `"exit"`. Empty where there is no choice.
+        probability: That of the choice taken.
+    """
+
+    node: str
+    traffic: float | None
+    classes: list[str] | None
+    choices: dict[str, float]
+    probability: float
+
+    def __str__(self) -> str:
+        line = f"node {self.node}"
+        if self.traffic == 1:
+            line += " (all images)"
+        elif self.traffic is not None:
+            usual = f", usually {_listed(self.classes, 8)}" if self.classes else ""
+            line += f" ({self.traffic:.0%} of images{usual})"
+        ranked = sorted(self.choices.items(), key=lambda choice: -choice[1])
+        ways = " over ".join(f"{target} ({probability:.1%})" for target, probability in ranked)
+        return f"{line}: chose {ways}" if ways else line
 
 
 @account_of.register
@@ -38,27 +67,42 @@ def tree_account(tree: Tree, x: Tensor, names: Sequence[str], output: Tensor, ta
         title = EXIT if leaves else node_name(target)
         probability = choices.get(title, 1.0)
         if choices and leaves and tree.sure_exits[topology.nodes.index(node)]:
-            sentences.append("It was sure enough to leave early.")
-            turns[node_name(node)] = "leaving early", _solver_heat(tree, node, x, maps, label)
+            sentences.append(
+                f"{'It' if sentences else 'The image'} reached an early exit that was sure enough to answer."
+            )
+            turns[node_name(node)] = Turn("leaving early", _solver_heat(tree, node, x, maps, label))
         elif choices and node_key(node) in tree.senders:
             way = _way(_usual_classes(traffic, target, names, leaves), title)
-            sentences.append(f"{'Then it' if sentences else 'It'} took {way} ({probability:.0%}).")
-            turns[node_name(node)] = f"taking {way}", _sender_heat(tree, node, x, maps, list(choices).index(title))
+            sentences.append(f"{'Then it' if sentences else 'The image'} went to {way} ({probability:.1%}).")
+            turns[node_name(node)] = Turn(way, _sender_heat(tree, node, x, maps, list(choices).index(title)))
         share = traffic.share(traffic.nodes[node]) if traffic else None
         route.append(Step(node_name(node), share, _usual_classes(traffic, node, names), choices, probability))
 
-    sentences.append(f"{'There the' if sentences else 'The'} answer was {names[label]} ({output[label].exp():.0%}).")
+    sentences.append(f"{'There the' if sentences else 'The'} answer was {names[label]} ({output[label].exp():.1%}).")
     passing = _share_of_class(tree, traffic, end, label)
     if passing < USUAL:
-        sentences.append(f"The route and the answer disagree: only {passing:.0%} of {names[label]} images go this way.")
+        sentences.append(f"This route is unusual for {names[label]}: only {passing:.0%} of its images take it.")
     return Account(
         story=" ".join(sentences),
         route=route,
+        lines=_lines(route),
         heat=_solver_heat(tree, end, x, maps, label),
         turns=turns,
         disagrees=passing < USUAL,
         diagram=draw_tree(topology, traffic, names, end),
     )
+
+
+def _lines(route: Sequence[Step]) -> list[str]:
+    """Nodes that follow one another with no choice share a line."""
+    lines = []
+    nodes = []
+    for step in route:
+        nodes.append(step.node)
+        if step.choices or step is route[-1]:
+            lines.append(str(replace(step, node=" > ".join(nodes))))
+            nodes = []
+    return lines
 
 
 def _choices(tree: Tree, node: Node, maps: Tensor) -> dict[str, float]:
@@ -84,8 +128,13 @@ def _usual_classes(
 
 def _way(classes: list[str] | None, title: str) -> str:
     if classes:
-        return f"the way of {some(classes, 4)}"
-    return "its exit" if title == EXIT else f"branch {title}"
+        return f"the {'exit' if title == EXIT else 'branch'} for {_listed(classes, 4)}"
+    return "an early exit" if title == EXIT else f"branch {title}"
+
+
+def _listed(names: Sequence[str], most: int) -> str:
+    *first, last = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most + 1 else names
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _share_of_class(tree: Tree, traffic: Traffic | None, end: Node, label: int) -> float:

@@ -1,7 +1,7 @@
 """`explain`: a model's answer for one image, and why."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from os import PathLike
 from typing import Any
 
@@ -25,9 +25,10 @@ from ..runs.saved.loading import NOT_FINITE, as_model, run_folder_of, undeployed
 from .dials import set_threshold
 from .heat import overlay
 from .settings import DialConfig
-from .story import RouteStep, Step, account_of
+from .story import TOP, Account, account_of
 
-TOP = 5
+# A group without a name is called by up to this many of its classes.
+MOST_NAMED = 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,19 +37,20 @@ class Explanation:
 
     Args:
         predictions: The most probable classes under single-path inference, with their probabilities.
-        route: A step for each node, or for each turn in a look tree's classes.
+        route: A step for each node or look that ran, or for each tree of a forest.
         picture: The image as the model saw it.
-        heat_maps: For each real turn, by its node: that picture, bright where it spoke for the choice taken.
+        heat_maps: For each node that made a choice on the way: that picture, bright where it spoke for the choice.
         story: The answer and its reasons, in plain words.
         heat: How much each place of the picture spoke for the answer, as a small array. None for a forest.
         heat_map: The same as a picture.
         group, unknown: As in a prediction.
+        groups: The answer's named groups of classes, and `group` if that is several classes, with their probabilities.
         disagrees: Whether images of the answer's class usually take another route.
         similar: The nearest training images, each with its `file`, `label` and `picture`, if they are at hand.
     """
 
     predictions: list[tuple[str, float]]
-    route: Sequence[RouteStep]
+    route: Sequence[Any]
     picture: Image.Image
     heat_maps: dict[str, Image.Image] = field(default_factory=dict)
     story: str = ""
@@ -58,8 +60,8 @@ class Explanation:
     unknown: bool | None = None
     disagrees: bool = False
     similar: list[Similar] = field(default_factory=list)
-    _captions: dict[str, str] = field(default_factory=dict)
-    _diagram: str = ""
+    groups: list[tuple[str, float]] = field(default_factory=list)
+    _account: Account = field(default=Account(""), compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the pictures, as JSON can hold it."""
@@ -71,38 +73,26 @@ class Explanation:
             "route": [asdict(step) for step in self.route],
             "story": self.story,
             "group": self.group,
+            "groups": [{"name": title, "probability": probability} for title, probability in self.groups],
             "unknown": self.unknown,
             "disagrees": self.disagrees,
             "similar": [{"file": photo.file, "label": photo.label} for photo in self.similar],
         }
 
-    def lines(self) -> list[str]:
-        """The route, with each run of nodes that leaves no choice on one line."""
-        lines = []
-        nodes = []
-        for step in self.route:
-            if not isinstance(step, Step):
-                lines.append(str(step))
-                continue
-            nodes.append(step.node)
-            if step.choices or step is self.route[-1]:
-                lines.append(str(replace(step, node=" > ".join(nodes))))
-                nodes = []
-        return lines
-
     def __repr__(self) -> str:
         headline, *runners_up = (f"{label} {probability:.1%}" for label, probability in self.predictions)
         if runners_up:
             headline += f" (then {', '.join(runners_up)})"
-        lines = [headline, self.story, *(f"  {line}" for line in self.lines())]
+        lines = [headline, self.story, *(f"  {line}" for line in self._account.lines)]
+        if self.groups:
+            sums = "; ".join(f"{title} {probability:.1%}" for title, probability in self.groups)
+            lines.append(f"Added up by group of classes: {sums}.")
         if self.similar:
-            lines.append(f"Like the training image {self.similar[0].file} ({self.similar[0].label}).")
+            lines.append(f"The most similar training image is {self.similar[0].file} ({self.similar[0].label}).")
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
-        return render(
-            "explanation.html", explanation=self, captions=self._captions, diagram=self._diagram, uri=picture_uri
-        )
+        return render("explanation.html", explanation=self, account=self._account, uri=picture_uri)
 
 
 @torch.inference_mode(False)
@@ -138,16 +128,11 @@ def explain(
         similar = similar_photos(folder, tree.embed(x)[0], names, config["pixel_range"]) if folder else []
     unknown = None if answer.unknown is None else bool(answer.unknown)
 
-    own_groups = tree.hierarchy
-    hierarchy = own_groups or Hierarchy.flat(len(names))
-    node = int(sure_node(output, hierarchy.layout, SURE)[0])
     story = account.story
-    if own_groups and node == hierarchy.root:
-        story += " It is not sure of any group."
-    elif own_groups and node >= len(names):
-        story += f" It is sure only of this much: {hierarchy.title(node, names)}."
     if unknown:
-        story += " But the image is unlike those that it was trained on, so it may be none of these classes."
+        story += " But the image is unlike those that the model was trained on, so it may be none of these classes."
+    hierarchy = tree.hierarchy or Hierarchy.flat(len(names))
+    node = int(sure_node(output, hierarchy.layout, SURE)[0])
 
     shares, labels = output[0].exp().topk(min(TOP, len(names)))
     picture = _as_picture(config, x)
@@ -155,7 +140,7 @@ def explain(
         predictions=[(names[label], share) for label, share in zip(labels.tolist(), shares.tolist(), strict=True)],
         route=account.route,
         picture=picture,
-        heat_maps={turn: overlay(picture, heat) for turn, (_, heat) in account.turns.items()},
+        heat_maps={chooser: overlay(picture, turn.heat) for chooser, turn in account.turns.items()},
         story=story,
         heat=None if account.heat is None else account.heat.numpy(),
         heat_map=None if account.heat is None else overlay(picture, account.heat),
@@ -163,9 +148,19 @@ def explain(
         unknown=unknown,
         disagrees=account.disagrees,
         similar=similar,
-        _captions={turn: caption for turn, (caption, _) in account.turns.items()},
-        _diagram=account.diagram,
+        groups=_groups(hierarchy, node, output[0], names),
+        _account=account,
     )
+
+
+def _groups(hierarchy: Hierarchy, sure: int, output: Tensor, names: Sequence[str]) -> list[tuple[str, float]]:
+    """Of the groups that hold the best class, those that have a name and the one that is `sure`, the largest first."""
+    groups = hierarchy.path(int(output.argmax()))[1:-1]
+    return [
+        (hierarchy.title(group, names, MOST_NAMED), float(output[hierarchy.members[group]].exp().sum()))
+        for group in groups
+        if group == sure or hierarchy.names[group - hierarchy.classes]
+    ]
 
 
 def _as_input(model: nn.Module, config: InputConfig, image: ImageInput) -> Tensor:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.hierarchy import Hierarchy
 from ...core.topology import Node, Topology, node_name
 from .pages import render
 from .traffic import Traffic, solver_name
@@ -18,8 +17,6 @@ MARGIN = 12
 HEADER = 28
 ROW = 18
 MOST_CLASSES = 6
-MOST_GROUPS = 12
-GROUP_LEVELS = 3
 THINNEST = 1
 THICKEST = 20
 
@@ -35,21 +32,18 @@ class Box:
     more: int = 0
     solver: bool = False
     marked: bool = False
-    members: list[str] = field(default_factory=list)
-    wide: bool = False
     children: list["Box"] = field(default_factory=list)
     x: float = 0
     y: float = 0
 
     @property
     def width(self) -> int:
-        return WIDE if self.wide or self.rows or (self.solver and self.share is not None) else NARROW
+        return WIDE if self.rows or (self.solver and self.share is not None) else NARROW
 
     @property
     def height(self) -> int:
-        listed = len(self.rows or self.members)
-        lines = listed + 1 if self.more else listed
-        return HEADER + ROW * lines + (6 if listed else 0)
+        lines = len(self.rows) + bool(self.more)
+        return HEADER + ROW * lines + (6 if lines else 0)
 
     def span(self) -> float:
         """The height that it and all below it need."""
@@ -103,42 +97,6 @@ def draw_tree(
 
     boxes = subtree((0, 0)).place(MARGIN / 2)
     return draw_boxes("The tree", boxes, [Edge(box, child, child.share) for box in boxes for child in box.children])
-
-
-def draw_classes(hierarchy: Hierarchy, names: Sequence[str]) -> str:
-    """The top of a class tree. Its largest groups are opened first, and an edge is as thick as its share of classes."""
-    members = hierarchy.members
-    ends = [hierarchy.root]
-    opened = set()
-
-    def can_open(node: int) -> bool:
-        if node < len(names) or len(hierarchy.path(node)) > GROUP_LEVELS:
-            return False
-        return len(ends) + len(hierarchy.children[node]) <= MOST_GROUPS + 1
-
-    while any(map(can_open, ends)):
-        largest = max(filter(can_open, ends), key=lambda node: len(members[node]))
-        opened.add(largest)
-        ends = [*(node for node in ends if node != largest), *hierarchy.children[largest]]
-    edges = []
-
-    def subtree(node: int, column: int) -> Box:
-        given = names[node] if node < len(names) else hierarchy.names[node - len(names)]
-        box = Box(
-            given or f"{len(members[node]):,} classes",
-            column,
-            solver=node not in opened,
-            wide=bool(given) or node not in opened,
-        )
-        if node >= len(names) and node not in opened:
-            box.members = [names[label] for label in members[node][:3]]
-            box.more = max(0, len(members[node]) - 3)
-        for child in hierarchy.children[node] if node in opened else ():
-            box.children.append(subtree(child, column + 1))
-            edges.append(Edge(box, box.children[-1], len(members[child]) / len(names)))
-        return box
-
-    return draw_boxes("The class tree", subtree(hierarchy.root, 0).place(MARGIN / 2), edges)
 
 
 def draw_boxes(title: str, boxes: list[Box], edges: list[Edge]) -> str:
