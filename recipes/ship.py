@@ -3,7 +3,7 @@
     python recipes/ship.py sebow_a_vgg13.cifar10 runs/a --data cifar10
 
 It replaces the weights of that name, and its folder in `hub_cards/`. The figures on the card are measured anew, from
-the fp16 weights that ship. With no run, it only writes the card again, from the record.
+the fp16 weights that ship. With no run, it only writes the card and the picture again, from the record.
 """
 
 import shutil
@@ -19,7 +19,7 @@ import tyro
 from safetensors.torch import save_file
 from timm.data import resolve_model_data_config
 
-from timm_sebow import evaluate
+from timm_sebow import draw, evaluate
 from timm_sebow.config.base import command_line
 from timm_sebow.core.imagenet import readable
 from timm_sebow.core.labels import class_names
@@ -30,6 +30,7 @@ from timm_sebow.files import read_json, write_json
 from timm_sebow.runs.saved.card import PICTURE, write_card
 from timm_sebow.runs.saved.loading import load_model
 from timm_sebow.runs.saved.saving import save_model
+from timm_sebow.sebow.groups import branch_groups
 from timm_sebow.sebow.pretrained import DEFAULT_TAG
 from timm_sebow.sebow.settings import TrainingConfig
 
@@ -52,6 +53,8 @@ class Settings:
     """What it is measured in. The card says so if that is bf16, which is faster."""
     one_command: Path | None = None
     """A run that trained the same shape from scratch with no teacher, for the card to compare with."""
+    regroup: bool = False
+    """Find the shipped tree's groups of classes anew, as a run would today. Its record loses the groups' figures."""
     note: str = ""
     """For the card: what the runs do not record, such as which search found a given topology."""
 
@@ -122,6 +125,19 @@ def write_shipped_card(name: str) -> None:
     title = f"`{name}`: a neural tree for {DATA_TITLES[preset_of(name)]}"
     card = write_card(tree, class_names(tree), metrics, source=name, title=title, made=how_it_was_made(record))
     (CARDS / name / "README.md").write_text(card, encoding="utf-8")
+    (CARDS / name / PICTURE).write_text(draw(tree), encoding="utf-8")
+
+
+def regroup(name: str) -> None:
+    """From the tree's own weights and counts."""
+    tree: Any = load_model(WEIGHTS / name)
+    config = read_json(WEIGHTS / name / "config.json")
+    config["model_args"]["hierarchy"] = branch_groups(tree, tree.class_traffic).to_json()
+    write_json(WEIGHTS / name / "config.json", config)
+
+    record = read_json(CARDS / name / "record.json")
+    record["final"] = {key: value for key, value in record["final"].items() if not key.startswith("group_")}
+    write_json(CARDS / name / "record.json", record)
 
 
 def preset_of(name: str) -> str:
@@ -156,7 +172,7 @@ def check_architecture(tree: Any, name: str) -> None:
 
 
 def ship(settings: Settings) -> None:
-    """Write the weights, the picture, the record, and the outputs that the tests compare."""
+    """Write the weights, the record, and the outputs that the tests compare."""
     name = settings.name
     architecture = name.partition(".")[0]
     data = settings.data or preset_of(name)
@@ -180,13 +196,14 @@ def ship(settings: Settings) -> None:
         cards.mkdir(exist_ok=True)
         write_json(cards / "record.json", record)
         save_file(recorded_outputs(shipped), cards / "outputs.safetensors")
-        shutil.copy(folder / PICTURE, cards)
         shutil.copytree(folder, WEIGHTS / name, ignore=shutil.ignore_patterns("README.md", PICTURE), dirs_exist_ok=True)
 
 
 def main(settings: Settings) -> None:
     if settings.runs:
         ship(settings)
+    if settings.regroup:
+        regroup(settings.name)
     if settings.one_command:
         path = CARDS / settings.name / "record.json"
         write_json(path, read_json(path) | {"one_command": stage(settings.one_command, preset_of(settings.name))})

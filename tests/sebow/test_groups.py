@@ -5,13 +5,13 @@ import torch
 from timm_sebow.sebow.groups import branch_groups
 
 # Classes 0 and 1 look alike, and so do 2 and 3, and 4 and 5.
-MEANS = torch.eye(3).repeat_interleave(2, 0) + 0.05 * torch.eye(6, 3)
+WEIGHTS = torch.eye(3).repeat_interleave(2, 0) + 0.05 * torch.eye(6, 3)
 
 
 def groups(class_traffic, **shape):
     tree = timm.create_model("sebow_tree", width=4, num_classes=6, **shape)
     for solver in tree.solvers.values():
-        solver.means = MEANS
+        solver.weight.data = WEIGHTS
     hierarchy = branch_groups(tree, class_traffic)
     return sorted(sorted(members) for members in hierarchy.members[6:-1])
 

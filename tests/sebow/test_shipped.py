@@ -2,6 +2,7 @@ import json
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -10,8 +11,11 @@ from timm.data import resolve_model_data_config
 from timm.models import generate_default_cfgs
 
 import timm_sebow
+from timm_sebow.core.hierarchy import Hierarchy
 from timm_sebow.core.imagenet import imagenet_names
 from timm_sebow.core.shipped import CARDS, WEIGHTS
+from timm_sebow.core.topology import Topology
+from timm_sebow.runs.reports.traffic import Traffic
 from timm_sebow.sebow import pretrained as shipped
 
 NAMES = sorted(path.parent.name for path in WEIGHTS.glob("*/model.safetensors"))
@@ -61,6 +65,18 @@ def test_it_branches_and_its_card_states_its_record(name):
 def test_it_loads_in_multi_path_inference_and_its_record_holds_no_path(name):
     assert json.loads((WEIGHTS / name / "config.json").read_text())["model_args"]["inference"] == "multi_path"
     assert not re.search(r'[" ](/|~/|[A-Z]:\\)\w', (CARDS / name / "record.json").read_text())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_classes_that_mostly_take_a_first_branch_are_a_group(name):
+    arguments = json.loads((WEIGHTS / name / "config.json").read_text())["model_args"]
+    topology = Topology(arguments["topology"])
+    traffic = Traffic(topology, arguments["class_traffic"])
+    branches = next(topology.children(node) for node in topology.nodes if len(topology.children(node)) > 1)
+    usual = np.argmax([traffic.nodes[branch] for branch in branches], 0)
+    groups = list(map(sorted, Hierarchy.from_json(arguments["hierarchy"]).members))
+    for branch in range(len(branches)):
+        assert np.flatnonzero((usual == branch) & (traffic.total > 0)).tolist() in groups
 
 
 @pytest.mark.parametrize("name", ["sebow_a_vgg13.cifar10", "sebow_b_vgg13.cifar10"])

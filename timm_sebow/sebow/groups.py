@@ -14,17 +14,19 @@ from .tree import Tree
 
 
 def branch_groups(tree: Tree, class_traffic: Sequence[Sequence[int]]) -> Hierarchy:
-    """Each branch is a group, of the classes that mostly take it. Within a leaf, classes that look alike to it are.
+    """Each branch is a group, of the classes that mostly take it. A leaf groups its classes by their weights.
+
+    Its classes' mean features would not do, as long training leaves every two of them about equally far apart.
 
     Args:
-        tree: Its solvers must remember their classes' means.
         class_traffic: For each solver, how many held-out images of each class it got.
     """
     topology = tree.topology
     traffic = Traffic(topology, class_traffic)
 
     def at_solver(node: Node, labels: list[int], depth: int) -> Nest:
-        return clustered(labels, tree.solvers[node_key(node)].means[labels].cpu(), depth)
+        weight = tree.solvers[node_key(node)].weight.detach().cpu()
+        return clustered(labels, (weight - weight.mean(0))[labels], depth)
 
     def below(node: Node, labels: list[int], depth: int) -> Nest:
         ways = topology.children(node)
