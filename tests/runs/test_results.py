@@ -81,3 +81,12 @@ def test_every_account_leads_with_a_shortfall_and_counts_the_copies_left_out(fit
         before, _, after = text.partition("its balanced accuracy is 30.0%, far short of the 99.0%")
         assert "17 test image(s) were left out" in after
         assert "MACs" not in before and "-path" not in text
+
+
+def test_a_reports_top_is_a_few_figures_and_the_picture_of_the_looks(fitted):
+    top = (fitted.folder / "report.html").read_text().partition("<body>")[2].partition("<h2>")[0]
+    before_picture, _, picture = top.partition("<svg")
+    assert f"{fitted.metrics['final']['accuracy_single_path']:.1%}" in before_picture
+    assert before_picture.count("<p") == 1
+    assert all(look.mother in picture for look in fitted.model.looks)
+    assert all(f"{share:.1%}" in picture for share in fitted.model.shares)

@@ -57,7 +57,7 @@ def test_a_search_on_the_digits_leaves_a_good_tree_and_its_record(sebow, tmp_pat
     ]
     assert sum(map(sum, tree.class_traffic)) == record["images"]["validation"]
     page = (tmp_path / "report.html").read_text()
-    for heading in ("Leaves", "Class mix in the tree", "Class mix in the supernet", "wiring settled", "Training"):
+    for heading in ("Leaves", "Where each class goes", "went in the supernet", "wiring settled", "Training"):
         assert heading in page
     assert timm.create_model(f"local-dir:{tmp_path / 'supernet'}", pretrained=True).counts == [1, 2, 4, 8]
     assert any(b"search/traffic/leaf_7" in events.read_bytes() for events in (tmp_path / "logs").rglob("events*"))

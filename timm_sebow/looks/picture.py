@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..core.costs import measure
 from ..core.eval_mode import in_eval_mode
-from ..runs.reports.overview import Overview, counted, overview_of, show_macs
+from ..runs.reports.overview import Overview, counted, in_words, overview_of
 from ..runs.reports.pages import render
 from .model import LookTree
 
@@ -21,7 +21,7 @@ class _Box(NamedTuple):
 
     model: str
     details: str
-    cost: str
+    macs: int
     share: float | None
     onward: float | None
 
@@ -57,5 +57,5 @@ def draw_looks(tree: LookTree, macs: Sequence[int], looks_taken: int = 0) -> str
         note = str(look).partition(" ")[2]  # Such as "(tuned)".
         share = tree.shares[index] if tree.shares else None
         onward = sum(tree.shares[index + 1 :]) if tree.shares else None
-        boxes.append(_Box(look.mother, f"at {look.size} pixels {note}", show_macs(macs[index]), share, onward))
-    return render("looks/templates/cascade.svg", boxes=boxes, looks_taken=looks_taken)
+        boxes.append(_Box(look.mother, f"at {look.size} pixels {note}", macs[index], share, onward))
+    return render("looks/templates/cascade.svg", boxes=boxes, looks_taken=looks_taken, in_words=in_words)

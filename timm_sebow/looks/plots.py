@@ -17,7 +17,7 @@ _MARKERS = "sD^v<>pP"
 
 
 def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Final | None = None) -> None:
-    """Each look alone, the tree's dial, and the chosen tree, against their cost.
+    """Each look alone, the tree at each threshold, and the chosen tree, against their cost.
 
     Args:
         final: The run's final figures. If they are a test split's, its balanced accuracy is marked too.
@@ -34,21 +34,23 @@ def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Final | Non
         if probe["accuracy"] < floor:
             continue
         if is_tuned(probe["looks"][0]):
-            axes.plot(*coordinates([probe]), "o", color="C2", label="tuned", zorder=3)
+            axes.plot(*coordinates([probe]), "o", color="C2", label="the tuned look alone", zorder=3)
         else:
             by_mother.setdefault(probe["looks"][0].partition("@")[0], []).append(probe)
     for marker, (mother, probes) in zip(_MARKERS, by_mother.items(), strict=False):
-        axes.plot(*coordinates(probes), marker, color="0.4", label=f"probe: {mother.partition('.')[0]}")
+        axes.plot(*coordinates(probes), marker, color="0.4", label=f"{mother.partition('.')[0]} alone")
         for probe, x, y in zip(probes, *coordinates(probes), strict=True):
             size, _, part = probe["looks"][0].partition("@")[2].partition(" ")
             label = f"{size}, half" if part else size
             axes.annotate(label, (x, y), (0, -12), textcoords="offset points", ha="center", size=8)
     if looks["dial"]:
-        axes.plot(*coordinates(looks["dial"]), ".-", color="C0", label="the tree, by its threshold")
-    axes.errorbar(*coordinates([looks["chosen"]]), looks["standard_error"], fmt="*", color="C1", ms=14, label="chosen")
+        axes.plot(*coordinates(looks["dial"]), ".-", color="C0", label="the tree, at each threshold")
+    axes.errorbar(
+        *coordinates([looks["chosen"]]), looks["standard_error"], fmt="*", color="C1", ms=14, label="the chosen tree"
+    )
     if final and final["split"] == "test" and "balanced_accuracy" in final:
         x = final["macs_single_path"] if cost == "macs" else looks["chosen"][cost]
-        label = "chosen, on the test split"
+        label = "the same, on the test split"
         axes.plot(x / unit, final["balanced_accuracy"], "x", color="C3", ms=8, mew=2, label=label, zorder=4)
 
     axes.set(xscale="log", xlabel="million MACs an image" if cost == "macs" else "milliseconds an image")

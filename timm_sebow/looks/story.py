@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.hierarchy import sure_node
-from ..runs.reports.overview import show_macs
+from ..runs.reports.overview import in_words
 from ..serving.story import TOP, Account, Turn, account_of
 from .cascade import outputs_by_look
 from .model import LookTree
@@ -46,8 +46,8 @@ class LookStep:
 
     def __str__(self) -> str:
         share = "" if self.traffic is None else f", answers {self.traffic:.0%} of images"
-        outcome = f"{self.went_on}, so it went on" if self.went_on else f"{self.taken} ({self.probability:.1%})"
-        return f"{self.node} ({show_macs(self.macs)}{share}): {outcome}"
+        outcome = f"{self.went_on}, so the image went on" if self.went_on else f"{self.taken} ({self.probability:.1%})"
+        return f"{self.node} ({in_words(self.macs)} MACs{share}): {outcome}"
 
 
 @account_of.register

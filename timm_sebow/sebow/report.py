@@ -46,7 +46,7 @@ def training_sections(metrics: Metrics, names: Sequence[str], searched: bool) ->
 
 def _wiring_curves(search: Curve, kept: Sequence[bool]) -> str:
     """For each learner after the root, its reach and the weight of its strongest input, from their uniform start."""
-    figure, (reach, strongest) = epoch_panels("Reach of each learner", "Weight of its strongest input")
+    figure, (reach, strongest) = epoch_panels("Reach of each node", "Weight of its strongest input")
     nodes = [(section, index) for section, rows in enumerate(search[0]["wiring"]) for index in range(len(rows))]
     for number, ((section, index), is_kept) in enumerate(zip(nodes, kept, strict=True), start=1):
         style = {"color": f"C{section}", "linestyle": "-" if is_kept else ":", "linewidth": 2 if is_kept else 1}

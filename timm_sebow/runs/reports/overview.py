@@ -41,10 +41,11 @@ def draw(model: nn.Module, names: Sequence[str]) -> str | None:
     return overview.draw(names) if overview.draw else None
 
 
-def show_macs(macs: float) -> str:
-    if macs < 1e6:
-        return f"{macs:,.0f} MACs"
-    return f"{macs / 1e6:,.1f} million MACs" if macs < 1e9 else f"{macs / 1e9:,.2f} billion MACs"
+def in_words(number: float) -> str:
+    """Such as 1.2 million."""
+    if number < 1e6:
+        return f"{number:,.0f}"
+    return f"{number / 1e6:.1f} million" if number < 1e9 else f"{number / 1e9:,.2f} billion"
 
 
 def counted(count: int, one: str, several: str) -> str:

@@ -16,9 +16,9 @@ from .answers import Measured
 from .checks import data_checks
 from .figures import reliability_plot
 from .mistakes import class_scores, confusion, saved_class_scores, surest_mistakes, weakest_curves
-from .overview import draw, overview_of
+from .overview import draw, in_words, overview_of
 from .pages import render
-from .results import Metrics, copies_left_out, figures_table, remarks
+from .results import Final, Metrics, copies_left_out, figures_table, remarks, score_name
 from .summary import summary_of
 
 # Past this many classes, a browser is slow to lay the tables out.
@@ -33,14 +33,28 @@ def sections_of(model: nn.Module, input_size: Sequence[int], names: Sequence[str
     return ""
 
 
+def key_figures(final: Final) -> list[tuple[str, str]]:
+    """The few figures at the top of a report, each with what it means."""
+    if not final:
+        return []
+    accuracy = f"{final['accuracy_single_path']:.1%}"
+    figures = [(accuracy, f"{score_name(final)} on {final['images']:,} images ({final['split']})")]
+    balanced = f"{final.get('balanced_accuracy', final['accuracy_single_path']):.1%}"
+    if balanced != accuracy and not final.get("against_teacher"):
+        figures.append((balanced, "balanced accuracy, where every class counts alike"))
+    figures.append((in_words(final["macs_single_path"]), "multiply-accumulates (MACs) for an average image"))
+    return [*figures, (in_words(final["params"]), "parameters")]
+
+
 def summary_html(model: nn.Module, metrics: Metrics) -> str:
     """The top of the report, for a notebook."""
     summary = summary_of(metrics)
     return render(
         "summary.html",
         title=overview_of(model).summary,
-        verdict=[*summary.warnings(), *summary.verdict(), *copies_left_out(summary.final), *summary.cautions()],
-        plots=summary.plots_html(),
+        summary=summary,
+        key_figures=key_figures(summary.final),
+        sentences=[*summary.comparisons(), *copies_left_out(summary.final)],
         diagram=draw(model, class_names(model)),
     )
 
@@ -73,6 +87,7 @@ def write_report(
         "report.html",
         overview=overview_of(model),
         summary=summary,
+        key_figures=key_figures(summary.final),
         names=names,
         metrics=metrics,
         measured=measured.name if measured else None,
