@@ -1,4 +1,4 @@
-"""Whether timm can build a model again from what is saved of it, which is its name and its `model_args`."""
+"""Whether timm can build a model again from what is saved of it, which is its name, `model_args` and input size."""
 
 from itertools import chain
 
@@ -22,12 +22,14 @@ def check_rebuilds(model: nn.Module) -> None:
 
 def why_not_rebuilt(model: nn.Module) -> str | None:
     """The first difference between the model and the one that timm would build in its place, if there is one."""
-    architecture = getattr(model, "pretrained_cfg", {}).get("architecture")
+    cfg = getattr(model, "pretrained_cfg", {})
+    architecture = cfg.get("architecture")
     if not architecture or not timm.is_model(architecture):
         return "timm.create_model did not make it"
+    size = {"input_size": cfg["input_size"]} if "input_size" in cfg else {}  # A transformer's shapes depend on it.
     try:
         with torch.random.fork_rng([]), torch.device("meta"):
-            rebuilt = timm.create_model(architecture, **get_model_args(model))
+            rebuilt = timm.create_model(architecture, pretrained_cfg_overlay=size, **get_model_args(model))
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
         return f"timm cannot build {architecture} from its arguments ({summary(error)})"
 
