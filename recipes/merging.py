@@ -33,8 +33,8 @@ from timm_sebow.runs.inputs import with_validation
 from timm_sebow.runs.saved.loading import load_model
 from timm_sebow.runs.saved.saving import save_model
 from timm_sebow.sebow.network import node_key
+from timm_sebow.training.cpu_kernels import CpuKernels
 from timm_sebow.training.runtime import Normalizer, place
-from timm_sebow.training.winograd import Winograd
 
 # Give the members the same, so that none of them has trained on a validation image.
 SEED = 0
@@ -104,7 +104,7 @@ def need(seen: Tensor, weight: Tensor) -> Tensor:
 
 
 def run(layers: Any, x: Tensor) -> Tensor:
-    with Winograd():
+    with CpuKernels():
         return torch.cat([layers(part.clone()) for part in x.split(64)])
 
 

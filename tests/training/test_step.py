@@ -13,8 +13,7 @@ from timm_sebow.data.chunks import stacked
 from timm_sebow.sebow import recipes
 from timm_sebow.sebow.losses import routed_loss
 from timm_sebow.sebow.recipes import choose
-from timm_sebow.training.cpu_bf16 import CpuBf16
-from timm_sebow.training.cpu_fp32 import CpuFp32
+from timm_sebow.training.cpu_kernels import CpuKernels
 from timm_sebow.training.recipe import Recipe
 from timm_sebow.training.runtime import runtime
 from timm_sebow.training.step import Stepper, with_sync_batch_norm
@@ -38,7 +37,7 @@ def test_a_strided_convolution_on_one_pixel_trains_only_the_tap_that_sees_it():
 def test_depthwise_gradients_that_are_slow_in_bf16_are_computed_in_fp32(kernel, stride):
     layer = nn.Conv2d(8, 8, kernel, stride, groups=8)
     x = torch.randn(4, 8, 9, 9)
-    with torch.autocast("cpu", torch.bfloat16), CpuBf16():
+    with torch.autocast("cpu", torch.bfloat16), CpuKernels():
         output = layer(x)
     assert output.dtype == torch.bfloat16
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), layer.weight) for y in (output, layer(x))))
@@ -48,7 +47,7 @@ def test_depthwise_gradients_that_are_slow_in_bf16_are_computed_in_fp32(kernel, 
 def test_a_convolution_of_pooled_maps_has_torchs_output_and_gradients(options):
     layer = nn.Conv2d(8, 6, 1, **options)
     x = torch.randn(4, 8, 1, 1, requires_grad=True)
-    with CpuFp32():
+    with CpuKernels():
         output = layer(x)
     torch.testing.assert_close(output, layer(x))
     inputs = [x, *layer.parameters()]

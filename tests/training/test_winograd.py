@@ -6,8 +6,8 @@ from torch import nn
 
 from timm_sebow.sebow import recipes
 from timm_sebow.training import winograd
+from timm_sebow.training.cpu_kernels import CpuKernels
 from timm_sebow.training.step import Stepper
-from timm_sebow.training.winograd import Winograd
 
 
 def through(layer, x, gradient):
@@ -16,8 +16,8 @@ def through(layer, x, gradient):
 
 
 def is_used(layer, x):
-    with Winograd():
-        return "_Convolution" in layer(x).grad_fn.name()
+    with CpuKernels():
+        return isinstance(layer(x).grad_fn, winograd.Convolution._backward_cls)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -27,7 +27,7 @@ def test_outputs_and_gradients_are_torchs(size, bias, layout, monkeypatch):
     layer = nn.Conv2d(96, 104, 3, padding=1, bias=bias).to(memory_format=layout)
     x = torch.randn(67, 96, *size).to(memory_format=layout).requires_grad_()
     gradient = torch.randn(67, 104, *size) * (layer(x).abs() > 1e-3)  # Rounding may flip the ReLU at the others.
-    with Winograd():
+    with CpuKernels():
         ours = through(layer, x, gradient)
     for one, other in zip(ours, through(layer, x, gradient), strict=True):
         torch.testing.assert_close(one, other, rtol=0, atol=3e-5 * float(other.detach().abs().max()))

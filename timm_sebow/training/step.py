@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -15,8 +15,7 @@ from torch import Tensor, nn
 from torchvision.transforms.v2 import MixUp
 
 from ..errors import InputError
-from .cpu_bf16 import CpuBf16
-from .cpu_fp32 import CpuFp32
+from .cpu_kernels import CpuKernels
 from .losses import Total
 from .optimizers import create_optimizer, create_schedule
 from .recipe import Recipe
@@ -71,7 +70,9 @@ class Stepper:
         self.prepared_optimizer = self.accelerator.prepare(self.optimizer)
 
         self.is_compiled = accelerator.state.dynamo_plugin.backend != DynamoBackend.NO
-        self.kernels = self._cpu_kernels()
+        # In fp32 our kernels are only for speed, which is a compiler's job.
+        needs_kernels = accelerator.mixed_precision == "bf16" or not self.is_compiled
+        self.kernels = CpuKernels if accelerator.device.type == "cpu" and needs_kernels else nullcontext
         self.take: Callable[[Tensor, Tensor], Tensor] = self._step
         if accelerator.device.type == "cuda" and self.is_replayable():
             self.take = Replayed(self._step, self.optimizer)
@@ -83,13 +84,6 @@ class Stepper:
         return (
             is_plain and is_simple and self.recipe.optimizer != "adamw" and self.accelerator.mixed_precision == "bf16"
         )
-
-    def _cpu_kernels(self) -> Callable[[], AbstractContextManager[object]]:
-        if self.accelerator.device.type != "cpu":
-            return nullcontext
-        if self.accelerator.mixed_precision == "bf16":
-            return CpuBf16
-        return nullcontext if self.is_compiled else CpuFp32  # Those are only for speed, which is a compiler's job.
 
     def __call__(self, step: int, images: Tensor, labels: Tensor) -> Tensor:
         self.schedule.step_update(step)

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 TILE = 4
 WINDOW = 6
@@ -70,7 +69,7 @@ def _convolved(x: Tensor, filters: Tensor, on_chunk: Callable[[slice, Tensor], N
     return output[:, : x.shape[2], : x.shape[3]].contiguous().permute(0, 3, 1, 2)
 
 
-class _Convolution(torch.autograd.Function):
+class Convolution(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
         context.save_for_backward(x, weight)
@@ -90,22 +89,10 @@ class _Convolution(torch.autograd.Function):
         return of_input, torch.empty_like(weight).copy_(of_weight)
 
 
-def _pays(x: Tensor, weight: Tensor, _: Tensor | None = None, *layout: object) -> bool:
-    if layout != ((1, 1), (1, 1), (1, 1), 1) or x.ndim != 4 or weight.shape[2:] != (3, 3):
-        return False
-    if not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+def pays(x: Tensor, weight: Tensor) -> bool:
+    """Whether this method is faster than torch's, for a convolution with a stride and a padding of 1."""
+    if x.ndim != 4 or weight.shape[2:] != (3, 3) or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return False
     rows, columns = _tiles(x)
     filled = x.shape[2] * x.shape[3] / (rows * columns * TILE**2)
     return min(weight.shape[:2]) >= MIN_CHANNELS and len(x) * rows * columns >= MIN_TILES and filled > 0.7
-
-
-class Winograd(TorchFunctionMode):
-    """Within this context, the convolutions that gain by it use Winograd's method."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is not F.conv2d or kwargs or not _pays(*args):
-            return function(*args, **kwargs or {})
-        x, weight, bias = args[:3]
-        output = _Convolution.apply(x, weight)
-        return output if bias is None else output + bias[:, None, None]
