@@ -91,7 +91,7 @@ def diagnose(model: DeepForest, trainer: Trainer) -> Diagnosis:
     for pixels, _ in images.batches(Request(rows) for rows in torch.arange(len(images)).split(256)):
         pairs = list(zip(model.forests, model.eval().forest_inputs(normalize(pixels)), strict=True))
         histogram += sum(forest.split_values(x).sigmoid().cpu().histc(BINS, 0, 1) for forest, x in pairs)
-        outputs.append(torch.stack([forest.each_tree(x) for forest, x in pairs]).cpu())
+        outputs.append(torch.stack([forest.each_tree(x, hard=False) for forest, x in pairs]).cpu())
     trees = torch.cat(outputs, 3)  # [forests, trees, classes, images]
 
     def error(probabilities: Tensor) -> Tensor:

@@ -243,7 +243,7 @@ def test_the_commands_train_evaluate_explain_and_export_it(sebow, colours, tmp_p
 STEPS = """
 import os, timm, timm_sebow, torch
 from accelerate import Accelerator
-from timm_sebow.training.recipes import Recipe
+from timm_sebow.training.recipe import Recipe
 from timm_sebow.training.step import Stepper
 
 def train(accelerator):

@@ -36,10 +36,10 @@ def is_ours(name: str) -> bool:
     return timm.models.model_entrypoint(name).__module__.startswith("timm_sebow.")
 
 
-def check_mother(name: object) -> str:
-    architecture = check_registered("mother", name)
+def check_mother(name: object, role: str = "mother") -> str:
+    architecture = check_registered(role, name)
     if is_ours(architecture):
-        raise InputError(f"{architecture!r} cannot be a mother, as it is one of timm-sebow's own models.")
+        raise InputError(f"{architecture!r} is one of timm-sebow's own models, and a {role} is a plain timm model.")
     return architecture
 
 
@@ -50,7 +50,7 @@ def pools_token(name: str) -> bool:
     return getattr(meta_model, "global_pool", None) == "token" and getattr(meta_model, "num_prefix_tokens", 0) > 0
 
 
-def create(name: str, img_size: int, in_chans: int = 3, **kwargs: object) -> Any:
+def create(name: str, img_size: int | tuple[int, ...], in_chans: int = 3, **kwargs: object) -> Any:
     """The mother itself, with no classifier unless one is asked for."""
     size = {"img_size": img_size} if getattr(get_pretrained_cfg(name), "fixed_input_size", False) else {}
     return timm.create_model(name, **{"num_classes": 0, "in_chans": in_chans} | size | kwargs).eval()

@@ -6,17 +6,15 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import timm
 import torch
 import torch.nn.functional as F
 from timm.layers import get_device_dtype
-from timm.models import get_pretrained_cfg
 from torch import Tensor, nn
 
 from ..core.base import ModelArgs
 from ..core.costs import Cost, count_params, run_counted, total
 from ..core.layers import POOLS, PooledNorm
-from ..core.mothers import check_registered, is_ours
+from ..core.mothers import check_mother, create
 from ..core.routed import INFERENCES, Passage, RoutedModel, Stage
 from ..core.solver import KEEP_KNOWN, Answer, check_classes
 from ..errors import InputError, check_choice, check_int
@@ -44,14 +42,6 @@ class ForestTrace(NamedTuple):
         return F.cross_entropy(output, targets, label_smoothing=label_smoothing)
 
 
-def check_backbone(name: object) -> str:
-    """The architecture in `name`, without its tag."""
-    architecture = check_registered("backbone", name)
-    if is_ours(architecture):
-        raise InputError(f"The backbone must be a plain timm model, and {architecture!r} is one of timm-sebow's.")
-    return architecture
-
-
 class DeepForest(RoutedModel):
     """A backbone, whose pooled features go through BatchNorm into a forest of complete trees.
 
@@ -59,13 +49,12 @@ class DeepForest(RoutedModel):
         tree_features: How many of the features each tree reads, chosen at random. Default: all.
         max_features: How many of its tree's features each split sees, chosen at random. Default: all.
         img_size: Matters only to a backbone that is built for one size.
-        backbone_args: Passed to `timm.create_model` with the backbone's name.
     """
 
     def __init__(
         self,
         backbone: str,
-        img_size: Sequence[int],
+        img_size: tuple[int, ...],
         num_trees: int = 10,
         depth: int = 6,
         tree_features: int | None = None,
@@ -74,24 +63,20 @@ class DeepForest(RoutedModel):
         num_classes: int = 1000,
         in_chans: int = 3,
         global_pool: str | None = None,
-        backbone_args: Mapping[str, object] | None = None,
+        drop_rate: float | None = None,
+        drop_path_rate: float | None = None,
     ) -> None:
         super().__init__()
-        check_backbone(backbone)
+        check_mother(backbone, "backbone")
         self.backbone_name = backbone
         self.num_trees = check_int("num_trees", num_trees, 1, MAX_TREES)
         self.depth = check_int("depth", depth, 1, MAX_DEPTH)
         self.in_chans = check_int("in_chans", in_chans, 1, 1024)
         self.inference = check_choice("inference", inference, INFERENCES)
         self.pool_type = _check_pool(global_pool, num_classes)
-        self.backbone: Any = timm.create_model(
-            backbone,
-            num_classes=0,
-            in_chans=in_chans,
-            global_pool=global_pool,
-            img_size=tuple(img_size) if get_pretrained_cfg(backbone).fixed_input_size else None,
-            **backbone_args or {},
-        )
+        # timm leaves out the arguments that are None, which suits the backbones that do not have them.
+        rates = {"drop_rate": drop_rate, "drop_path_rate": drop_path_rate}
+        self.backbone = create(backbone, img_size, in_chans, global_pool=global_pool, **rates).train()
         self.num_features = self.backbone.num_features
         self.output_fmt = getattr(self.backbone, "output_fmt", "NCHW")
         self.widths = self._widths()
@@ -191,7 +176,7 @@ class DeepForest(RoutedModel):
 
     def forest_inputs(self, images: Tensor) -> list[Tensor]:
         """Images [B, C, H, W] -> the features [B, width] under each forest."""
-        return self._normalize(self._pool(self.forward_features(images)))
+        return self._normalize(self.embed(images))
 
     def routes(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Hard routing: the node after each split, and the probability of that turn, both [B, trees, depth].
@@ -217,13 +202,14 @@ class DeepForest(RoutedModel):
 
     def _answer(self, images: Tensor, hard: bool) -> Answer:
         inputs = self.forest_inputs(images)
-        with full_precision(images):
-            by_tree = [
-                forest.lookup(forest.descend(x)[0]) if hard else forest.mix(forest.reach(x))
-                for forest, x in zip(self.forests, inputs, strict=True)
-            ]
-            leaves = self._routes(inputs)[0][..., -1]
-        return Answer(torch.cat(by_tree).mean(0).t().log().to(images.dtype), leaves, None)
+        leaves = self._routes(inputs)[0][..., -1]
+        return Answer(self.vote(inputs, hard).to(images.dtype), leaves, None)
+
+    def vote(self, inputs: list[Tensor], hard: bool) -> Tensor:
+        """`forest_inputs` -> the log of all trees' mean distribution [B, K], under hard or soft routing."""
+        with full_precision(inputs[0]):
+            trees = [forest.each_tree(x, hard) for forest, x in zip(self.forests, inputs, strict=True)]
+        return torch.cat(trees).mean(0).t().log()
 
     def first_stage(self, keep_known: float = KEEP_KNOWN) -> Stage:
         """Its only one, as hard routing picks weights by index and needs no control flow."""

@@ -152,16 +152,17 @@ class Forest(nn.Module):
         """Leaves [T, B] -> each tree's class distribution [T, K, B]."""
         return self._normalize(self.counts.gather(2, leaves.unsqueeze(1).expand(-1, self.counts.shape[1], -1)))
 
-    def each_tree(self, x: Tensor) -> Tensor:
+    def each_tree(self, x: Tensor, hard: bool) -> Tensor:
         """[B, C] -> each tree's class distribution [T, K, B]."""
-        return self.lookup(self.descend(x)[0]) if self.hard and not self.training else self.mix(self.reach(x))
+        return self.lookup(self.descend(x)[0]) if hard else self.mix(self.reach(x))
 
     def forward(self, x: Tensor) -> Tensor:
+        hard = self.hard and not self.training
         if torch.jit.is_scripting():
-            trees = self.each_tree(x)
+            trees = self.each_tree(x, hard)
         else:
             with full_precision(x):
-                trees = self.each_tree(x)
+                trees = self.each_tree(x, hard)
         return trees.mean(0).t().log()
 
     def leaf_counts(self, reach: Tensor, targets: Tensor) -> Tensor:

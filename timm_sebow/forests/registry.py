@@ -4,31 +4,29 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import timm
 from timm.models import generate_default_cfgs, get_pretrained_cfg, register_model, resolve_pretrained_cfg
 from timm.models._features import FeatureGetterNet
 from torch import nn
 
 from ..core.build import CfgFields, Family, Size, State, build_model, preprocessing_of, stem_names
+from ..core.mothers import check_mother, create
 from ..errors import InputError, summary
-from .deep import FORMAT_VERSION, DeepForest, MultiLevelForest, check_backbone
+from .deep import FORMAT_VERSION, DeepForest, MultiLevelForest
 
 _CFG = {"paper_name": "Deep Neural Decision Forests"}
 default_cfgs = generate_default_cfgs({"dndf": _CFG, "dndf_resnet18": _CFG})
 
 
 @register_model
-def dndf(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def dndf(pretrained: bool = False, backbone: str = "resnet10t", **kwargs: Any) -> nn.Module:
     """A deep neural decision forest on any backbone."""
-    kwargs.setdefault("backbone", "resnet10t")
-    return _build("dndf", pretrained, **kwargs)
+    return _build("dndf", pretrained, backbone, **kwargs)
 
 
 @register_model
-def dndf_resnet18(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+def dndf_resnet18(pretrained: bool = False, backbone: str = "resnet18", **kwargs: Any) -> nn.Module:
     """A deep neural decision forest on ResNet-18."""
-    kwargs.setdefault("backbone", "resnet18")
-    return _build("dndf_resnet18", pretrained, **kwargs)
+    return _build("dndf_resnet18", pretrained, backbone, **kwargs)
 
 
 class BackboneFeatures(FeatureGetterNet):
@@ -39,17 +37,10 @@ class BackboneFeatures(FeatureGetterNet):
         super().__init__(model.backbone, levels if out_indices is None else out_indices)
 
 
-def _construct(
-    backbone: str,
-    aux_levels: Sequence[int] = (),
-    drop_rate: float | None = None,
-    drop_path_rate: float | None = None,
-    **kwargs: Any,
-) -> DeepForest:
-    backbone_args = {"drop_rate": drop_rate, "drop_path_rate": drop_path_rate}
+def _construct(backbone: str, aux_levels: Sequence[int] = (), **kwargs: Any) -> DeepForest:
     make = DeepForest if aux_levels in ((), []) else partial(MultiLevelForest, aux_levels)
     try:
-        return make(backbone=backbone, backbone_args=backbone_args, **kwargs)
+        return make(backbone=backbone, **kwargs)
     except (AssertionError, RuntimeError) as error:
         raise InputError(f"{backbone} cannot be built with these settings: {summary(error)}.") from error
 
@@ -65,7 +56,7 @@ def _describe(model: DeepForest, size: Size) -> CfgFields:
 
 def _check_saved(model: DeepForest, state: State) -> State:
     saved = model.pretrained_model_args.get("backbone", model.backbone_name)
-    if check_backbone(saved) != check_backbone(model.backbone_name):
+    if check_mother(saved, "backbone") != check_mother(model.backbone_name):
         raise InputError(f"The weights were trained with backbone={saved!r}, and do not fit {model.backbone_name!r}.")
     return state
 
@@ -82,21 +73,15 @@ _FORESTS = Family(
 
 
 def _load_backbone(model: DeepForest, size: Size) -> None:
-    pretrained = timm.create_model(
-        model.backbone_name,
-        pretrained=True,
-        num_classes=0,
-        in_chans=model.in_chans,
-        global_pool=model.pool_type,
-        img_size=size if get_pretrained_cfg(model.backbone_name).fixed_input_size else None,
-    )
+    pretrained = create(model.backbone_name, size, model.in_chans, pretrained=True, global_pool=model.pool_type)
     model.backbone.load_state_dict(pretrained.state_dict())
 
 
-def _build(variant: str, pretrained: bool, /, pretrained_backbone: bool = False, **kwargs: Any) -> nn.Module:
+def _build(
+    variant: str, pretrained: bool, /, backbone: str, pretrained_backbone: bool = False, **kwargs: Any
+) -> nn.Module:
     """A new model takes its backbone's input size and normalisation. A saved one never downloads its backbone."""
-    backbone = kwargs["backbone"]
-    check_backbone(backbone)
+    check_mother(backbone, "backbone")
     backbone_cfg = get_pretrained_cfg(backbone)
     cfg = resolve_pretrained_cfg(variant, kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay"))
     if pretrained and not (cfg.has_weights or cfg.state_dict):
@@ -106,9 +91,8 @@ def _build(variant: str, pretrained: bool, /, pretrained_backbone: bool = False,
         raise InputError(f"timm has no pretrained weights for the backbone {backbone!r}.")
 
     new_cfg = preprocessing_of(backbone) | {"pool_size": backbone_cfg.pool_size}
-    model = build_model(
-        _FORESTS, variant, pretrained, new_cfg, _load_backbone if pretrained_backbone else None, **kwargs
-    )
+    initialise = _load_backbone if pretrained_backbone else None
+    model = build_model(_FORESTS, variant, pretrained, new_cfg, initialise, backbone=backbone, **kwargs)
     if pretrained and isinstance(model, DeepForest):
         for forest, width in zip(model.forests, model.widths, strict=False):
             forest.check(width)

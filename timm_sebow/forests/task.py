@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ..core.solver import KEEP_KNOWN
@@ -11,7 +10,6 @@ from ..training.losses import Total
 from ..training.recipe import Recipe
 from ..training.tasks import Outcome, Task, task_for
 from .deep import DeepForest
-from .layer import full_precision
 
 # AdamW's rate over Muon's, for the splits. At the full rate they harden before they have learned.
 SPLIT_SCALE = 0.02
@@ -37,11 +35,8 @@ class ForestTask(Task):
 
     def outcome(self, images: Tensor, labels: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
         """Under soft and under hard routing, from one pass of the backbone."""
-        pairs = list(zip(self.model.forests, self.model.forest_inputs(images), strict=True))
-        with full_precision(images):
-            soft = [forest.mix(forest.reach(x)) for forest, x in pairs]
-            hard = [forest.lookup(forest.descend(x)[0]) for forest, x in pairs]
-        return Outcome(torch.cat(soft).mean(0).t().log(), torch.cat(hard).mean(0).t().log())
+        inputs = self.model.forest_inputs(images)
+        return Outcome(self.model.vote(inputs, hard=False), self.model.vote(inputs, hard=True))
 
     def describe(self, record: Epoch) -> str:
         return f"{record['accuracy_multi_path']:.1%}, or {record['accuracy_single_path']:.1%} with hard routing"
