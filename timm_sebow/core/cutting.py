@@ -10,7 +10,7 @@ from timm.models._features_fx import get_notrace_functions
 from torch import Tensor, fx, nn
 
 END = "forward_features"
-"""The name of the cut after its last layer."""
+"""The name of the cut after the mother's last layer."""
 # The batch size of a run on the meta device. No side of a map has it, so it shows which numbers are the batch's.
 BATCH = 53
 
@@ -32,12 +32,12 @@ def _trace(mother: nn.Module) -> fx.Graph:
 
 @dataclass(frozen=True)
 class Joint:
-    """A place where it can be cut.
+    """A place where a mother can be cut.
 
     Args:
-        position: The index in its graph of the last node before the cut.
+        position: The index in the mother's graph of the last node before the cut.
         node: The name of the node whose value crosses it.
-        layout: Its order of that value's axes.
+        layout: The order of that value's axes.
         params: The parameters of the layers before it.
     """
 
@@ -112,7 +112,7 @@ class Anatomy:
     def _between(self, nodes: list[fx.Node], start: Joint, stop: Joint) -> fx.Graph:
         graph = fx.Graph()
         x: Any = fx.Proxy(graph.placeholder("x", Tensor))
-        made = {start.node: from_map(x, start.layout).node}
+        copies = {start.node: from_map(x, start.layout).node}
 
         def number(value: Any) -> Any:
             if type(value) is int and value and value % BATCH == 0:
@@ -121,29 +121,33 @@ class Anatomy:
 
         def fetch(node: fx.Node) -> Any:
             """What an earlier section made, other than its output, is a size or does not depend on the image."""
-            if node.name not in made:
+            if node.name not in copies:
                 if node.name in self.sizes:
                     size = self.sizes[node.name]
                     return fx.node.map_aggregate(tuple(size) if isinstance(size, torch.Size) else size, number)
-                made[node.name] = graph.node_copy(node, fetch)
-            return made[node.name]
+                copies[node.name] = graph.node_copy(node, fetch)
+            return copies[node.name]
 
         wanted = {node for node in nodes[start.position + 1 : stop.position + 1] if node.name == stop.node}
         for node in reversed(nodes[start.position + 1 : stop.position + 1]):
             if not node.users or wanted.intersection(node.users):
                 wanted.add(node)
         for node in filter(wanted.__contains__, nodes):
-            made[node.name] = graph.node_copy(node, fetch)
-        graph.output(as_map(fx.Proxy(made[stop.node]), stop.layout).node)
+            copies[node.name] = graph.node_copy(node, fetch)
+        graph.output(as_map(fx.Proxy(copies[stop.node]), stop.layout).node)
         return graph
 
 
 def as_map(x: Any, layout: str) -> Any:
-    return x.transpose(1, 2).unsqueeze(3) if layout == "NLC" else x.permute(0, 3, 1, 2) if layout == "NHWC" else x
+    if layout == "NLC":
+        return x.transpose(1, 2).unsqueeze(3)
+    return x.permute(0, 3, 1, 2) if layout == "NHWC" else x
 
 
 def from_map(x: Any, layout: str) -> Any:
-    return x.squeeze(3).transpose(1, 2) if layout == "NLC" else x.permute(0, 2, 3, 1) if layout == "NHWC" else x
+    if layout == "NLC":
+        return x.squeeze(3).transpose(1, 2)
+    return x.permute(0, 2, 3, 1) if layout == "NHWC" else x
 
 
 def _layout(value: Tensor, stated: str) -> str:

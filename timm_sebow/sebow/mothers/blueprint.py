@@ -4,6 +4,7 @@ import functools
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import timm
 import torch
@@ -45,24 +46,19 @@ class Blueprint:
         cuts: Sequence[str] | None = None,
         stem: str | None = None,
         learner: str | None = None,
-        channels: object = None,
-        class_token: object = False,
-        shrink_to: int | None = None,
-        grid: int | None = None,
+        **of_copies: Any,
     ) -> "Blueprint":
-        """Check the arguments, which may come from a downloaded file, and fill in the defaults."""
+        """Check the arguments, which may be a download's, and fill in the defaults. `of_copies` are `Copy`'s."""
         name = check_mother(mother)
         if sections is None:
             stated = [len(value) for value in (cuts, width) if isinstance(value, list | tuple) and len(value) > 1]
             sections = stated[0] if stated else None
         if check_choice("learner", default_learner(name) if learner is None else learner, LEARNERS) == "copied":
             check_choice("With copied learners, stem", "mother" if stem is None else stem, ["mother"])
-            copy = Copy.resolve(name, img_size, sections, cuts, channels, class_token, shrink_to, grid)
-            return cls._copied(copy, width, channels)
-        given = {"channels": channels is not None, "shrink_to": shrink_to is not None}
-        given |= {"class_token": class_token is not False, "grid": grid is not None}
-        for key, is_given in given.items():
-            if is_given:
+            copy = Copy.resolve(name, img_size, sections, cuts, **of_copies)
+            return cls._copied(copy, width, of_copies.get("channels"))
+        for key, value in of_copies.items():
+            if value is not None and value is not False:
                 raise InputError(f"{key} describes copied learners, and these are plain.")
 
         family = _mother(name)

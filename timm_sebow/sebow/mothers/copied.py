@@ -71,7 +71,7 @@ class Copy:
         img_size: int,
         sections: int | None,
         cuts: Sequence[str] | None,
-        channels: object,
+        channels: object = None,
         class_token: object = False,
         shrink_to: int | None = None,
         grid: int | None = None,
@@ -142,15 +142,10 @@ class Copy:
         return sections
 
 
-def shrink(images: Any, side: int) -> Any:
-    """`images` is a tensor, or torch.fx's proxy of one."""
-    return F.interpolate(images, [side, side], mode="bicubic")
-
-
 def _shrink_first(root: fx.GraphModule, side: int) -> None:
     image = next(iter(root.graph.nodes))
     with root.graph.inserting_after(image):
-        small = shrink(fx.Proxy(image), side).node
+        small = root.graph.call_function(F.interpolate, (image, [side, side]), {"mode": "bicubic"})
     image.replace_all_uses_with(small, lambda user: user is not small)
     root.recompile()
 
@@ -183,15 +178,14 @@ def _narrowed(whole: Copy, width: tuple[int, ...] | None, work: float) -> Channe
         else:
             joints = anatomy(whole.mother, whole.side, 3, ()).joints
             kept = rule.by_work(work, [0.5 if joints[cut].pixels <= TINY_MAP else 1 for cut in whole.cuts])
-    asked = [new < old for new, old in zip(width, whole.width(), strict=True)] if width else [True] * len(whole.cuts)
-    narrowed = {name for name, axes in kept.items() if 0 in axes}
-    unchanged = [
-        rule.macs(kept, section) > 0.99 * rule.macs({}, section) or section not in map(rule.section_of.get, narrowed)
-        for section in range(len(whole.cuts))
-    ]
-    full = [section for section, wanted in enumerate(asked) if wanted and unchanged[section]]
-    if full:
-        _warn_once(f"Sections {full} of {whole.mother} cannot be narrowed, so their learners have its full width.")
+    narrowed = {rule.section_of.get(name) for name, axes in kept.items() if 0 in axes}
+    stuck = []
+    for section, full_width in enumerate(whole.width()):
+        is_asked = not width or width[section] < full_width
+        if is_asked and (section not in narrowed or rule.macs(kept, section) > 0.99 * rule.macs({}, section)):
+            stuck.append(section)
+    if stuck:
+        _warn_once(f"Sections {stuck} of {whole.mother} cannot be narrowed, so their learners have its full width.")
     return tuple(
         (name, tuple(len(axes[axis]) if axis in axes else None for axis in range(max(axes) + 1)))
         for name, axes in sorted(kept.items())

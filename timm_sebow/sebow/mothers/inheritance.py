@@ -1,32 +1,24 @@
 """Start copied learners from their mother's trained weights."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.models import VisionTransformer
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from .channels import Bundle, keep
-from .copied import Copy, anatomy, narrower, shrink
+from .copied import Copy, anatomy, narrower
 from .thinning import Kept, thin
 
-# Of a learner's inner channels, the share that is its own. The rest, the most important, its siblings have too.
-OWN_SHARE = 0.25
+# Of a learner's inner channels, the share that only it has. Its siblings have the rest too, which matter most.
+UNSHARED = 0.25
 # The places of the sample images at which a layer's input is looked at.
 PLACES = 8192
 RIDGE = 0.01
-
-
-def resized(mother: Any, side: int) -> nn.Module:
-    """A transformer has a position for each patch. Other mothers are left as they are."""
-    if isinstance(mother, VisionTransformer):
-        mother = copy.deepcopy(mother)
-        mother.set_input_size((side, side))
-    return mother
 
 
 @torch.no_grad()
@@ -38,37 +30,26 @@ def inherit(network: Any, mother: nn.Module, images: Tensor | None = None) -> No
     """
     shape: Copy = network.blueprint.copy
     rule = narrower(shape.mother, shape.side, shape.cuts)
-    if shape.shrink_to:
-        mother = resized(mother, shape.side)
-        images = None if images is None else shrink(images, shape.side)
-    sizes = dict(shape.channels)
-    rows_kept = {bundle: sizes.get(bundle.axes[0].name, (None,))[0] for kind in rule.kinds for bundle in kind}
-    counts = {bundle: count for bundle, count in rows_kept.items() if count}
+    rows = {name: sizes[0] for name, sizes in shape.channels if sizes and sizes[0]}
+    counts = {bundle: rows[bundle.axes[0].name] for bundle in rule.bundles if bundle.axes[0].name in rows}
     readers = {axis.name.removesuffix(".weight") for bundle in counts for axis in bundle.readers}
     inputs = {} if images is None or not readers else _record_inputs(mother.eval(), readers, images)
-    orders = {bundle: _ranking(bundle, mother, inputs) for bundle in counts}
+    rankings = {bundle: _ranking(bundle, mother, inputs) for bundle in counts}
 
-    hooks = []
+    def channels_of(sibling: int) -> Kept:
+        chosen = {}
+        for bundle, count in counts.items():
+            # Siblings read the same maps and write maps that mean the same, so only inner channels can differ.
+            is_inner = len(rule.sections(bundle)) == 1
+            ranking = _deal(rankings[bundle], count // bundle.blocks, sibling if is_inner else 0)
+            chosen[bundle] = bundle.first(count, ranking)
+        return keep(chosen)
+
     sections = anatomy(shape.mother, shape.side, network.in_chans, ()).cut(mother, shape.cuts)
+    hooks: list[RemovableHandle] = []
     for section, learners in zip(sections, network.learners, strict=True):
-        own = dict(section.named_parameters())
-        for index, learner in enumerate(learners):
-            chosen = {}
-            for bundle, count in counts.items():
-                # Siblings read the same maps and write maps that mean the same, so only inner channels can differ.
-                inner = len(rule.sections(bundle)) == 1
-                order = _deal(orders[bundle], count // bundle.blocks, index if inner else 0)
-                chosen[bundle] = bundle.first(count, order)
-            kept: Kept = {name: axes for name, axes in keep(chosen).items() if name in own}
-            narrow = copy.deepcopy(section)
-            thin(narrow, kept)
-            learner.load_state_dict(narrow.state_dict())
-            for name, axes in kept.items():
-                path = name.removesuffix(".weight")
-                if 1 in axes and path in inputs and getattr(learner.get_submodule(path), "groups", 1) == 1:
-                    rows = own[name][axes[0]] if 0 in axes else own[name]
-                    refit = partial(_refit, rows, axes[1], inputs[path])
-                    hooks.append(learner.get_submodule(path).register_forward_pre_hook(refit))
+        for sibling, learner in enumerate(learners):
+            hooks += _copy_weights(section, learner, channels_of(sibling), inputs)
     if hooks:
         # One pass refits the layers in order, so each sees what the refitted ones before it put out.
         training = network.training
@@ -78,12 +59,28 @@ def inherit(network: Any, mother: nn.Module, images: Tensor | None = None) -> No
         hook.remove()
 
 
+def _copy_weights(
+    section: nn.Module, learner: nn.Module, kept: Kept, inputs: Mapping[str, Tensor]
+) -> Iterator[RemovableHandle]:
+    """Give a learner these channels of the mother's section. Yields a hook to refit each layer that lost inputs."""
+    weights = dict(section.named_parameters())
+    kept = {name: axes for name, axes in kept.items() if name in weights}
+    narrow = copy.deepcopy(section)
+    thin(narrow, kept)
+    learner.load_state_dict(narrow.state_dict())
+    for name, axes in kept.items():
+        path = name.removesuffix(".weight")
+        if 1 in axes and path in inputs and getattr(learner.get_submodule(path), "groups", 1) == 1:
+            rows = weights[name][axes[0]] if 0 in axes else weights[name]
+            yield learner.get_submodule(path).register_forward_pre_hook(partial(_refit, rows, axes[1], inputs[path]))
+
+
 def _deal(order: Tensor, count: int, sibling: int) -> Tensor:
     """The ranking as one sibling sees it: after the common channels, each starts further down the rest."""
-    own = int(OWN_SHARE * count)
-    common = order[: count - own]
-    rest = order[count - own :]
-    return torch.cat([common, rest.roll(-sibling * own)])
+    unshared = int(UNSHARED * count)
+    common = order[: count - unshared]
+    rest = order[count - unshared :]
+    return torch.cat([common, rest.roll(-sibling * unshared)])
 
 
 def _ranking(bundle: Bundle, mother: nn.Module, inputs: Mapping[str, Tensor]) -> Tensor:

@@ -1,5 +1,6 @@
 """How many channels each layer of a narrowed mother keeps."""
 
+import copy
 import math
 import re
 from bisect import bisect_right
@@ -13,7 +14,7 @@ from torch.nn.modules.conv import _ConvNd
 
 from ...core.cutting import BATCH
 from .channels import Bundle, find_bundles, keep
-from .thinning import Kept, thinned
+from .thinning import Kept, thin
 
 # The channels between sections shrink as this power of the share that the inner ones keep.
 BOUNDARY_POWER = 0.5
@@ -43,18 +44,14 @@ class Narrower:
 
         layers = (layer for layer in meta_model.modules() if isinstance(layer, _ConvNd | nn.Linear))
         hooks = [layer.register_forward_hook(count) for layer in layers]
-        self.features = self._run()
+        self.full_shape = self._output_shape(meta_model)
         for hook in hooks:
             hook.remove()
         try:
             found = find_bundles(meta_model, input_size)
         except Exception:  # torch-pruning has no error of its own for a graph that it cannot follow.
             found = []
-        kinds = defaultdict(list)
-        for bundle in found:
-            if bundle.axes[0].name in self.section_of:
-                kinds[frozenset(re.sub(r"\.\d+", "", axis.name) for axis in bundle.axes)].append(bundle)
-        self.kinds = list(kinds.values())
+        self.bundles = [bundle for bundle in found if bundle.axes[0].name in self.section_of]
 
     def sections(self, bundle: Bundle) -> set[int]:
         """Those that make or read it. The solvers count as one more."""
@@ -63,8 +60,8 @@ class Narrower:
 
     def by_section(self, shares: Sequence[float]) -> Kept:
         """Each section keeps its share of its channels."""
-        counts = {bundle: bundle.count(shares[min(self.sections(bundle))]) for kind in self.kinds for bundle in kind}
-        return _kept({bundle: counts[bundle] for bundle in self._sound(counts.__getitem__)})
+        counts = {bundle: bundle.count(shares[min(self.sections(bundle))]) for bundle in self.bundles}
+        return _kept({bundle: counts[bundle] for bundle in self._narrowable(self.bundles, counts.__getitem__)})
 
     def by_work(self, share: float, scales: Sequence[float]) -> Kept:
         """The widest layers that need at most this share of its layers' MACs, or else a quarter of the channels.
@@ -79,11 +76,11 @@ class Narrower:
         def kept(step: int) -> Kept:
             return _kept({bundle: count(bundle, step) for bundle in bundles})
 
-        bundles = self._sound(lambda bundle: bundle.count(0.6))
+        bundles = self._narrowable(self.bundles, lambda bundle: bundle.count(0.6))
         steps = range(_STEPS // 4, _STEPS + 1)
         fitting = bisect_right(steps, share * self.macs({}), key=lambda step: self.macs(kept(step)))
         step = steps[max(0, fitting - 1)]
-        bundles = self._sound(lambda bundle: count(bundle, step), bundles)
+        bundles = self._narrowable(bundles, lambda bundle: count(bundle, step))
         return kept(step)
 
     def macs(self, kept: Kept, section: int | None = None) -> int:
@@ -96,30 +93,33 @@ class Narrower:
             total += uses * math.prod(len(axes[axis]) if axis in axes else size for axis, size in enumerate(shape))
         return total
 
-    def _sound(self, count: Callable[[Bundle], int], among: Sequence[Bundle] | None = None) -> list[Bundle]:
-        """The bundles with which it still runs at these counts. Like ones, in like blocks, are tried together."""
+    def _narrowable(self, bundles: Sequence[Bundle], count: Callable[[Bundle], int]) -> list[Bundle]:
+        """Those with which the mother still runs at these counts, by bisection. Like blocks are tried together."""
 
-        def add(sound: list[Bundle], kinds: list[list[Bundle]]) -> list[Bundle]:
-            trial = [*sound, *(bundle for kind in kinds for bundle in kind)]
+        def add(accepted: list[Bundle], kinds: list[list[Bundle]]) -> list[Bundle]:
+            trial = [*accepted, *(bundle for kind in kinds for bundle in kind)]
             if not kinds or self._runs(_kept({bundle: count(bundle) for bundle in trial})):
                 return trial
             half = len(kinds) // 2
-            return add(add(sound, kinds[:half]), kinds[half:]) if half else sound
+            return add(add(accepted, kinds[:half]), kinds[half:]) if half else accepted
 
-        kinds = ([bundle for bundle in kind if among is None or bundle in among] for kind in self.kinds)
-        return add([], list(filter(None, kinds)))
+        by_kind = defaultdict(list)
+        for bundle in bundles:
+            by_kind[frozenset(re.sub(r"\.\d+", "", axis.name) for axis in bundle.axes)].append(bundle)
+        return add([], list(by_kind.values()))
 
     def _runs(self, kept: Kept) -> bool:
+        trial = copy.deepcopy(self.meta_model)
         try:
-            with thinned(self.meta_model, kept):
-                shape = self._run()
+            thin(trial, kept)
+            shape = self._output_shape(trial)
         except (AssertionError, IndexError, RuntimeError, ValueError):
             return False
-        return shape[0] == BATCH and sum(new != old for new, old in zip(shape, self.features, strict=True)) <= 1
+        return shape[0] == BATCH and sum(new != old for new, old in zip(shape, self.full_shape, strict=True)) <= 1
 
     @torch.no_grad()
-    def _run(self) -> torch.Size:
-        return self.meta_model.forward_features(self.image).shape
+    def _output_shape(self, model: Any) -> torch.Size:
+        return model.forward_features(self.image).shape
 
 
 def _kept(counts: Mapping[Bundle, int]) -> Kept:

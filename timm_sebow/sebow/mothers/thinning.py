@@ -1,7 +1,6 @@
 """Remove channels from a model's layers, in place."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -22,10 +21,10 @@ def is_depthwise(layer: nn.Module) -> bool:
 
 def thin(model: nn.Module, kept: Kept) -> None:
     for name, axes in kept.items():
-        path, _, own = name.rpartition(".")
+        path, _, parameter = name.rpartition(".")
         layer: Any = model.get_submodule(path)
-        is_weight = own == "weight" and isinstance(layer, LAYERS)
-        changes = {own: axes}
+        is_weight = parameter == "weight" and isinstance(layer, LAYERS)
+        changes = {parameter: axes}
         if is_weight and 0 in axes:
             others = ("bias", "running_mean", "running_var")
             changes |= {other: {0: axes[0]} for other in others if getattr(layer, other, None) is not None}
@@ -35,21 +34,6 @@ def thin(model: nn.Module, kept: Kept) -> None:
             setattr(layer, attribute, nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new)
         if is_weight:
             _restate_sizes(layer)
-
-
-@contextmanager
-def thinned(model: nn.Module, kept: Kept) -> Iterator[None]:
-    """`thin`, undone on leaving."""
-    layers = {model.get_submodule(name.rpartition(".")[0]) for name in kept}
-    before = [
-        (layer, vars(layer) | {key: vars(layer)[key].copy() for key in ("_parameters", "_buffers")}) for layer in layers
-    ]
-    try:
-        thin(model, kept)
-        yield
-    finally:
-        for layer, attributes in before:
-            vars(layer).update(attributes)
 
 
 def _select(tensor: Tensor, indices: Mapping[int, Tensor]) -> Tensor:
