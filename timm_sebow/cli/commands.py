@@ -29,7 +29,7 @@ def run(command: str, config: Config) -> None:
     _COMMANDS[command](config)
 
 
-def _make(config: RunConfig) -> None:
+def _start_run(config: RunConfig) -> None:
     result = start_run(config, default_parent=Path("runs"))
     assert result.folder
     say(str(result))
@@ -90,9 +90,9 @@ def _publish(config: PublishConfig) -> None:
 
 
 _COMMANDS: dict[str, Callable[[Any], object]] = {
-    "fit": _make,
-    "search": _make,
-    "train": _make,
+    "fit": _start_run,
+    "search": _start_run,
+    "train": _start_run,
     "evaluate": _evaluate,
     "predict": _predict,
     "explain": _explain,

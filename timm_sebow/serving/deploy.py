@@ -32,23 +32,18 @@ class Pointwise(nn.Conv2d):
 
 
 class Deployed(nn.Module):
-    """Takes images in any float type and layout, and answers in fp32."""
+    """Takes images in any float type and layout, and answers in fp32. `folded` is the model inside."""
 
     def __init__(self, model: nn.Module, dtype: torch.dtype) -> None:
         super().__init__()
         layout = memory_format(next(model.parameters()).device)
-        self.model = model.to(dtype, memory_format=layout)  # type: ignore[call-overload]
+        self.folded = model.to(dtype, memory_format=layout)  # type: ignore[call-overload]
         self.dtype = dtype
         self.layout = layout
         self.pretrained_cfg = model.pretrained_cfg
 
-    @property
-    def folded(self) -> nn.Module:
-        """The model inside, for the functions that need its routes."""
-        return self.model
-
     def forward(self, x: Tensor) -> Tensor:
-        return self.model(x.to(self.dtype, memory_format=self.layout)).float()
+        return self.folded(x.to(self.dtype, memory_format=self.layout)).float()
 
 
 @torch.inference_mode(False)

@@ -33,7 +33,7 @@ def publish_model(config: PublishConfig) -> str:
     if not hasattr(loaded, "pretrained_cfg"):
         raise InputError("Only a model that timm.create_model made can be published.")
     names = stated_names(loaded)
-    card = None if isinstance(model, nn.Module) else _own_card(loaded)
+    card = None if isinstance(model, nn.Module) else _saved_card(loaded)
     card = card or ModelCard(write_card(loaded, names))
 
     with TemporaryDirectory() as scratch:
@@ -105,7 +105,7 @@ def _upload(folder: Path, card: ModelCard, repo_id: str, public: bool) -> str:
     return str(url)
 
 
-def _own_card(model: Any) -> ModelCard | None:
+def _saved_card(model: Any) -> ModelCard | None:
     folder = folder_of(model)
     if folder:
         path = card_path(folder)

@@ -13,10 +13,6 @@ from onnx import ModelProto
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..onnx_files import session
-
-__all__ = ["feeds", "quietly", "session", "to_onnx"]
-
 OPSET = 20
 
 

@@ -49,7 +49,7 @@ class _SharedWeights:
         self.weights: dict[bytes, TensorProto] = {}
 
     def name_for(self, weight: TensorProto) -> str | None:
-        """The name under which the weight is shared, or None if it is a piece's own."""
+        """The name under which the weight is shared, or None if it is in one piece alone."""
         key = _content_key(weight)
         if key is None or self.owners[key] < 2:
             return None
@@ -118,14 +118,14 @@ class _Graph:
 def _emit(graph: _Graph, piece: Piece, graphs: Mapping[Piece, ModelProto], state: Sequence[str]) -> list[str]:
     """Add a piece and all below it, and return the names of their results."""
     results = len(piece.part.results)
-    made = graph.inline(graphs[piece], state)
-    values = made[:results]
+    piece_outputs = graph.inline(graphs[piece], state)
+    values = piece_outputs[:results]
 
     def outputs() -> list[ValueInfoProto]:
         return [_like(info, next(graph.names)) for info in graphs[piece].graph.output[:results]]
 
     for option, child in enumerate(piece.children):
-        picked, *onward = made[results:]
+        picked, *onward = piece_outputs[results:]
         wanted = graph.add("Equal", picked, graph.number(option))
         places = graph.add("NonZero", wanted)
         shares = [graph.add("Compress", tensor, wanted, axis=0) for tensor in onward]

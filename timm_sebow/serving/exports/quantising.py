@@ -15,7 +15,7 @@ from onnxruntime import quantization
 from tabulate import tabulate
 from torch import Tensor
 
-from ...progress import progress_bar, say
+from ...progress import say
 from ..onnx_files import session
 from .graphs import feeds, quietly
 from .joining import join
@@ -41,32 +41,28 @@ def quantise(
 ) -> dict[Piece, ModelProto]:
     """Each piece's graph, in int8 or as it was. The largest are tried first, with the earlier ones as decided."""
     timed = judged.first(TIMED)
-    seen: dict[Piece, list[Feed]] = {piece: [] for piece in root}
+    inputs: dict[Piece, list[Feed]] = {piece: [] for piece in root}
     for images, _ in calibration:
         for piece, state in root.feed(images):
-            seen[piece].append(feeds(state))
+            inputs[piece].append(feeds(state))
     for piece, state in root.feed(timed, least=len(timed)):  # For a piece that no image reached.
-        seen[piece] = seen[piece] or [feeds(state)]
+        inputs[piece] = inputs[piece] or [feeds(state)]
 
     chosen = dict(graphs)
     current = join(root, graphs)
     reference = _probabilities(current, judged)
     labels = _labels(judged) if judged.held_out else None
     say(f"Judging int8 against fp32 on {len(judged):,} {judged.title}.")
-    with progress_bar("Quantising", len(graphs)) as bar:
-        for piece in sorted(graphs, key=lambda piece: graphs[piece].ByteSize(), reverse=True):
-            smaller = quantised(graphs[piece], seen.pop(piece))
-            trial = join(root, chosen | {piece: smaller})
-            fault = harm(reference, _probabilities(trial, judged), labels)
-            if fault:
-                say(f"{piece.name}: stays in fp32, as int8 {fault}.")
-            elif not _gains(current, trial, timed):
-                say(f"{piece.name}: stays in fp32, as int8 gains nothing.")
-            else:
-                say(f"{piece.name}: int8.")
-                chosen[piece] = smaller
-                current = trial
-            bar.update()
+    for piece in sorted(graphs, key=lambda piece: graphs[piece].ByteSize(), reverse=True):
+        smaller = quantised(graphs[piece], inputs.pop(piece))
+        trial = join(root, chosen | {piece: smaller})
+        fault = harm(reference, _probabilities(trial, judged), labels)
+        if fault or not _gains(current, trial, timed):
+            say(f"{piece.name}: stays in fp32, as int8 {fault or 'gains nothing'}.")
+        else:
+            say(f"{piece.name}: int8.")
+            chosen[piece] = smaller
+            current = trial
     return chosen
 
 
@@ -101,12 +97,12 @@ def comparison(fp32: ModelProto, int8: ModelProto, sample: Sample) -> str:
         "ms an image": [f"{latency:.2f}" for latency in milliseconds([fp32, int8], sample.first(TIMED))],
         "agrees with fp32": [f"{_share(answer == answers['fp32']):.2%}" for answer in answers.values()],
     }
-    heading = f"On {len(sample):,} {sample.title}"
     if sample.held_out:
         labels = _labels(sample)
         columns["accuracy"] = [f"{_share(answer == labels):.2%}" for answer in answers.values()]
     alignment = ["left"] + ["right"] * (len(columns) - 1)
-    text = f"{heading}:\n\n{tabulate(columns, 'keys', 'pipe', disable_numparse=True, colalign=alignment)}\n"
+    table = tabulate(columns, "keys", "pipe", disable_numparse=True, colalign=alignment)
+    text = f"On {len(sample):,} {sample.title}:\n\n{table}\n"
     if _share(answers["int8"] == answers["fp32"]) < MIN_AGREEMENT:
         text += (
             "\nint8 changes more answers here than where it was judged. For a stricter check, add validation images.\n"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -59,27 +60,14 @@ class Sample:
 
     def first(self, count: int) -> Tensor:
         """At most this many inputs, but two at least, as one would fix a graph's batch size."""
-        batches = []
-        for images, _ in self:
-            batches.append(images)
-            if sum(map(len, batches)) >= count:
-                break
-        images = torch.cat(batches)[:count]
+        images = torch.cat([inputs for inputs, _ in replace(self, rows=self.rows[:count])])
         return images if len(images) > 1 else images.repeat(2, 1, 1, 1)
 
 
-@dataclass(frozen=True)
-class Samples:
-    """
-    Args:
-        calibration: Gives int8's ranges.
-        judged: Decides which pieces become int8.
-        reported: Is measured once that is decided. It is the test split, if there is one.
-    """
-
-    calibration: Sample
-    judged: Sample
-    reported: Sample
+class Samples(NamedTuple):
+    calibration: Sample  # Gives int8's ranges.
+    judged: Sample  # Decides which pieces become int8.
+    reported: Sample  # Is measured once that is decided. It is the test split, if there is one.
 
 
 class Sampler:
