@@ -53,7 +53,9 @@ def test_inherited_siblings_keep_their_own_weights_and_start_as_probes(colours, 
     one, other = (learner.get_parameter("layer4.0.conv1.weight") for learner in result.model.learners[3])
     assert not torch.allclose(one, other, atol=1e-4)
     assert {row["phase"] for row in result.metrics["curves"]} == {"tree"}
-    assert result.metrics["probe"]["accuracy"]["validation"] == 1 and "linear probe on its mother" in str(result)
+    assert result.metrics["probe"]["accuracy"]["validation"] == 1 and "linear probe on the pretrained model" in str(
+        result
+    )
 
 
 def test_a_pretrained_model_starts_from_a_probe_that_holds_in_training_too(colours, mothers):

@@ -29,7 +29,7 @@ class TrainingSummary(RunSummary):
         if metrics.get("probe"):
             probe = metrics["probe"]
             yield (
-                f"A linear probe on its mother gets {probe['accuracy'][split]:.2%} at {probe['macs']:,} MACs "
+                f"A linear probe on the pretrained model gets {probe['accuracy'][split]:.2%} at {probe['macs']:,} MACs "
                 f"({split}), and the tree {self.final['accuracy_single_path']:.2%}."
             )
         if metrics.get("before"):
@@ -40,7 +40,7 @@ class TrainingSummary(RunSummary):
         yield from super().cautions()
         probe = self.metrics.get("probe")
         if probe and self.final["accuracy_single_path"] < probe["accuracy"][self.final["split"]]:
-            yield "The tree is less accurate than a linear probe on its mother: `sebow fit` may serve you better."
+            yield "A linear probe on the pretrained model beats the tree, so `sebow fit` may serve you better."
         if self.metrics.get("before"):
             before, after = _before_and_after(self.metrics)
             if after < before:
@@ -49,7 +49,7 @@ class TrainingSummary(RunSummary):
     def history(self) -> list[str]:
         paragraphs = [_training(self.metrics)]
         if self.metrics["settings"].get("distill"):
-            paragraphs.append("Its mother was fine-tuned on the same images first, and taught the tree.")
+            paragraphs.append("The pretrained model was first fine-tuned on these images, and then taught the tree.")
         return paragraphs
 
     def pretrained_mothers(self) -> list[str]:
@@ -76,16 +76,17 @@ def _against_chain(metrics: Metrics) -> str:
     """A run's tree against its `--baseline`, in words."""
     tree = metrics["final"]
     chain = metrics["baseline"]["final"]
-    ours = tree["accuracy_single_path"]
-    theirs = chain["accuracy_single_path"]
-    error = math.sqrt((ours * (1 - ours) + theirs * (1 - theirs)) / tree["images"])
-    if abs(ours - theirs) > 2 * error:
-        outcome = f"the {'tree' if ours > theirs else 'chain'} is better by {100 * abs(ours - theirs):.2f} points"
+    tree_accuracy = tree["accuracy_single_path"]
+    chain_accuracy = chain["accuracy_single_path"]
+    gap = tree_accuracy - chain_accuracy
+    variance = sum(accuracy * (1 - accuracy) for accuracy in (tree_accuracy, chain_accuracy)) / tree["images"]
+    if abs(gap) > 2 * math.sqrt(variance):
+        outcome = f"the {'tree' if gap > 0 else 'chain'} is better by {100 * abs(gap):.2f} points"
     else:
         outcome = f"{tree['images']:,} images cannot tell them apart"
     return (
-        f"A chain trained in the same way gets {theirs:.2%} at {chain['macs_single_path']:,} MACs, and the tree's "
-        f"single path {ours:.2%} at {tree['macs_single_path']:,}: {outcome}."
+        f"A chain trained in the same way gets {chain_accuracy:.2%} at {chain['macs_single_path']:,} MACs. The tree "
+        f"gets {tree_accuracy:.2%} at {tree['macs_single_path']:,} along single paths, so {outcome}."
     )
 
 
@@ -98,7 +99,7 @@ def _training(metrics: Metrics) -> str:
     verb = "Fine-tuned" if pretrained or settings.get("init") or settings.get("inherit") else "Trained"
     how = f"{verb} with timm-sebow's `{settings['recipe']}` recipe for {epochs} epoch(s)"
 
-    text = how if epochs else "Only its solvers were fitted"
+    text = how if epochs else "Only its last linear layers were fitted"
     text += f", on {training_images(metrics)} at {settings['img_size']} pixels"
     if settings.get("cutout"):
         text += f", with Cutout of {settings['cutout']}"
