@@ -56,6 +56,12 @@ def test_the_command_reports_with_and_without_data_and_explains_one_image(
     assert "The route" in (tmp_path / "one.html").read_text()
 
 
+def test_a_report_at_another_threshold_shows_no_figures_of_the_runs_own(sebow, fitted, tmp_path):
+    sebow("explain", fitted.folder, "--threshold", 0.1, "--output", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "more than 10%" in page and "accuracy" not in page and "of the images" not in page
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Needs Chromium on the PATH.")
 def test_in_a_browser_a_thousand_classes_fit_names_stay_text_and_nothing_is_fetched(tmp_path):
     from playwright.sync_api import sync_playwright

@@ -30,6 +30,8 @@ def report_on(config: ExplainConfig) -> Path:
             metrics |= {"data": {"name": data.name, "credit": data.credit}, "final": final}
             if isinstance(model, RoutedModel) and measured.predictions.solvers:
                 model.record_traffic(measured.predictions.class_traffic())
+        elif config.threshold is not None:
+            metrics = {}  # The run's figures are those of its own threshold.
         write_report(output, model, data_config(model)["input_size"], class_names(model), metrics, measured, new=True)
     return output
 

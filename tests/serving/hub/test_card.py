@@ -10,6 +10,7 @@ from timm_sebow.runs.saved.card import write_card
 NAMES = ["<script>alert(1)</script>", "a\n```\n# heading", "{results}"]
 DATA = "x\n---\n<b>[link](y)"
 METRICS = {
+    "job": "train",
     "data": {"name": DATA, "credit": "![](z) <img src=z>"},
     "settings": {"recipe": "fast", "epochs": 2, "img_size": 16, "seed": 0},
     "hardware": {"name": "a CPU"},
