@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -49,3 +51,28 @@ def test_a_search_that_began_by_narrowing_goes_on_by_the_new_method_and_loses_no
     assert "goes on by the new method" in sebow("search", *flags.split(), "--output", run)
     assert timm.create_model(f"local-dir:{run / 'supernet'}", pretrained=True).counts == [1, 1, 2, 4]
     assert {path: path.read_bytes() for path in before} == before
+
+
+def write_patients(root):
+    """Files of over 64 KB, whose bytes never vary, with stated subjects."""
+    root.mkdir()
+    rows = ["file,label,patient_id"]
+    for index in range(12):
+        levels = np.arange(150 * 150 * 3).reshape(150, 150, 3) * (index + 1) // 97 % 256
+        Image.fromarray(levels.astype(np.uint8)).save(root / f"{index}.ppm")
+        rows.append(f"{index}.ppm,{'ab'[index % 2]},{index // 2}")
+    (root / "labels.csv").write_text("\n".join(rows))
+
+
+def test_a_run_of_format_4_goes_on_with_its_own_fingerprint(sebow, refused, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_patients(tmp_path / "patients")
+    run = shutil.copytree(FIXTURES / "run4", tmp_path / "run")
+    flags = "--data patients --width 4 --topology [[0]] --img-size 16 --flip no --epochs 3 --precision fp32"
+    command = ["train", *flags.split(), "--output", run]
+    assert "resuming" in sebow(*command)
+    assert json.loads((run / "metrics.json").read_text())["format_version"] == 4
+    assert "finished already" in sebow(*command)
+    assert "Results on 2 images" in sebow("evaluate", run, "--data", "patients", "--split", "validation")
+    shutil.copy("patients/1.ppm", "patients/3.ppm")
+    assert "other images" in refused(*command)

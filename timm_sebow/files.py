@@ -4,8 +4,9 @@ import json
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,17 @@ def atomic(path: Path, new: bool = False) -> Iterator[Path]:
             raise InputError(f"{path} appeared meanwhile, and is left as it is. The result is in {kept}.") from error
     elif partial.is_dir() and path.is_dir():
         path.rmdir()  # Windows replaces no folder, however empty.
-    partial.replace(path)
+    _rename(partial, path)
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows refuses while a virus scanner or an indexer has one of the new files open, which is soon over."""
+    for seconds in (0.1, 0.3, 1, 3, 10):
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    source.replace(target)
 
 
 def write_json(path: Path, value: object, new: bool = False) -> None:

@@ -54,7 +54,7 @@ def test_the_second_figure_is_that_of_the_other_images(washers, tmp_path):
     train, test = with_scans(load_data(str(washers))).splits.values()
     Seen.of(train).save(tmp_path)
     right = torch.arange(21) < 20
-    assert look_alike_figures(tmp_path, test, right, None) == {"look_alikes": {"images": 20, "accuracy_without": 0}}
+    assert look_alike_figures(tmp_path, test, right, None)["look_alikes"] == {"images": 20, "accuracy_without": 0}
 
 
 def test_stated_subjects_win_over_likeness(washers, tmp_path):

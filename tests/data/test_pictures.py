@@ -234,3 +234,8 @@ def test_a_float_tensor_is_the_models_input_or_its_pixels_and_never_mistaken(dar
     for unclear in (pixels.float(), torch.rand(3, 32, 32)):
         with pytest.raises(InputError, match="has not been normalised"):
             preprocessing(unclear)
+
+
+def test_a_compiled_model_predicts_as_the_one_inside_does(tree):
+    picture = photo((16, 16))
+    assert timm_sebow.predict(torch.compile(tree, backend="eager"), picture) == timm_sebow.predict(tree, picture)

@@ -73,7 +73,7 @@ def test_stated_splits_and_subjects_are_kept(tmp_path):
 
     before = data.fingerprint()
     (tmp_path / "train" / NAMES[0]).write_bytes(b"another picture")
-    assert data.fingerprint() != before
+    assert load_unlabelled(str(tmp_path)).fingerprint() != before
 
 
 def test_a_list_that_names_a_missing_image_stops_the_run(tmp_path):

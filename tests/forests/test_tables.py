@@ -149,3 +149,19 @@ def test_a_short_row_is_refused_and_likely_slips_are_told(sebow, refused, tmp_pa
     assert all(words in printed for words in ("wholly empty, such as 'empty'", "435 Total", "2 labels differ only"))
     (tmp_path / "new.csv").write_text("size,empty,kind\n1,,\n\n2,\n")
     assert "Data row 2" in refused("predict", tmp_path / "run", tmp_path / "new.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_id"),
+    [
+        ("n", np.arange(60), True),
+        ("sample", 10 * np.arange(60)[::-1], True),
+        ("customerID", np.arange(60) ** 2, True),
+        ("width", np.arange(60) ** 2, False),
+        ("site_id", np.arange(60) // 2, False),
+    ],
+)
+def test_a_column_that_numbers_the_rows_is_left_out_with_a_line(fit, tmp_path, caplog, name, values, is_id):
+    fit("sorted.csv", rows().sort_values("label").assign(**{name: values}).to_csv(index=False))
+    features = BackpropForestClassifier.load(tmp_path / "sorted.csv-run").feature_names_in_
+    assert (name not in features) == (f"Left out {name!r}" in caplog.text) == is_id

@@ -121,8 +121,9 @@ def test_with_one_subject_a_class_validation_is_said_to_mean_little(colours, tmp
         (tmp_path / name).mkdir()
         for index in range(5):
             shutil.copy(colours / name / "0.png", tmp_path / name / f"{index}.png")
-    timm_sebow.train(tmp_path, width=4, epochs=1)
+    result = timm_sebow.train(tmp_path, width=4, epochs=1)
     assert "says nothing of new ones" in caplog.text
+    assert str(result).startswith("There is no estimate") and "%" not in str(result)
 
 
 @settings(max_examples=50)
@@ -132,3 +133,20 @@ def test_any_share_holds_out_whole_subjects_and_leaves_every_class_to_learn(imag
     held = held_out_share(labels, subjects, share, seed)
     assert set(subjects[held]).isdisjoint(subjects[~held])
     assert set(labels[~held]) == set(labels)
+
+
+@pytest.mark.parametrize("change", ["subjects", "the end of a file"])
+def test_a_finished_run_refuses_changed_data(make_classes, tmp_path, change):
+    data = make_classes(tmp_path / "data", {"red": 4, "green": 4}, size=(180, 180))
+    Image.effect_noise((180, 180), 50).convert("RGB").save(data / "red" / "0.bmp")
+    settings = {"width": 4, "topology": [[0]], "epochs": 1, "img_size": 16, "flip": False, "output": tmp_path / "run"}
+    timm_sebow.train(data, **settings)
+    if change == "subjects":
+        rows = [f"{file},{file.stem}" for file in data.glob("*/*")]
+        (data / "people.csv").write_text("\n".join(["file,patient_id", *rows]))
+    else:
+        picture = Image.open(data / "red" / "0.bmp")
+        picture.putpixel((0, 0), (1, 2, 3))  # A BMP ends with its top row.
+        picture.save(data / "red" / "0.bmp")
+    with pytest.raises(ValueError, match="other images, classes, splits or subjects"):
+        timm_sebow.train(data, **settings)

@@ -66,7 +66,6 @@ def scan_of(split: Split, pixel_range: PixelRange | None = None) -> Scan:
 
 def empty_scan(split: Split, pixel_range: PixelRange | None) -> Scan:
     return Scan(
-        file_digests=np.array(split.digests, dtype=object),
         pixel_digests=torch.zeros(len(split), DIGEST_BYTES, dtype=torch.uint8),
         hashes=torch.zeros(len(split), HASH_LENGTH, dtype=torch.float16),
         colours=torch.zeros(len(split), COLOUR_LENGTH, dtype=torch.float16),

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .splits import Data, fold
+from .splits import MOST_COMPARED, Data, fold
 
-# Past this many images, reading every file once more takes too long.
-MAX_COMPARED = 200_000
 UNEQUAL = 10
 MOST_NAMED = 12
 
@@ -54,7 +52,7 @@ def doubts(data: Data) -> Iterator[str]:
             f"{counts[least]:,}. Judge by the balanced accuracy."
         )
     yield from _subjects_in_two_splits(data)
-    if sum(map(len, data.splits.values())) <= MAX_COMPARED:
+    if max(map(len, data.splits.values())) <= MOST_COMPARED:
         yield from _files_with_two_labels(data)
 
 

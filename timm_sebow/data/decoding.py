@@ -13,8 +13,8 @@ from ..errors import InputError
 from ..input_config import PixelRange
 from ..progress import progress_bar
 from .ahead import ahead
-from .pictures import ImageFile, decode, deep_values, is_deep, why_unreadable
-from .splits import Split
+from .pictures import ImageFile, decode, deep_values, is_deep, read_bytes, why_unreadable
+from .splits import Split, file_digest
 
 # The side, in pixels, from which decoding in threads pays.
 LEAST_FOR_THREADS = 128
@@ -87,6 +87,11 @@ class Reader:
         try:
             if file is None:
                 raise ValueError("it is empty")
+            if split.file_digests is not None:  # What is made of the image will be stored under that digest.
+                file_as_read = file | {"bytes": read_bytes(file)}
+                if file_digest(file_as_read) != split.file_digests[row]:
+                    raise ValueError("it has changed since the run began, so repeat the command")
+                return decode(file_as_read, self.side, self.pixel_range)
             return decode(file, self.side, self.pixel_range)
         except Exception as error:  # Pillow's decoders raise many kinds.
             self.failures.append((name, row, f"{split.describe(name, row, file)} ({why_unreadable(error)})"))

@@ -118,7 +118,7 @@ def _places(train: "Split", rows: Tensor) -> list[Place]:
         if file and not file["bytes"]:
             places.append(Place(file["path"], True))
         else:
-            places.append(Place(train.digest(row, file).hex(), False))
+            places.append(Place(train.digests[row].hex(), False))
     return places
 
 

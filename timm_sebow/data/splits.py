@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import json
 import re
 import statistics
 import unicodedata
@@ -10,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TypeVar
 
 import datasets
@@ -28,6 +28,8 @@ from .reading import Source
 
 VALIDATION_SHARE = 0.1
 DIGEST_BYTES = 16
+# The most images of a split that are all read, to find their copies and subjects, before a run begins.
+MOST_COMPARED = 500_000
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",
@@ -65,6 +67,14 @@ def in_natural_order(names: Iterable[str], first: Sequence[str] = ()) -> list[st
     return list(dict.fromkeys([*first, *sorted(set(names), key=lambda name: (natural_key(name), name))]))
 
 
+def file_digest(file: ImageFile | None) -> bytes:
+    """Of a file's content. That of a file which cannot be read is empty."""
+    try:
+        return hashlib.sha256(read_bytes(file or {})).digest()[:DIGEST_BYTES]
+    except (OSError, TypeError, KeyError):
+        return b""
+
+
 def number_of(name: object) -> int:
     """A positive number for a name, which is the same in every run and does not give the name away."""
     return int.from_bytes(hashlib.sha256(str(name).encode(errors="replace")).digest()[:7])
@@ -86,14 +96,12 @@ class Scan:
     """What one decoding of n images leaves for all later steps. An image that cannot be read has zeros.
 
     Args:
-        file_digests: [n] of bytes.
         pixel_digests: uint8 [n, 16], which are equal for the same pixels in files of any format.
         hashes, colours: The perceptual hashes, and coarse maps of hues and brightness. Each is fp16 [n, length].
         pixels: [n] of uint8 arrays [H, W, 3], with None for each that is not kept.
         pixel_range: The one that deep images were read with.
     """
 
-    file_digests: np.ndarray
     pixel_digests: Tensor
     hashes: Tensor
     colours: Tensor
@@ -103,7 +111,6 @@ class Scan:
     @classmethod
     def joined(cls, scans: Sequence["Scan"]) -> "Scan":
         return cls(
-            np.concatenate([scan.file_digests for scan in scans]),
             torch.cat([scan.pixel_digests for scan in scans]),
             torch.cat([scan.hashes for scan in scans]),
             torch.cat([scan.colours for scan in scans]),
@@ -113,12 +120,7 @@ class Scan:
 
     def select(self, rows: np.ndarray) -> "Scan":
         return Scan(
-            self.file_digests[rows],
-            self.pixel_digests[rows],
-            self.hashes[rows],
-            self.colours[rows],
-            self.pixels[rows],
-            self.pixel_range,
+            self.pixel_digests[rows], self.hashes[rows], self.colours[rows], self.pixels[rows], self.pixel_range
         )
 
 
@@ -127,13 +129,15 @@ class Split:
     """Undecoded images (a data set with the one column `image`) and their class numbers.
 
     `subjects` has a number for each image, which is the same for images of one subject, in all splits of the data.
-    Without it, each image is a subject of its own. `scan` is there once the images have been decoded.
+    Without it, each image is a subject of its own. `scan` is there once the images have been decoded, and
+    `file_digests` [n] once a run has noted what the files hold.
     """
 
     images: datasets.Dataset
     labels: np.ndarray
     subjects: np.ndarray | None = None
     scan: Scan | None = None
+    file_digests: np.ndarray | None = None
 
     @classmethod
     def of(cls, images: Sequence[str | ImageFile], labels: Sequence[int] | np.ndarray) -> "Split":
@@ -151,6 +155,19 @@ class Split:
             files.append({"bytes": file.getvalue()})
         return cls.of(files, labels)
 
+    @classmethod
+    def joined(cls, splits: Sequence["Split"]) -> "Split":
+        """One after the other. It has subjects and scans only if they all do."""
+        subjects = [split.subjects for split in splits if split.subjects is not None]
+        scans = [split.scan for split in splits if split.scan]
+        return Split(
+            datasets.concatenate_datasets([split.images for split in splits]),
+            np.concatenate([split.labels for split in splits]),
+            np.concatenate(subjects) if len(subjects) == len(splits) else None,
+            Scan.joined(scans) if len(scans) == len(splits) else None,
+            np.array([digest for split in splits for digest in split.digests], dtype=object),
+        )
+
     def __len__(self) -> int:
         return len(self.images)
 
@@ -159,18 +176,15 @@ class Split:
         file = file or self.images[row]["image"]
         return f"row {row} of the {name} split" if not file or file["bytes"] else file["path"]
 
-    def digest(self, row: int, file: ImageFile | None = None) -> bytes:
-        """Of a file's content. That of a file which cannot be read is empty."""
-        try:
-            return hashlib.sha256(read_bytes(file or self.images[row]["image"])).digest()[:DIGEST_BYTES]
-        except (OSError, TypeError, AttributeError):
-            return b""
-
     @cached_property
     def digests(self) -> list[bytes]:
-        if self.scan:
-            return self.scan.file_digests.tolist()
-        return [self.digest(row, file) for row, file in enumerate(self.files(range(len(self))))]
+        if self.file_digests is not None:
+            return self.file_digests.tolist()
+        return list(map(file_digest, self.files(range(len(self)))))
+
+    def with_digests(self) -> "Split":
+        """From now on, a file that has changed counts as unreadable."""
+        return replace(self, file_digests=np.array(self.digests, dtype=object))
 
     @cached_property
     def typical_side(self) -> int:
@@ -207,11 +221,12 @@ class Split:
         subjects = None if self.subjects is None else self.subjects[mask]
         rows = np.flatnonzero(mask)
         scan = self.scan and self.scan.select(rows)
-        return Split(self.images.select(rows, keep_in_memory=True), self.labels[mask], subjects, scan)
+        digests = None if self.file_digests is None else self.file_digests[mask]
+        return Split(self.images.select(rows, keep_in_memory=True), self.labels[mask], subjects, scan, digests)
 
     def with_labels(self, labels: np.ndarray) -> "Split":
         """The same images and subjects with these class numbers, such as a teacher's answers."""
-        return Split(self.images, labels, self.subjects, self.scan)
+        return replace(self, labels=labels)
 
 
 @dataclass(frozen=True)
@@ -265,22 +280,21 @@ class Data:
         """With only a stratified share of the training images. Every class keeps one."""
         return replace(self, splits=self.splits | {"train": self.splits["train"].hold_out(1 - share, seed)[0]})
 
-    def fingerprint(self) -> str:
-        """Tells these data from others, wherever they lie. Run records hold it, so it must never change.
+    def with_digests(self) -> "Data":
+        splits = {name: split.with_digests() for name, split in self.splits.items() if len(split) <= MOST_COMPARED}
+        return replace(self, splits=self.splits | splits)
 
-        It covers the names, every label, and the size and start of up to 20,000 files a split. Decoded pixels would
-        change with the version of the decoder.
+    def fingerprint(self) -> str:
+        """Tells these data from others, wherever they lie. Run records hold it, so a change needs a new run format.
+
+        It covers the classes, and each image's split, label, subject and file. Of a vast split, a sample of the files
+        serves. Decoded pixels would change with the version of the decoder.
         """
-        digest = hashlib.sha256("\0".join(self.class_names).encode())
+        digest = hashlib.sha256(json.dumps([self.class_names, self.groups]).encode())
         for name, split in self.splits.items():
             digest.update(name.encode())
-            digest.update(split.labels.astype("<i8").tobytes())
-            for file in filter(None, split.sample(20_000)):
-                with suppress(OSError, TypeError):  # The pass that decodes names it.
-                    if file["bytes"] or "://" in file["path"]:
-                        content = read_bytes(file)
-                        digest.update(b"%d %b" % (len(content), content[:65_536]))
-                        continue
-                    with Path(file["path"]).open("rb") as handle:
-                        digest.update(b"%d %b" % (Path(file["path"]).stat().st_size, handle.read(65_536)))
+            for numbers in (split.labels, split.subjects):
+                digest.update(b"" if numbers is None else numbers.astype("<i8").tobytes())
+            files = split.digests if len(split) <= MOST_COMPARED else map(file_digest, split.sample(20_000))
+            digest.update(b"".join(files))
         return digest.hexdigest()

@@ -1,14 +1,21 @@
-"""Which images show the same subject: copies, variants, bursts, frames of one video, repeated shots of one part."""
+"""Which images show the same subject: copies, variants, bursts, frames of one video, repeated shots of one part.
+
+The evidence has an order: a stated subject, identical pixels, names that the pictures bear out, and last likeness.
+"""
 
 import math
 import os
 import re
 import reprlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from itertools import compress, pairwise
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import ImageFilter
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -16,8 +23,9 @@ from scipy.spatial.distance import squareform
 from torch import Tensor
 
 from .appearance import ALIKE, common_hash, first_alike, scan_of
+from .decoding import Reader
 from .folds import members_of
-from .splits import Split
+from .splits import Split, number_of, split_named
 
 # Images are compared in pairs only within cells of at most this many like ones.
 CELL = 2048
@@ -41,8 +49,56 @@ ALIKE_BY_NAME = 0.1
 MOST_OF_CLASS = 0.6
 # The hashes of a class that is one subject are never further apart than this.
 MOST_SPREAD = 0.15
+# A recording is cut where it jumps this many times its usual step, and about as far as between any two of its frames.
+JUMP = 1.75
+NEARLY_STRANGERS = 0.7
+LEAST_FRAMES = 8
+# Frames of one scene differ by less than this many grey levels from some pixel nearby. Ink on a form does not.
+INK = 40
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]{16,}")
-_NUMBERED = re.compile(r"(.+?)[-_ .(]+[a-z]*[-_ ]?\d+\)?", re.I)
+_NUMBERED = re.compile(r"(.*?)(\d{1,18})\)?")
+# The columns of `Clues.names`. The file clips/a7_0042.jpg is number 42 of the series a7_ in the folder clips.
+FOLDER, SERIES, NUMBER, ORIGINAL = range(4)
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What may show the subjects of n images: parts of their `Scan`, their labels [n], and their `names` [n, 4].
+
+    Names are given as numbers, which are -1 where an image has none.
+    """
+
+    pixel_digests: Tensor
+    hashes: Tensor
+    colours: Tensor
+    labels: Tensor
+    names: Tensor
+
+    @staticmethod
+    def of(split: Split) -> "Clues":
+        scan = scan_of(split)
+        paths = (file and file["path"] for file in split.files(range(len(split))))
+        names = torch.tensor(list(map(_name_parts, paths, split.labels.tolist())))
+        return Clues(scan.pixel_digests, scan.hashes, scan.colours, torch.tensor(split.labels), names)
+
+
+def _name_parts(path: str | None, label: int) -> tuple[int, int, int, int]:
+    if not path:
+        return -1, -1, -1, -1
+    folder, name = os.path.split(path)
+    folder = _without_splits(folder)
+    stem = os.path.splitext(name)[0]
+    numbered = _NUMBERED.fullmatch(stem)
+    series, number = (number_of((folder, numbered[1])), int(numbered[2])) if numbered else (-1, -1)
+    export = _ROBOFLOW.fullmatch(stem)
+    # Originals in two classes may well have had one name.
+    return number_of(folder), series, number, number_of((export[1], label)) if export else -1
+
+
+@cache
+def _without_splits(folder: str) -> str:
+    """So that train/fox and test/fox are one place."""
+    return "/".join("" if split_named(part) else part for part in re.split(r"[/\\]", folder))
 
 
 def find_subjects(split: Split, features: Tensor | None = None) -> np.ndarray:
@@ -51,32 +107,45 @@ def find_subjects(split: Split, features: Tensor | None = None) -> np.ndarray:
     Args:
         features: A pretrained model's features [n, D], if they are at hand, of at most `MOST_FEATURES` numbers.
     """
-    scan = scan_of(split)
-    identical = _numbered([bytes(digest) for digest in scan.pixel_digests.numpy()])
+    split = replace(split, scan=scan_of(split))
     if split.subjects is not None:
-        return joined(identical, split.subjects)
+        return joined(_identical(scan_of(split).pixel_digests), split.subjects)
+    return _estimated(Clues.of(split), split, features)[0]
 
-    labels = torch.tensor(split.labels)
-    hashes = scan.hashes.float()
-    names = _folders_and_stems(split)
-    exports = [_ROBOFLOW.fullmatch(stem) for _, stem in names]
-    subjects = joined(
-        identical,
-        _look_alikes(hashes, labels),
-        # Originals in two classes may well have had one name.
-        _numbered([match and (match[1], label) for match, label in zip(exports, split.labels, strict=True)]),
-    )
 
-    codes = _codes([scan.colours, hashes if features is None else features], labels)
-    for keys in _keys_in_names(names):
-        named = _numbered(keys)
-        if _is_believable(named, codes, labels):
-            subjects = joined(subjects, named)
-            break
+def shared_subjects(trained: Clues, split: Split, classes: np.ndarray) -> np.ndarray:
+    """Which of the split's m images of these classes seem to show the subject of a training image of their class.
+
+    Returns two masks [2, m]: by all the evidence, and by the names alone.
+    """
+    split = split.select(np.isin(split.labels, classes))
+    rows = np.isin(trained.labels, classes)
+    held = Clues.of(split)
+    numbered = [clues.names[clues.names[:, SERIES] >= 0][:, [SERIES, NUMBER]].tolist() for clues in (trained, held)]
+    if set(map(tuple, numbered[0])) & set(map(tuple, numbered[1])):  # Each split numbers its own files.
+        held.names[:, [FOLDER, SERIES]] *= 2
+    both = Clues(*(torch.cat([getattr(trained, part.name)[rows], getattr(held, part.name)]) for part in fields(Clues)))
+    in_class = _estimated(both, split) * (int(both.labels.max()) + 1) + both.labels.numpy()
+    return np.stack([np.isin(subjects[-len(split) :], subjects[: -len(split)]) for subjects in in_class])
+
+
+def _estimated(clues: Clues, split: Split, features: Tensor | None = None) -> np.ndarray:
+    """The subjects [2, n] by all the evidence, and by the names alone. The `split` has the clues' last images."""
+    labels = clues.labels
+    hashes = clues.hashes.float()
+    folders, series, numbers, originals = clues.names.numpy().T
+    series = _apart_if_unnamed(series)
+    codes = _codes([clues.colours, hashes if features is None else features], labels)
+    believed = [names for names in (series, _apart_if_unnamed(folders)) if _is_believable(names, codes, labels)]
+    named = joined(_apart_if_unnamed(originals), *believed[:1])
+    recordings = _recordings(series, numbers, hashes)
+    subjects = joined(_identical(clues.pixel_digests), named, recordings, _look_alikes(hashes, labels))
+
     codes = _means(codes, torch.from_numpy(subjects))
     subjects = _clusters(codes, ALIKE_BY_PIXELS if features is None else ALIKE_BY_FEATURES)[subjects]
-    is_lone = _is_one_subject(hashes, labels, torch.from_numpy(subjects))[labels].numpy()
-    return joined(subjects, np.where(is_lone, -1 - split.labels, np.arange(len(labels))))
+    still = _still_classes(hashes, labels, torch.from_numpy(subjects))
+    is_lone = np.isin(labels, [label for label in still if not _have_own_marks(split, label)])
+    return np.stack([joined(subjects, np.where(is_lone, -1 - labels.numpy(), np.arange(len(labels)))), named])
 
 
 def describe_subjects(subjects: np.ndarray, labels: np.ndarray, class_names: Sequence[str]) -> Iterator[str]:
@@ -102,19 +171,12 @@ def joined(*groupings: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
-def _folders_and_stems(split: Split) -> list[tuple[str | None, str]]:
-    """An image with no path has no folder, and an empty name."""
-    names: list[tuple[str | None, str]] = []
-    for file in split.files(range(len(split))):
-        folder, name = os.path.split(file["path"]) if file and file["path"] else (None, "")
-        names.append((folder, os.path.splitext(name)[0]))
-    return names
+def _identical(pixel_digests: Tensor) -> np.ndarray:
+    return pixel_digests.contiguous().view(torch.int64)[:, 0].numpy()
 
 
-def _numbered(keys: Sequence[Hashable]) -> np.ndarray:
-    """A number for each key. Every None gets one of its own."""
-    first: dict[Hashable, int] = {}
-    return np.array([row if key is None else first.setdefault(key, row) for row, key in enumerate(keys)])
+def _apart_if_unnamed(names: np.ndarray) -> np.ndarray:
+    return np.where(names >= 0, names, -1 - np.arange(len(names)))
 
 
 def _look_alikes(hashes: Tensor, labels: Tensor) -> np.ndarray:
@@ -128,11 +190,34 @@ def _look_alikes(hashes: Tensor, labels: Tensor) -> np.ndarray:
     return joined(originals.numpy(), originals.minimum(originals[originals]).numpy())
 
 
-def _keys_in_names(names: Sequence[tuple[str | None, str]]) -> Iterator[list[Hashable]]:
-    """What may name each image's subject: its name without the last number, as in clip7_0042, or else its folder."""
-    numbered = [(folder, _NUMBERED.fullmatch(stem)) for folder, stem in names]
-    yield [match and (folder, match[1]) for folder, match in numbered]
-    yield [folder for folder, _ in names]
+def _recordings(series: np.ndarray, numbers: np.ndarray, hashes: Tensor) -> np.ndarray:
+    """A series whose neighbours are far more alike than its other pairs was filmed. Each clip of it is one subject."""
+    ordered = [rows[numbers[rows].argsort(kind="stable")] for rows in members_of(series) if len(rows) >= LEAST_FRAMES]
+    nearer = [_share_nearer_than_neighbours(hashes[rows]) for rows in ordered]
+    # By chance the share is a half. Shorter series stray further from that, and all series together less.
+    is_filmed = [
+        share < min(0.3, 0.5 - 1.3 / math.sqrt(len(rows))) for rows, share in zip(ordered, nearer, strict=True)
+    ]
+    if len(ordered) > 2 and np.median(nearer) < 0.3 and any(is_filmed):
+        is_filmed = [share < 0.45 for share in nearer]
+
+    clips = np.arange(len(series))
+    for rows in compress(ordered, is_filmed):
+        frames = hashes[rows]
+        jump = max(JUMP * frames.diff(dim=0).norm(dim=1).median(), NEARLY_STRANGERS * _distances(frames).median())
+        for place in range(1, len(rows)):
+            # One odd frame is no cut, so a few on either side are compared.
+            if torch.cdist(frames[max(0, place - 4) : place], frames[place : place + 4]).min() < jump:
+                clips[rows[place]] = clips[rows[place - 1]]
+    return clips
+
+
+def _share_nearer_than_neighbours(frames: Tensor) -> float:
+    return float((_distances(frames)[:, None] <= frames.diff(dim=0).norm(dim=1)[:1000]).float().mean())
+
+
+def _distances(frames: Tensor) -> Tensor:
+    return torch.pdist(frames[:: math.ceil(len(frames) / 64)])
 
 
 def _is_believable(grouping: np.ndarray, codes: Tensor, labels: Tensor) -> bool:
@@ -172,8 +257,8 @@ def _keep_peculiarities(x: Tensor, labels: Tensor) -> None:
         chunk.copy_(F.normalize(chunk @ whitening))
 
 
-def _is_one_subject(hashes: Tensor, labels: Tensor, subjects: Tensor) -> Tensor:
-    """[K]. Subjects are found by how images differ from their class, which cannot show that a class has only one.
+def _still_classes(hashes: Tensor, labels: Tensor, subjects: Tensor) -> list[int]:
+    """Subjects are found by how images differ from their class, which cannot show that a class has only one.
 
     Such a class is a picture unlike the other classes', and it varies no more than copies do, or than the usual subject
     does in data that is mostly repeats.
@@ -193,10 +278,24 @@ def _is_one_subject(hashes: Tensor, labels: Tensor, subjects: Tensor) -> Tensor:
     if repeated.float().mean() > 0.5:
         usual = float(spreads(subjects)[1][subjects[repeated]].median())
         allowed = max(allowed, min(MOST_SPREAD, 1.5 * usual))
-    is_lone = class_spreads < allowed
-    for label in is_lone.nonzero()[:, 0].tolist():
-        is_lone[label] = (pictures @ pictures[label] > 1 - 2 * allowed).sum() == 1
-    return is_lone
+    still = (class_spreads < allowed).nonzero()[:, 0].tolist()
+    return [label for label in still if (pictures @ pictures[label] > 1 - 2 * allowed).sum() == 1]
+
+
+def _have_own_marks(split: Split, label: int) -> bool:
+    """Whether a class's images each have details that the next one lacks, as filled-in forms do. Hashes miss those."""
+    rows = np.flatnonzero(split.labels == label)[:6].tolist()
+    side = min(split.typical_side, 512)
+    reader = Reader(side, scan_of(split).pixel_range)
+    greys = [grey for _, grey in reader.read("", split, lambda image: image.convert("L").resize((side, side)), rows)]
+    marked = []
+    for one, other in pairwise(greys):
+        levels = np.asarray(one) - np.mean(one) + np.mean(other)
+        darkest, brightest = (
+            np.asarray(other.filter(kind(5))) for kind in (ImageFilter.MinFilter, ImageFilter.MaxFilter)
+        )
+        marked.append(((levels + INK < darkest) | (levels - INK > brightest)).any())
+    return 2 * sum(marked) > len(marked)
 
 
 def _sums(x: Tensor, groups: Tensor) -> Tensor:

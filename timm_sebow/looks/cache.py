@@ -25,18 +25,20 @@ class FeatureCache:
     Every row has a checksum. One that fails it counts as missing, so its image is looked at again.
     """
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path | None) -> None:
+        self.path = path
         self.connection = connection
 
     def read(self, key: str, digest: bytes = b"") -> bytes | None:
         query = "SELECT CAST(content AS BLOB), checksum FROM readings WHERE look = ? AND image = ?"
-        content, checksum = self.connection.execute(query, [key, digest]).fetchone() or (None, None)
+        with _errors_of(self.path):
+            content, checksum = self.connection.execute(query, [key, digest]).fetchone() or (None, None)
         return content if content and checksum == _checksum(key, digest, content) else None
 
     def write(self, key: str, contents: Iterable[tuple[bytes, bytes]]) -> None:
         """Store each digest's content."""
         rows = ((key, digest, content, _checksum(key, digest, content)) for digest, content in contents)
-        with self.connection:
+        with _errors_of(self.path), self.connection:
             self.connection.executemany("INSERT OR REPLACE INTO readings VALUES (?, ?, ?, ?)", rows)
 
     def lacks(self, key: str, digests: Sequence[bytes]) -> list[bool]:
@@ -75,8 +77,10 @@ def open_cache(path: Path | None, writable: bool = True) -> Iterator[FeatureCach
         writable: If not, the file is left unchanged, and need not exist.
     """
     source = path if path and (writable or path.exists()) else ":memory:"
-    try:
-        with closing(sqlite3.connect(source)) as connection:
+    with _errors_of(path):
+        connection = sqlite3.connect(source)
+    with closing(connection):
+        with _errors_of(path):
             (version,) = connection.execute("PRAGMA user_version").fetchone()
             check_format(path, version or FORMAT_VERSION, FORMAT_VERSION)
             if version < FORMAT_VERSION and writable:
@@ -84,7 +88,14 @@ def open_cache(path: Path | None, writable: bool = True) -> Iterator[FeatureCach
                 connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             elif version < FORMAT_VERSION:
                 connection.execute(f"CREATE TEMPORARY TABLE readings ({_COLUMNS})")
-            yield FeatureCache(connection)
+        yield FeatureCache(connection, path)
+
+
+@contextmanager
+def _errors_of(path: Path | None) -> Iterator[None]:
+    """Around single statements, as several caches are open at once and an error must name the right one."""
+    try:
+        yield
     except sqlite3.OperationalError as error:
         raise OSError(f"Cannot use {path}: {error}.") from error
     except sqlite3.DatabaseError as error:

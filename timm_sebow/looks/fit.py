@@ -150,6 +150,8 @@ def _fit_tree(job: Job, candidates: Sequence[Candidate], extractor: Extractor, l
     data_config = looks[0].reading.data_config(tree.looks[0], max(tree.sizes))
     figures = replace(answers.figures(), leaf_traffic=choice.tree.shares)
     estimate = final_figures(tree, data_config["input_size"], "cross-validation", figures)
+    if not pool.by_subject:
+        estimate["no_estimate"] = True
     job.metrics.update({"looks": record, "cross_validation": estimate, "final": estimate})
 
     judged_images = extractor.images.select(np.isin(np.arange(len(pool)), trial.rows[trial.held_out.rows]))

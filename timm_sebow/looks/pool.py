@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-import datasets
 import numpy as np
 import torch
 from torch import Tensor
@@ -57,15 +56,8 @@ class Pool:
 
 def pooled_images(data: Data) -> Split:
     """The pool's images as one split. It has subjects only if the data states them."""
-    splits = [data.splits[name] for name in POOLED if name in data.splits]
-    stated = [split.subjects for split in splits if split.subjects is not None]
-    subjects = np.concatenate(stated) if data.subject_column and len(stated) == len(splits) else None
-    if len(splits) == 1 and subjects is splits[0].subjects:
-        return splits[0]
-    images = datasets.concatenate_datasets([split.images for split in splits])
-    scans = [split.scan for split in splits if split.scan]
-    labels = np.concatenate([split.labels for split in splits])
-    return Split(images, labels, subjects, Scan.joined(scans) if scans else None)
+    pooled = Split.joined([data.splits[name] for name in POOLED if name in data.splits])
+    return pooled if data.subject_column else replace(pooled, subjects=None)
 
 
 def subjects_by_look(extractor: Extractor, candidate: Candidate) -> np.ndarray:
@@ -81,13 +73,14 @@ def subjects_by_look(extractor: Extractor, candidate: Candidate) -> np.ndarray:
 
 def scan_with_caches(reader: Reader, name: str, split: Split, caches: Sequence[FeatureCache]) -> Split:
     """The split with its scan: from these caches, or else from the files."""
+    split = split.with_digests()
     scan = empty_scan(split, reader.pixel_range)
     rows = list(range(len(split)))
     for cache in caches:
-        lacking = cache.lacks(_scan_key(scan), scan.file_digests[rows].tolist())
+        lacking = cache.lacks(_scan_key(scan), [split.digests[row] for row in rows])
         known = [row for row, lacks in zip(rows, lacking, strict=True) if not lacks]
         if known:
-            stored = cache.get(_scan_key(scan), scan.file_digests[known].tolist())
+            stored = cache.get(_scan_key(scan), [split.digests[row] for row in known])
             digests, scan.hashes[known], scan.colours[known] = stored.split(
                 [DIGEST_BYTES, HASH_LENGTH, COLOUR_LENGTH], 1
             )
@@ -98,9 +91,10 @@ def scan_with_caches(reader: Reader, name: str, split: Split, caches: Sequence[F
 
 
 def store_scans(data: Data, cache: FeatureCache) -> None:
-    for scan in map(scan_of, data.splits.values()):
+    for split in data.splits.values():
+        scan = scan_of(split)
         columns = torch.cat([scan.pixel_digests.half(), scan.hashes, scan.colours], 1)
-        cache.put(_scan_key(scan), scan.file_digests.tolist(), columns)
+        cache.put(_scan_key(scan), split.digests, columns)
 
 
 def _scan_key(scan: Scan) -> str:

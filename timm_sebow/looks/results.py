@@ -29,6 +29,8 @@ def is_tuned(look: str) -> bool:
 
 def looks_sentences(looks: LooksRecord) -> list[str]:
     """What was chosen and why, and how well it is expected to do."""
+    if looks.get("subjects", 1) is None:
+        return [f"With no subjects to hold out, the choice of {' and '.join(looks['chosen']['looks'])} is untested."]
     return [_choice(looks), *_tuning(looks), " ".join([_estimate(looks), *_best_probe(looks)])]
 
 
@@ -68,11 +70,6 @@ def _tuning(looks: LooksRecord) -> Iterator[str]:
 def _estimate(looks: LooksRecord) -> str:
     accuracy = looks["chosen"]["accuracy"]
     subjects = looks.get("subjects", looks["images"])
-    if subjects is None:
-        return (
-            f"It gets {accuracy:.1%} on other images of the subjects that it learned from. That says nothing of new "
-            "subjects: add more of them, or a test split."
-        )
     error = 100 * looks["standard_error"]
     estimate = f"Cross-validated on {subjects:,} subjects, it gets {accuracy:.1%}, give or take {error:.1f} points."
     if any(map(is_tuned, looks["chosen"]["looks"])):

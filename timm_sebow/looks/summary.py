@@ -19,7 +19,12 @@ class FitSummary(RunSummary):
         return super().final | {"cascade": True}  # Runs of format 4 and earlier do not say so.
 
     def estimate(self) -> tuple[Final | None, float | None]:
+        if not self._is_estimated():
+            return None, None
         return self.metrics["cross_validation"], self.metrics["looks"]["standard_error"]
+
+    def _is_estimated(self) -> bool:
+        return self.metrics["looks"].get("subjects", 1) is not None
 
     def warnings(self) -> list[str]:
         return imitation_warnings(self.metrics) if "imitation" in self.metrics else super().warnings()
@@ -34,7 +39,7 @@ class FitSummary(RunSummary):
     def tables(self) -> list[str]:
         if "imitation" in self.metrics:
             return [imitation_table(self.metrics["imitation"])]
-        return [looks_table(self.metrics["looks"])]
+        return [looks_table(self.metrics["looks"])] if self._is_estimated() else []
 
     def history(self) -> list[str]:
         images = training_images(self.metrics)
@@ -45,7 +50,7 @@ class FitSummary(RunSummary):
         return [f"`sebow fit` made it from {images}. The times above are those of {hardware}."]
 
     def plots_html(self) -> str:
-        if "imitation" in self.metrics:
+        if "imitation" in self.metrics or not self._is_estimated():
             return ""
         plots = tradeoff_plots(self.metrics["looks"], self.final)
         return render("looks/plots.html", plots=plots, hardware=self.metrics["hardware"]["name"])

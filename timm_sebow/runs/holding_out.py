@@ -12,14 +12,11 @@ from ..data.appearance import with_scans
 from ..data.batches import MEMORY_LIMIT
 from ..data.copies import Seen
 from ..data.folds import held_out_share
-from ..data.splits import VALIDATION_SHARE, Data
+from ..data.splits import MOST_COMPARED, VALIDATION_SHARE, Data
 from ..data.subjects import find_subjects
 from ..errors import InputError
 from ..files import atomic
 from ..progress import warn
-
-# The most training images whose pictures are compared. Past it, only stated subjects are kept together.
-MOST_COMPARED = 500_000
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
 from accelerate import Accelerator
 
 from ..data.findings import Findings
@@ -71,6 +72,8 @@ class Job(Generic[Settings, Planned]):
         left_out = self.copies.get(metrics["final"]["split"])
         if left_out:
             metrics["final"]["copies_left_out"] = left_out
+        if metrics["final"]["split"] == "validation" and _validates_on_training_subjects(self.data):
+            metrics["final"]["no_estimate"] = True
         for caution in summary_of(metrics).cautions():
             warn(caution)
         report = folder.free_name("report.html", REPORT_MARK)
@@ -92,3 +95,8 @@ class Job(Generic[Settings, Planned]):
             warn(f"The model is not saved, as {reason}. Only the result's `model` holds it, so save that yourself.")
         else:
             save_model(model, folder.tree, names, data_config, write_card(model, names, metrics))
+
+
+def _validates_on_training_subjects(data: Data) -> bool:
+    trained, held = (data.splits[name].subjects for name in ("train", "validation"))
+    return trained is not None and held is not None and bool(np.isin(held, trained).all())

@@ -21,6 +21,7 @@ from ..files import read_json
 from .folder import RunFolder
 from .holding_out import HeldOutRows
 from .inputs import with_validation
+from .migration import fingerprint_in
 from .saved.loading import run_folder_of
 
 
@@ -84,6 +85,7 @@ def as_the_run_split_it(model: nn.Module, data: Data, config: DataConfig) -> Dat
         return with_validation(data, config)
     folder = RunFolder(path)
     metrics = read_json(folder.metrics)
-    if folder.held_out.exists() and metrics["fingerprint"] == data.fingerprint():
+    run_format = metrics.get("format_version", 1)
+    if folder.held_out.exists() and metrics["fingerprint"] == fingerprint_in(run_format, data):
         return HeldOutRows.load(folder.held_out).applied(data)
-    return with_validation(data, config, metrics.get("format_version", 1))
+    return with_validation(data, config, run_format)

@@ -1,9 +1,29 @@
-"""Bring the plan of an older search or training run to today's form, in memory."""
+"""What it takes to go on with the runs of older formats: their plans in today's form, and their fingerprints."""
 
+import hashlib
+from contextlib import suppress
 from typing import Any
+
+from ..data.pictures import read_bytes
+from ..data.splits import Data
 
 StoredPlan = dict[str, Any]
 """A method's plan as JSON, of any format."""
+
+
+def fingerprint_in(run_format: int, data: Data) -> str:
+    """As runs of this format record it. Up to format 4 it covered no subjects, and only the start of each file."""
+    if run_format > 4:
+        return data.fingerprint()
+    digest = hashlib.sha256("\0".join(data.class_names).encode())
+    for name, split in data.splits.items():
+        digest.update(name.encode())
+        digest.update(split.labels.astype("<i8").tobytes())
+        for file in filter(None, split.sample(20_000)):
+            with suppress(OSError, TypeError):  # The pass that decodes names it.
+                content = read_bytes(file)
+                digest.update(b"%d %b" % (len(content), content[:65_536]))
+    return digest.hexdigest()
 
 
 def migrate_plan(plan: StoredPlan, version: int) -> None:

@@ -9,7 +9,7 @@ from ..config.base import flag, read_pairs, show
 from ..errors import InputError, check_format
 from .migration import StoredPlan, migrate_plan
 
-RUN_FORMAT_VERSION = 4
+RUN_FORMAT_VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class RunRecord:
         splitting = ("seed", "validation_share", "train_share")
         is_split_alike = all(self.settings.get(name) == now.settings.get(name) for name in splitting)
         if is_split_alike and self.fingerprint not in (None, now.fingerprint):
-            differences.append(f"--data was {self.data}, with other images, classes or splits than now")
+            differences.append(f"--data was {self.data}, with other images, classes, splits or subjects than now")
         return differences
 
     def _meaning(self, name: str) -> object:

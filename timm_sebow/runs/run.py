@@ -24,7 +24,7 @@ from .folder import RunFolder
 from .holding_out import HeldOutRows
 from .inputs import FIRST_WITH_SUBJECTS, EarlierSplit
 from .job import Job, Made
-from .migration import StoredPlan
+from .migration import StoredPlan, fingerprint_in
 from .plan import Plan
 from .record import RUN_FORMAT_VERSION, RunRecord
 from .result import Result
@@ -93,7 +93,8 @@ def _finish(method: Method, config: RunConfig, accelerator: Accelerator, data: D
     starts_again = found and found.job == method.name and not method.resume and not folder.tree.exists()
     earlier = None if starts_again else found
     run_format = earlier.format_version if earlier else RUN_FORMAT_VERSION
-    fingerprint = data.fingerprint()
+    data = data.with_digests()
+    fingerprint = fingerprint_in(run_format, data)
     stored_rows = folder.held_out if earlier and earlier.fingerprint == fingerprint else None
     data, held_out = method.hold_out(config, accelerator, data, EarlierSplit(run_format, stored_rows))
     plan = method.plan(config, data, accelerator.num_processes * accelerator.gradient_accumulation_steps)
@@ -103,7 +104,7 @@ def _finish(method: Method, config: RunConfig, accelerator: Accelerator, data: D
         requested=config.requested(),
         plan=plan.to_json(),
         data=config.data if isinstance(config.data, str) else data.name,
-        fingerprint=fingerprint if run_format >= FIRST_WITH_SUBJECTS else data.fingerprint(),
+        fingerprint=fingerprint if run_format >= FIRST_WITH_SUBJECTS else fingerprint_in(run_format, data),
     )
     if earlier:
         folder.check_same(earlier, record)

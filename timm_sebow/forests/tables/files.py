@@ -1,5 +1,6 @@
 """A table's named columns as labels and numbers."""
 
+import re
 import reprlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,9 @@ from ...data.tables import Sheet, read_sheets, tidy
 from ...errors import InputError
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
+# Among fewer rows, a measurement's values may all differ by chance.
+_LEAST_ROWS = 20
+_ID = re.compile(r"(?i:(\b|_)(id|idx|index|row|no|nr|unnamed))(\b|_)|[a-z]I[dD]\b")
 _TRUTH = {"true": 1.0, "false": 0.0}
 # A number with a mark, and one whose mark may as well stand before its thousands.
 _MARKED = r"[-+−]?\d*MARK\d+(?:[eE][-+]?\d+)?"
@@ -90,6 +94,17 @@ class Table:
                 f"Data row {blank.idxmax():,} of {self.path} has no {name!r}: fill it in or delete the row."
             )
         return column.to_numpy(object)
+
+    def numbers_rows(self, name: str) -> bool:
+        """Whether a column is an id: whole numbers that are all different, and that count or are called an id.
+
+        A table is often sorted by its label, and then its row numbers seem to be the best feature of all.
+        """
+        column = self.column(name)
+        if len(column) < _LEAST_ROWS or not column.is_unique or not column.str.fullmatch(r"\d{1,18}(\.0)?").all():
+            return False
+        steps = pd.to_numeric(column).sort_values().diff()
+        return bool(_ID.search(name) or (steps == steps.median()).mean() > 0.5)
 
     def doubts(self, labels: np.ndarray, rows: pd.DataFrame) -> Iterator[str]:
         """What is allowed in a table to learn from, but is more likely a slip."""

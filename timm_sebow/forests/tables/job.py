@@ -86,6 +86,10 @@ def _training_rows(config: ForestConfig) -> tuple[pd.DataFrame, np.ndarray]:
     names = [name for name in table.names if name not in left_out]
     if not names:
         raise InputError(f"{table.path} has no column to learn from besides {config.target!r}.")
+    counters = [] if config.image_shape else [name for name in names if table.numbers_rows(name)]
+    if counters and counters != names:
+        warn(f"Left out {' and '.join(map(repr, counters))}, which numbers the rows and says nothing of new ones.")
+        names = [name for name in names if name not in counters]
     rows = table.numbers(names)
     classes = len(set(labels))
     for doubt in (*table.notes, *table.doubts(labels, rows)):

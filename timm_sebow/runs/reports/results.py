@@ -64,6 +64,8 @@ def figures_table(final: Final) -> Table:
     has_top5 = "top5_single_path" in final and len(final.get("per_class_accuracy", ())) > FEW_CLASSES
     if has_top5 and not final.get("against_teacher"):
         rows.append(["top-5 accuracy", *(f"{final[f'top5_{path}']:.2%}" for path in paths)])
+    if final.get("no_estimate"):
+        rows = [[score_name(final), *("not known" for _ in paths)]]
     rows.append(["parameters", *(f"{count:,}" for count in params)])
     rows.append(["MACs per image", *(f"{final[f'macs_{path}']:,}" for path in paths)])
     return Table(headers, rows)
@@ -80,6 +82,8 @@ def results_table(final: Final) -> str:
 
 def remarks(final: Final) -> Iterator[str]:
     """The figures that stand below the table."""
+    if final.get("no_estimate"):
+        return
     yield from copies_left_out(final)
     if final.get("against_teacher"):
         yield "In these figures, the teacher's answers stand for the labels."
@@ -103,6 +107,34 @@ def remarks(final: Final) -> Iterator[str]:
         yield "It calls {unknown:.1%} of the images unknown.".format(**final)
 
 
+def seen_subjects(final: Final) -> list[str]:
+    """A warning if the figures are of subjects that the model has learned from."""
+    if final.get("no_estimate"):
+        return [
+            "There is no estimate of the accuracy. Each class looks like one clip or one subject, so nothing could be "
+            "held out, and a score on the same subjects says nothing of new subjects. For an estimate, add a second "
+            "clip or subject to each class, or a test split. If the images do show different subjects, say so with "
+            "--subject-column."
+        ]
+    if "shared_subjects" not in final:
+        return []
+    shared = final["shared_subjects"]
+    count = f"{shared['images']:,} of the {final['images']:,}"
+    if shared["images"] == final["images"]:
+        count = f"All {final['images']:,}"
+    split = "" if final["split"] == "all" else f"{final['split']} "
+    sentences = [
+        f"{count} {split}images {'show' if shared['stated'] else 'seem to show'} a training subject, such as the same "
+        f"clip, part or patient, so expect less {score_name(final)} on new subjects."
+    ]
+    if shared["accuracy_without"] is not None:
+        sentences.append(f"On the other {final['images'] - shared['images']:,} it is {shared['accuracy_without']:.1%}.")
+    sentences.append("For a fair figure, keep each subject's images in one split.")
+    if not shared["stated"]:
+        sentences.append("If the images only look alike, state their subjects with --subject-column.")
+    return [" ".join(sentences)]
+
+
 def copies_left_out(final: Final) -> list[str]:
     """What was done about images that repeat the training images, or look as if they did."""
     lines = []
@@ -110,7 +142,7 @@ def copies_left_out(final: Final) -> list[str]:
     if copies:
         images = "image(s)" if final["split"] == "all" else f"{final['split']} image(s)"
         lines.append(f"{copies:,} {images} were left out of these figures, as copies of training images.")
-    if "look_alikes" in final:
+    if "look_alikes" in final and "shared_subjects" not in final:
         count = final["look_alikes"]["images"]
         without = final["look_alikes"]["accuracy_without"]
         line = f"{count:,} of the {final['images']:,} images look like training images, and may show the same subjects."

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from .results import Final, Metrics, has_branches, recall_sentences, results_table
+from .results import Final, Metrics, has_branches, recall_sentences, results_table, seen_subjects
 
 UNEQUAL_GAP = 0.05
 UNUSED_SHARE = 0.005
@@ -28,13 +28,14 @@ class RunSummary:
     def warnings(self) -> list[str]:
         """What must be read before any figure."""
         estimate, error = self.estimate()
-        return _shortfall(self.final, estimate, error) if self.final and estimate else []
+        shortfall = _shortfall(self.final, estimate, error) if self.final and estimate else []
+        return [*seen_subjects(self.final), *shortfall]
 
     def verdict(self) -> list[str]:
         """How good the model is, and compared with what."""
         final = self.final
-        if not final:
-            return []
+        if not final or final.get("no_estimate"):
+            return list(self.comparisons()) if final else []
         verb = "agrees with its teacher on" if final.get("against_teacher") else "is right for"
         score = (
             f"It {verb} {final['accuracy_single_path']:.1%} of {final['images']:,} images ({final['split']}), at "
@@ -49,7 +50,7 @@ class RunSummary:
     def cautions(self) -> Iterator[str]:
         """What a user should not overlook in the figures."""
         final = self.final
-        if not final:
+        if not final or final.get("no_estimate"):
             return
         accuracy = final["accuracy_single_path"]
         balanced = final.get("balanced_accuracy") or accuracy

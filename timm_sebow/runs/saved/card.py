@@ -84,6 +84,8 @@ def add_results(metadata: ModelCardData, name: str, metrics: Metrics) -> None:
         metrics: The run's `metrics.json`.
     """
     final = summary_of(metrics).final
+    if final.get("no_estimate"):
+        return
     data = printable(metrics["data"]["name"])
     titles = {"single_path": score_name(final).capitalize()}
     if has_branches(final):

@@ -47,6 +47,7 @@ def load_model(source: str | os.PathLike[str], **kwargs: object) -> Any:
 
 def as_model(source: object, copy: bool = False, **kwargs: object) -> Any:
     """A module, or else the model that `source` names. With `copy`, the caller may change it."""
+    source = getattr(source, "_orig_mod", source)  # The model inside what `torch.compile` gave.
     if isinstance(source, nn.Module):
         return deepcopy(source) if copy else source
     if not isinstance(source, str | os.PathLike):
