@@ -36,6 +36,11 @@ def held_out_share(labels: np.ndarray, subjects: np.ndarray | None, share: float
     return held
 
 
+def can_judge(by_subject: int, by_image: int) -> bool:
+    """Whether enough classes have a subject to hold out, of those that have an image to, for a fair estimate."""
+    return by_subject >= max(min(2, by_image), by_image / 2)
+
+
 @dataclass(frozen=True)
 class Folds:
     """Images in folds of whole subjects, for cross-validation.

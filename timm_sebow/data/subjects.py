@@ -51,7 +51,7 @@ MOST_OF_CLASS = 0.6
 MOST_SPREAD = 0.15
 # A recording is cut where it jumps this many times its usual step, and about as far as between any two of its frames.
 JUMP = 1.75
-NEARLY_STRANGERS = 0.7
+NEARLY_STRANGERS = 0.75
 LEAST_FRAMES = 8
 # Frames of one scene differ by less than this many grey levels from some pixel nearby. Ink on a form does not.
 INK = 40
@@ -204,10 +204,13 @@ def _recordings(series: np.ndarray, numbers: np.ndarray, hashes: Tensor) -> np.n
     clips = np.arange(len(series))
     for rows in compress(ordered, is_filmed):
         frames = hashes[rows]
-        jump = max(JUMP * frames.diff(dim=0).norm(dim=1).median(), NEARLY_STRANGERS * _distances(frames).median())
-        for place in range(1, len(rows)):
-            # One odd frame is no cut, so a few on either side are compared.
-            if torch.cdist(frames[max(0, place - 4) : place], frames[place : place + 4]).min() < jump:
+        step = float(frames.diff(dim=0).norm(dim=1).median())
+        far = NEARLY_STRANGERS * float(_distances(frames).median())
+        gaps = np.diff(numbers[rows]).clip(min=1)
+        for place, frames_apart in enumerate(gaps / np.median(gaps), start=1):
+            # One odd frame is no cut, so a few on either side are compared. A missing frame explains a longer step.
+            jump = torch.cdist(frames[max(0, place - 4) : place], frames[place : place + 4]).min()
+            if jump < max(far, JUMP * step * (1.25 if frames_apart > 1 else 1)):
                 clips[rows[place]] = clips[rows[place - 1]]
     return clips
 

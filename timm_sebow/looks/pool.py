@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..data.appearance import COLOUR_LENGTH, HASH_LENGTH, empty_scan, fill_scan, scan_of
 from ..data.decoding import Reader
-from ..data.folds import Folds
+from ..data.folds import Folds, can_judge
 from ..data.splits import DIGEST_BYTES, Data, Scan, Split
 from ..data.subjects import MOST_FEATURES, find_subjects
 from .cache import FeatureCache
@@ -40,7 +40,7 @@ class Pool:
         trains = torch.arange(len(labels)) < len(data.splits["train"])
         pool = cls(labels, trains, torch.from_numpy(subjects), len(data.class_names))
         single = replace(pool, subjects=torch.arange(len(labels)), by_subject=False)
-        return pool if pool._judged_classes() >= min(2, single._judged_classes()) else single
+        return pool if can_judge(pool._judged_classes(), single._judged_classes()) else single
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -11,7 +11,7 @@ from ..config.shared import DataConfig
 from ..data.appearance import with_scans
 from ..data.batches import MEMORY_LIMIT
 from ..data.copies import Seen
-from ..data.folds import held_out_share
+from ..data.folds import can_judge, held_out_share
 from ..data.splits import MOST_COMPARED, VALIDATION_SHARE, Data
 from ..data.subjects import find_subjects
 from ..errors import InputError
@@ -93,11 +93,12 @@ def decoded_once(data: Data) -> Data:
 
 def _validation(data: Data, subjects: np.ndarray | None, config: DataConfig) -> np.ndarray:
     share = config.validation_share or VALIDATION_SHARE
-    held = held_out_share(data.splits["train"].labels, subjects, share, config.seed)
-    if held.any():
-        return held
-    held = held_out_share(data.splits["train"].labels, None, share, config.seed)
-    if not held.any():
+    labels = data.splits["train"].labels
+    by_image = held_out_share(labels, None, share, config.seed)
+    if not by_image.any():
         raise InputError("No class has two training images, so none can be set aside for validation.")
-    warn("No class has two subjects, so validation shows the training subjects, and says nothing of new ones.")
-    return held
+    by_subject = held_out_share(labels, subjects, share, config.seed)
+    if can_judge(len(set(labels[by_subject])), len(set(labels[by_image]))):
+        return by_subject
+    warn("Too few classes have two subjects, so validation shows the training subjects, and says nothing of new ones.")
+    return by_image

@@ -72,8 +72,9 @@ class Job(Generic[Settings, Planned]):
         left_out = self.copies.get(metrics["final"]["split"])
         if left_out:
             metrics["final"]["copies_left_out"] = left_out
-        if metrics["final"]["split"] == "validation" and _validates_on_training_subjects(self.data):
-            metrics["final"]["no_estimate"] = True
+        final = metrics["final"]
+        if final["split"] == "validation" and "shared_subjects" not in final and _shares_subjects(self.data):
+            final["no_estimate"] = True
         for caution in summary_of(metrics).cautions():
             warn(caution)
         report = folder.free_name("report.html", REPORT_MARK)
@@ -97,6 +98,7 @@ class Job(Generic[Settings, Planned]):
             save_model(model, folder.tree, names, data_config, write_card(model, names, metrics))
 
 
-def _validates_on_training_subjects(data: Data) -> bool:
+def _shares_subjects(data: Data) -> bool:
+    """Whether the run had too few subjects to hold any out, and so took single images for validation."""
     trained, held = (data.splits[name].subjects for name in ("train", "validation"))
-    return trained is not None and held is not None and bool(np.isin(held, trained).all())
+    return trained is not None and held is not None and bool(np.isin(held, trained).any())

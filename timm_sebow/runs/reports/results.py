@@ -111,10 +111,9 @@ def seen_subjects(final: Final) -> list[str]:
     """A warning if the figures are of subjects that the model has learned from."""
     if final.get("no_estimate"):
         return [
-            "There is no estimate of the accuracy. Each class looks like one clip or one subject, so nothing could be "
-            "held out, and a score on the same subjects says nothing of new subjects. For an estimate, add a second "
-            "clip or subject to each class, or a test split. If the images do show different subjects, say so with "
-            "--subject-column."
+            "There is no estimate of the accuracy. In most classes or in each, the images look like one clip or one "
+            "subject, and a score on those says nothing of new subjects. For an estimate, add a second clip or subject "
+            "to each class, or a test split. If the images do show different subjects, say so with --subject-column."
         ]
     if "shared_subjects" not in final:
         return []
