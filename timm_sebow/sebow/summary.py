@@ -19,7 +19,7 @@ class TrainingSummary(RunSummary):
         split = self.final["split"]
         if "baseline" in metrics:
             yield _against_chain(metrics)
-        if "validation_error" in metrics and split == "validation":
+        if "validation_error" in metrics and split == "validation" and not self.final.get("no_estimate"):
             sampling = metrics["validation_error"]
             yield (
                 f"The validation images show {sampling['subjects']:,} subjects, so on new ones the balanced accuracy "
