@@ -89,7 +89,7 @@ def remarks(final: Final) -> Iterator[str]:
         yield "In these figures, the teacher's answers stand for the labels."
     traffic = ", ".join(f"{share:.1%}" for share in final["leaf_traffic"])
     if has_branches(final):
-        yield f"Traffic per leaf: {traffic}."
+        yield f"Share of the images per leaf: {traffic}."
     elif len(final["leaf_traffic"]) > 1:
         yield f"Images that each look answers, cheapest first: {traffic}."
     if "second_branch" in final:
@@ -100,8 +100,8 @@ def remarks(final: Final) -> Iterator[str]:
         yield "Balanced accuracy: {balanced_accuracy:.2%}. Calibration error: {calibration_error:.3f}.".format(**final)
     if "group_accuracy" in final:
         yield (
-            f"Allowed to name a group of classes when unsure, it is right for {final['group_accuracy']:.1%} of the "
-            f"images, and names a single class for {final['group_single']:.1%}."
+            f"The group of classes that it is sure of holds the true class for {final['group_accuracy']:.1%} of the "
+            f"images. For {final['group_single']:.1%}, that group is a single class."
         )
     if "unknown" in final:
         yield "It calls {unknown:.1%} of the images unknown.".format(**final)

@@ -31,18 +31,6 @@ class RunSummary:
         shortfall = _shortfall(self.final, estimate, error) if self.final and estimate else []
         return [*seen_subjects(self.final), *shortfall]
 
-    def verdict(self) -> list[str]:
-        """How good the model is, and compared with what."""
-        final = self.final
-        if not final or final.get("no_estimate"):
-            return list(self.comparisons()) if final else []
-        verb = "agrees with its teacher on" if final.get("against_teacher") else "is right for"
-        score = (
-            f"It {verb} {final['accuracy_single_path']:.1%} of {final['images']:,} images ({final['split']}), at "
-            f"{final['macs_single_path'] / 1e6:,.1f} million MACs an image."
-        )
-        return [score, *self.comparisons()]
-
     def comparisons(self) -> Iterator[str]:
         """The model beside all else that its run measured."""
         yield from recall_sentences(self.metrics.get("recall", ()))
@@ -63,7 +51,7 @@ class RunSummary:
         traffic = final["leaf_traffic"]
         unused = sum(share < UNUSED_SHARE for share in traffic)
         if unused and has_branches(final):
-            yield f"{unused} of the {len(traffic)} leaves get next to no images, so they are unused weight."
+            yield f"{unused} of the {len(traffic)} leaves get almost no images, so their weights are wasted."
 
     def tables(self) -> list[str]:
         """What the run tried, as Markdown."""
@@ -78,7 +66,7 @@ class RunSummary:
         return []
 
     def plots_html(self) -> str:
-        """For the top of the report."""
+        """For the report's results."""
         return ""
 
     def sections_html(self, names: Sequence[str]) -> str:

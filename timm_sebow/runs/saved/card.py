@@ -64,7 +64,7 @@ def write_card(
         metadata,
         str(_TEMPLATE),
         title=title or _title(overview, metrics),
-        about=about,
+        about=list(filter(None, about)),
         results=results,
         source=source,
         routed=hasattr(model, "set_inference"),
@@ -137,7 +137,8 @@ def _title(overview: Overview, metrics: Metrics | None) -> str:
 def _about(overview: Overview) -> list[str]:
     if not overview.draw:
         return list(overview.introduction)
-    return [*overview.introduction, f"![{overview.summary}]({PICTURE})", *overview.caption]
+    caption = [*overview.caption, "The shares are of held-out images."] if overview.counts_images else overview.caption
+    return [*overview.introduction, f"![{overview.summary}]({PICTURE})", " ".join(caption)]
 
 
 def training_images(metrics: Metrics) -> str:
