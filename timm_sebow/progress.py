@@ -19,6 +19,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def show_probability(probability: float, digits: int = 1) -> str:
+    """As a percentage that is never rounded up to certainty."""
+    return f"{min(probability, 1 - 0.01 / 10**digits):.{digits}%}"
+
+
 def is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 

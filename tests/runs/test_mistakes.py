@@ -13,6 +13,7 @@ from timm_sebow.data.splits import Split
 from timm_sebow.runs.reports.answers import Measured
 from timm_sebow.runs.reports.mistakes import class_scores, precision_recall_curve, saved_class_scores
 from timm_sebow.runs.reports.report import write_report
+from timm_sebow.training.evaluation import Predictions
 
 ANSWERS = {
     "labels": torch.tensor([0, 0, 0, 1, 1, 0]),
@@ -49,7 +50,7 @@ def test_any_models_report_shows_its_surest_mistakes_whole_and_by_name_and_some_
     data = SimpleNamespace(splits={"train": split}, class_names=["good", "crack"])
     findings = SimpleNamespace(data=data, suspects=[], duplicates=[], subjects=[[3, 4], [0, 1, 5]])
     model = timm.create_model("test_resnet", num_classes=2)
-    measured = Measured("held-out", split, ANSWERS)
+    measured = Measured("held-out", split, Predictions(ANSWERS, 2))
     write_report(tmp_path / "report.html", model, (3, 16, 16), data.class_names, {}, measured, findings)
 
     mistakes, subjects = (tmp_path / "report.html").read_text().split("<h2>Subjects")

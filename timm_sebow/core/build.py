@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..errors import InputError, check_format, check_int
 from .base import ModelArgs, TimmModel
 from .mothers import MAX_PARAMS
-from .solver import MEMORY
+from .solver import CALIBRATION, MEMORY
 
 MAX_IMG_SIZE = 4096
 _DATA_FIELDS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
@@ -165,7 +165,7 @@ def _check_state(state: State, model: TimmModel, head: tuple[str, ...]) -> State
     if model.in_chans != cfg["input_size"][0]:
         adapted = [f"{name}.weight" for name in stem_names(cfg.get("first_conv"))]
     for name in sorted(own.keys() | state.keys()):
-        if name.startswith("solvers.") and name.endswith(MEMORY):  # A solver checks these itself.
+        if name.startswith("solvers.") and name.endswith(MEMORY + CALIBRATION):  # A solver checks these itself.
             continue
         if name not in state or name not in own:
             raise InputError(f"The weights do not fit this model: {name} is {'missing' if name in own else 'extra'}.")

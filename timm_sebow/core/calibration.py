@@ -1,10 +1,17 @@
-"""Scores of held-out answers, and the temperature that makes their confidence honest."""
+"""Scores of held-out answers, and the temperature and the limits that make their confidence honest."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import torch
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 from torch import Tensor
+
+from .solver import with_logit_limit
+
+# With fewer mistakes, a limit would let the temperature fall to zero, and make every image as sure as any other.
+LEAST_MISTAKES_FOR_A_LIMIT = 200
+_MOST_LOGITS_FOR_A_LIMIT = 500_000
 
 
 def brier(probabilities: Tensor, labels: Tensor) -> Tensor:
@@ -36,4 +43,31 @@ def best_inverse_temperature(
     # The loss is flat at both ends, so a coarse pass comes first.
     start = min(torch.linspace(-0.5, 1, 13).tolist(), key=loss)
     bounds = (max(-0.5, start - 0.125), min(1, start + 0.125))
-    return most ** minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 2e-3}).x
+    return most ** float(minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 2e-3}).x)
+
+
+def best_logit_limit(logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[float, float | None]:
+    """For held-out `logits` [n, K] of ridge probes: a further factor, and the limit for `with_logit_limit`.
+
+    A ridge score grows like a probability, and not like its logarithm. So among many classes, any one temperature is
+    too sure of the high scores and too modest about the rest.
+    """
+    if (logits.argmax(1) != labels).sum() < LEAST_MISTAKES_FOR_A_LIMIT:
+        return 1.0, None
+    most_images = max(_MOST_LOGITS_FOR_A_LIMIT // logits.shape[1], 2 * LEAST_MISTAKES_FOR_A_LIMIT)
+    sample = slice(None, None, math.ceil(len(labels) / most_images))
+
+    def loss(exponents: Sequence[float]) -> float:
+        factor, limit = map(math.exp, exponents)
+        probabilities = with_logit_limit(factor * logits[sample], torch.tensor(limit)).softmax(1)
+        return float(log_loss(probabilities, labels[sample]) @ weights[sample] / weights[sample].sum())
+
+    # These are logarithms. The factor only makes up for what the limit takes away.
+    options = {"initial_simplex": [[0.1, 2.5], [0.4, 2.5], [0.1, 2.0]], "xatol": 0.05, "fatol": 1e-3}
+    best = minimize(loss, [0.1, 2.5], method="Nelder-Mead", bounds=[(-0.5, 1.0), (0.0, 6.0)], options=options)
+    return math.exp(best.x[0]), math.exp(best.x[1])
+
+
+def lead_limit_for(cases: float, classes: int) -> float:
+    """The limit under which no probability exceeds (n + 1) / (n + 2): all that n right answers can show (Laplace)."""
+    return math.log((max(1.0, cases) + 1) * max(1, classes - 1) - 1)

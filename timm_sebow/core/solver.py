@@ -13,6 +13,7 @@ MAX_CLASSES = 1_000_000
 NO_MARGIN = -1.0
 KEEP_KNOWN = 0.95
 MEMORY = ("centre", "means", "cutoffs", "least_contrast", "fingerprint")
+CALIBRATION = ("logit_limit", "lead_limit", "recall_bias")
 # For a memory that was saved without its own: it catches little more than frames of one colour.
 LEAST_CONTRAST = 0.01
 
@@ -39,6 +40,12 @@ class Solver(nn.Linear):
         cutoffs: Evenly spaced quantiles of held-out images' likeness.
         least_contrast []: Under it, a frame is blank.
         fingerprint: Of the weights that all this holds for. A model's first solver keeps it.
+
+    Three more such buffers act in turn, in eval mode alone, so that further training does not learn to undo them:
+
+        logit_limit []: What large logits approach.
+        lead_limit []: No logit ends further behind the best, which caps the confidence.
+        recall_bias [K]: Is added last, so that it can be taken off the output again.
     """
 
     centre: Tensor | None
@@ -46,6 +53,9 @@ class Solver(nn.Linear):
     cutoffs: Tensor | None
     least_contrast: Tensor | None
     fingerprint: Tensor | None
+    logit_limit: Tensor | None
+    lead_limit: Tensor | None
+    recall_bias: Tensor | None
 
     def __init__(
         self, channels: int, classes: int, margin: float = NO_MARGIN, remembered: int | None = None, **placement: Any
@@ -53,16 +63,36 @@ class Solver(nn.Linear):
         super().__init__(channels, classes, **placement)
         self.margin = margin
         self.remembered = remembered or channels
-        for name in MEMORY:
+        for name in (*MEMORY, *CALIBRATION):
             self.register_buffer(name, None)
 
+    def forward(self, pooled: Tensor) -> Tensor:
+        logits = self.raw_logits(pooled)
+        if self.training:
+            return logits
+        logit_limit = self.logit_limit
+        if logit_limit is not None:
+            logits = with_logit_limit(logits, logit_limit)
+        lead_limit = self.lead_limit
+        if lead_limit is not None:
+            logits = with_lead_limit(logits, lead_limit)
+        return self._biased(logits)
+
+    def raw_logits(self, pooled: Tensor) -> Tensor:
+        return F.linear(pooled, self.weight, self.bias)
+
+    def _biased(self, logits: Tensor) -> Tensor:
+        bias = self.recall_bias
+        return logits if bias is None else logits + bias
+
     def surplus(self, pooled: Tensor) -> Tensor:
-        """[B, C] -> [B]: above zero where the image leaves here."""
-        return lead(self.forward(pooled), self.out_features) - self.margin
+        """[B, C] -> [B]: above zero where the image leaves here. A margin is for leads before any limit."""
+        return lead(self._biased(self.raw_logits(pooled)), self.out_features) - self.margin
 
     def is_sure(self, pooled: Tensor) -> bool:
         """The same for one image [1, C]."""
-        best: list[float] = self.forward(pooled)[0].topk(min(2, self.out_features)).values.tolist()
+        logits = self._biased(self.raw_logits(pooled))
+        best: list[float] = logits[0].topk(min(2, self.out_features)).values.tolist()
         return best[0] - best[-1] > self.margin
 
     @torch.no_grad()
@@ -99,7 +129,7 @@ class Solver(nn.Linear):
         return blank | (self.likeness(pooled) < self.cutoffs[place].float())
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        """Make room for the memory that comes with these weights. torch then checks its shapes."""
+        """Make room for the buffers that come with these weights. torch then checks its shapes."""
         if f"{prefix}weight" in state:
             self.forget()
             saved = {name: state[prefix + name].numel() for name in MEMORY if prefix + name in state}
@@ -111,10 +141,23 @@ class Solver(nn.Linear):
                 self.least_contrast = self.weight.new_zeros(())
             if "fingerprint" in saved:
                 self.fingerprint = self.weight.new_zeros(saved["fingerprint"])
-        else:  # timm drops a head's weights for `features_only`, and would warn of the memory that is left.
-            for name in MEMORY:
+            for name, shape in zip(CALIBRATION, [(), (), (self.out_features,)], strict=True):
+                setattr(self, name, self.weight.new_zeros(shape) if prefix + name in state else None)
+        else:  # timm drops a head's weights for `features_only`, and would warn of the buffers that are left.
+            for name in (*MEMORY, *CALIBRATION):
                 state.pop(prefix + name, None)
         super()._load_from_state_dict(state, prefix, *args)
+
+
+def with_logit_limit(logits: Tensor, limit: Tensor) -> Tensor:
+    """Small logits stay as they are, and large ones approach the limit, in the same order."""
+    return logits.float() / (1 + (logits.float() / limit).square()).sqrt()
+
+
+def with_lead_limit(logits: Tensor, limit: Tensor) -> Tensor:
+    """Logits [B, K] in the same order, with a floor at `limit` below the best of each row."""
+    best = logits.float().amax(1, keepdim=True)
+    return best + ((logits - best).exp() + (-limit.float()).exp()).log()
 
 
 def lead(logits: Tensor, classes: int) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..serving.story import Account, account_of
+from ..serving.story import Account, account_of, answer_in_words
 from .deep import DeepForest
 
 
@@ -26,5 +26,5 @@ class ForestStep:
 def forest_account(forest: DeepForest, x: Tensor, names: Sequence[str], output: Tensor, taken: Tensor) -> Account:
     nodes, probabilities = forest.routes(x)
     route = [ForestStep(tree, nodes[0, tree].tolist(), probabilities[0, tree].tolist()) for tree in range(len(taken))]
-    answer = f"{names[int(output.argmax())]} ({output.max().exp():.1%})"
+    answer = answer_in_words(forest, names, output)
     return Account(f"The mean of its {len(route)} trees' answers is {answer}.", route, list(map(str, route)))

@@ -20,6 +20,7 @@ from ..core.memory import Remembering, contrast
 from ..core.resizing import adapted, conversion
 from ..core.routed import INFERENCES, Passage, Stage, at_route
 from ..core.solver import KEEP_KNOWN, Answer, Solver, check_classes
+from ..core.targets import targets_of, warn_of_target
 from ..errors import InputError, check_choice, check_int
 from .backbones import Look, Viewer
 from .cascade import HOLD, goes_on, refined, route
@@ -115,6 +116,8 @@ class LookTree(Remembering):
     def set_threshold(self, threshold: float) -> None:
         """The dial, from 0 to 1. At 0 every image leaves after the first look, and at 1 every image gets the last."""
         if _check_probability("threshold", threshold) != self.threshold:
+            if len(self.looks) > 1 and targets_of(self):
+                warn_of_target(f"at a threshold of {self.threshold:g}")
             self.threshold = float(threshold)
             self.shares = None
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..core.build import CfgFields, Family, Size, State, build_model, stem_names
 from ..core.imagenet import imagenet_names
 from ..core.resizing import adapted
+from ..core.targets import warn_of_target
 from ..errors import InputError, check_format
 from . import in1k
 from .backbones import Look
@@ -57,6 +58,9 @@ def _check_saved(tree: LookTree, state: State) -> State:
     saved = tree.pretrained_model_args.get("looks")
     if saved is not None and list(map(Look.resolve, saved)) != tree.looks:
         raise InputError("The weights were fitted with other looks, and do not fit these.")
+    threshold = tree.pretrained_model_args.get("threshold", tree.threshold)
+    if threshold != tree.threshold and "solvers.1.recall_bias" in state:
+        warn_of_target(f"at a threshold of {threshold}")
     if tree.pretrained_model_args.get("format_version") == 1:
         return {"scale": torch.ones_like(tree.scale)} | state
     return state

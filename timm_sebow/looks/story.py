@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from ..core.hierarchy import sure_node
+from ..core.targets import targets_of, without_bias
+from ..progress import show_probability
 from ..runs.reports.overview import in_words
 from ..serving.story import TOP, Account, Turn, account_of
 from .cascade import outputs_by_look
@@ -30,7 +32,7 @@ class LookStep:
         traffic: The share of held-out images that it answers, if that is known.
         classes: Those among which it chose. They are fewer than all if the look before was all but certain of a group.
         choices: The most probable classes after this look.
-        taken, probability: The first of those.
+        taken, probability: The look's answer. Only a recall target makes it another than the first of those.
         went_on: Why the image went on to the next look, or None if it was answered here.
     """
 
@@ -44,9 +46,12 @@ class LookStep:
     probability: float
     went_on: Reason | None
 
+    def answer(self) -> str:
+        return f"{self.taken} ({show_probability(self.probability)})"
+
     def __str__(self) -> str:
         share = "" if self.traffic is None else f", answers {self.traffic:.0%} of images"
-        outcome = f"{self.went_on}, so the image went on" if self.went_on else f"{self.taken} ({self.probability:.1%})"
+        outcome = f"{self.went_on}, so the image went on" if self.went_on else self.answer()
         return f"{self.node} ({in_words(self.macs)} MACs{share}): {outcome}"
 
 
@@ -55,8 +60,8 @@ class LookStep:
 def look_account(tree: LookTree, x: Tensor, names: Sequence[str], output: Tensor, taken: Tensor) -> Account:
     last = int(taken)
     inputs, heat_of = _solver_inputs(tree, x, last + 1)
-    logits = [solver(features) for solver, features in zip(tree.solvers, inputs, strict=False)]
-    outputs = outputs_by_look([scores.detach() for scores in logits], tree.layout, tree.threshold, tree.hold)
+    logits = [solver(features).detach() for solver, features in zip(tree.solvers, inputs, strict=False)]
+    outputs = outputs_by_look(logits, tree.layout, tree.threshold, tree.hold)
     outputs[last] = output[None]
     macs = look_macs(tree)
 
@@ -64,20 +69,23 @@ def look_account(tree: LookTree, x: Tensor, names: Sequence[str], output: Tensor
     heats = []
     group = tree.hierarchy.root
     for look in range(last + 1):
-        probabilities, labels = outputs[look][0].exp().topk(min(TOP, len(names)))
+        label = int(outputs[look].argmax())
+        probabilities = without_bias(outputs[look], targets_of(tree))[0].exp()
+        likeliest = probabilities.topk(min(TOP, len(names))).indices.tolist()
         step = LookStep(
             node=str(tree.looks[look]),
             look=f"the {_ORDINALS[look] if len(tree.looks) > 1 else 'only'} look",
             macs=macs[look],
             traffic=tree.shares[look] if tree.shares else None,
-            classes=[names[label] for label in tree.hierarchy.members[group]],
-            choices=dict(zip((names[label] for label in labels), probabilities.tolist(), strict=True)),
-            taken=names[labels[0]],
-            probability=float(probabilities[0]),
+            classes=[names[member] for member in tree.hierarchy.members[group]],
+            choices={names[choice]: float(probabilities[choice]) for choice in likeliest},
+            taken=names[label],
+            probability=float(probabilities[label]),
             went_on=_why_it_went_on(tree, look, inputs[look]) if look < last else None,
         )
         route.append(step)
-        heats.append(heat_of(logits[look][0, labels[0]] - logits[look][0].mean()))
+        scores = tree.solvers[look].raw_logits(inputs[look])[0]  # Their limits would flatten the heat of a sure image.
+        heats.append(heat_of(scores[label] - scores.mean()))
         group = int(sure_node(outputs[look], tree.layout, max(tree.hold, tree.threshold))[0])
 
     return Account(
@@ -100,18 +108,19 @@ def _why_it_went_on(tree: LookTree, look: int, features: Tensor) -> Reason:
 
 def _story(tree: LookTree, route: Sequence[LookStep]) -> str:
     threshold = f"the threshold of {100 * tree.threshold:g}%"
+    if targets_of(tree):
+        threshold += " once the recall target's bias is added"
     sentences = []
     for step in route:
         look = step.look.capitalize()
-        guess = f"{step.taken} ({step.probability:.1%})"
         if len(step.classes) < tree.num_classes:
             sentences.append(f"By then all but {len(step.classes):,} classes were ruled out.")
         if step.went_on == "unfamiliar":
             sentences.append(f"{look} had learned from no image like this one, so the image went on.")
         elif step.went_on == "unsure":
-            sentences.append(f"{look} guessed {guess}. That is not over {threshold}, so the image went on.")
+            sentences.append(f"{look} guessed {step.answer()}. That is not over {threshold}, so the image went on.")
         else:
-            sentences.append(f"{look} answered {guess}.")
+            sentences.append(f"{look} answered {step.answer()}.")
     if len(route) < len(tree.looks):
         sentences.append(f"That is over {threshold}, so no further look ran.")
     return " ".join(sentences)

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from accelerate import Accelerator
 
+from ..core.targets import target_notes
 from ..data.findings import Findings
 from ..data.photo_index import PhotoIndex
 from ..data.pictures import range_notes
@@ -81,7 +82,7 @@ class Job(Generic[Settings, Planned]):
         metrics["report"] = report.name
         notes = range_notes(data_config.get("pixel_range"))
         if notes:
-            model.pretrained_cfg["notes"] = notes
+            model.pretrained_cfg["notes"] = notes + target_notes(model)
         write_json(folder.metrics, metrics)
         write_report(report, model, data_config["input_size"], names, metrics, measured, findings)
         if findings:

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ..core.calibration import best_inverse_temperature, log_loss
+from ..core.calibration import best_inverse_temperature, lead_limit_for, log_loss
 from ..core.novelty import remember_features
 from ..core.probes import fit_probe
+from ..core.recall import cases_among
 from ..core.topology import Topology, node_name
 from ..data.chunks import Columns
 from ..data.findings import MOST_EXAMINED, Findings, doubt, examine
@@ -89,7 +90,7 @@ def remember_training(
 
 
 def set_temperature(trainer: Trainer, tree: Tree, recipe: Recipe) -> None:
-    """Make the tree as sure as it is right on validation, in place. Its answers stay as they are."""
+    """Make the tree as sure as it is right on validation, and no surer than that can show. Its answers stay."""
     tree.to(trainer.accelerator.device).eval()
 
     def read(images: Tensor, labels: Tensor) -> Columns:
@@ -97,7 +98,9 @@ def set_temperature(trainer: Trainer, tree: Tree, recipe: Recipe) -> None:
         output = trace.solver_output[torch.arange(len(labels), device=labels.device), trace.taken]
         return {"labels": labels, "output": output}
 
-    held_out = trainer.over("validation", recipe).collect(read, _held_out_rows(trainer))
+    rows = _held_out_rows(trainer)
+    held_out = trainer.over("validation", recipe).collect(read, rows)
+    cases = cases_among(held_out["output"], held_out["labels"], trainer.sets["validation"].subjects[rows])
     weights = recipe.image_weights(held_out["labels"])
     # By the Brier score, a tree that learned smoothed labels would stay too modest about its easy images.
     best = best_inverse_temperature(
@@ -107,6 +110,7 @@ def set_temperature(trainer: Trainer, tree: Tree, recipe: Recipe) -> None:
     limit = min(MAX_MARGIN / max(1, solver.margin) for solver in tree.solvers.values())
     for solver in tree.solvers.values():
         solver.scale_logits(min(best, limit))
+        solver.lead_limit = solver.weight.new_tensor(lead_limit_for(cases, tree.num_classes))
 
 
 def _held_out_rows(trainer: Trainer) -> Tensor:

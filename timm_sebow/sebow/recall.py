@@ -1,11 +1,12 @@
-"""`--recall` for `search` and `train`: a bias in the model's own classifiers, set on the validation split."""
+"""`--recall` for `search` and `train`: a bias on the model's logits, set on the validation split."""
 
 import torch
 from torch import Tensor, nn
 
 from ..core.costs import measure
-from ..core.recall import Met, Target, set_recall
+from ..core.recall import Met, RecallTuner
 from ..core.solver import lead
+from ..core.targets import Target, add_targets, bias_of, biased_classifiers
 from ..data.chunks import Columns
 from ..data.folds import even_sample
 from ..errors import InputError
@@ -20,7 +21,7 @@ MARGIN_SHARES = torch.linspace(1, 0, 21).tolist()
 
 def check_takes_bias(model: nn.Module) -> None:
     """Refuse `--recall` for a model that has nowhere to keep it."""
-    if not isinstance(model, Tree) and not _classifier_biases(model):
+    if not isinstance(model, Tree) and not biased_classifiers(model):
         raise InputError(f"--recall needs a tree, or a classifier with a bias, and a {type(model).__name__} has none.")
 
 
@@ -41,20 +42,19 @@ def meet_recall(trainer: Trainer, model: nn.Module, targets: list[Target], recip
 
     if isinstance(model, Tree):
         replay = _Replay(trainer, model, rows, recipe)
-        bias, met = set_recall(replay.answer, targets, labels, subjects, model.num_classes)
-        share = replay.margin_share(bias)
+        tuner = RecallTuner(replay.answer, labels, subjects, model.num_classes)
+        targets = tuner.tune(targets)
+        share = replay.margin_share(bias_of(targets, model.num_classes))
         for solver in model.solvers.values():
-            solver.bias += bias.to(solver.bias)
             if solver.margin > 0:
                 solver.margin *= share
         model.set_inference("single_path")
-        return met
-
-    logits = trainer.over("validation", recipe).collect(lambda images, _: {"logits": model(images)}, rows)["logits"]
-    bias, met = set_recall(lambda bias: (logits + bias).argmax(1), targets, labels, subjects, logits.shape[1])
-    for own in _classifier_biases(model):
-        own += bias.to(own)
-    return met
+    else:
+        logits = trainer.over("validation", recipe).collect(lambda images, _: {"logits": model(images)}, rows)["logits"]
+        tuner = RecallTuner(lambda bias: logits + bias, labels, subjects, logits.shape[1])
+        targets = tuner.tune(targets)
+    add_targets(model, targets)
+    return tuner.record(targets)
 
 
 class _Replay:
@@ -63,12 +63,14 @@ class _Replay:
     def __init__(self, trainer: Trainer, tree: Tree, rows: Tensor, recipe: Recipe) -> None:
         def read(images: Tensor, _: Tensor) -> Columns:
             trace = tree.trace(images)
-            return {"leaves": trace.taken, "outputs": trace.solver_output}
+            raw = [solver.raw_logits(pooled) for solver, pooled in zip(tree.solver_list(), trace.pooled, strict=True)]
+            return {"leaves": trace.taken, "outputs": trace.solver_output, "raw": torch.stack(raw, 1).float()}
 
         with exits_closed(tree):
             columns = trainer.over("validation", recipe).collect(read, rows)
         self.leaves = columns["leaves"]  # [n]: the solver that each image meets if it takes no exit
         self.outputs = columns["outputs"]  # [n, solvers, K]
+        self.raw_logits = columns["raw"]  # The same before the leads' limit, by which an exit decides
         self.margins = tree.solver_margins()
         self.macs = torch.tensor([path.macs for path in measure(tree, trainer.config["input_size"])[1]])
         solvers = tree.topology.solvers
@@ -77,9 +79,9 @@ class _Replay:
         self.budget = self.macs[self._taken(self._leads(torch.zeros(tree.num_classes)), 1.0)].sum()
 
     def answer(self, bias: Tensor) -> Tensor:
-        """The class [n] of each image."""
+        """The output [n, K], but for a constant in each row."""
         taken = self._taken(self._leads(bias), self.margin_share(bias))
-        return (self.outputs[torch.arange(len(taken)), taken] + bias).argmax(1)
+        return self.outputs[torch.arange(len(taken)), taken] + bias
 
     def margin_share(self, bias: Tensor) -> float:
         leads = self._leads(bias)
@@ -87,7 +89,7 @@ class _Replay:
         return next(affordable, 0.0)
 
     def _leads(self, bias: Tensor) -> Tensor:
-        return lead(self.outputs + bias, len(bias))
+        return lead(self.raw_logits + bias, len(bias))
 
     def _taken(self, leads: Tensor, margin_share: float) -> Tensor:
         taken = self.leaves
@@ -97,17 +99,3 @@ class _Replay:
                 leaves_here = self.passed[:, solver] & (leads[:, solver] > margin_share * margin)
                 taken = taken.masked_fill(leaves_here, solver)
         return taken
-
-
-def _classifier_biases(model: nn.Module) -> list[Tensor]:
-    """One for each of a timm model's classifiers, or none if any lacks it. A distilled model averages two."""
-    if not hasattr(model, "get_classifier"):
-        return []
-    found = model.get_classifier()  # type: ignore[operator]
-    biases = []
-    for classifier in found if isinstance(found, tuple) else [found]:
-        last = list(classifier.modules())[-1]
-        if not isinstance(last, nn.Linear | nn.Conv2d) or last.bias is None:
-            return []
-        biases.append(last.bias)
-    return biases

@@ -12,6 +12,7 @@ from ..core.held_out import HeldOut
 from ..core.recall import recall_targets
 from ..core.routed import RoutedModel
 from ..core.symmetry import Symmetry
+from ..core.targets import drop_calibration
 from ..data.batches import open_sets
 from ..data.copies import look_alike_figures
 from ..files import read_json, write_json
@@ -98,6 +99,7 @@ def train_and_record(
 
 def finish(job: Job[TrainingConfig, TrainingPlan], trainer: Trainer, model: nn.Module, plan: TrainingPlan) -> Made:
     """Calibrate a tree, meet the recall targets, and measure the model."""
+    drop_calibration(model)
     if isinstance(model, Tree):
         set_temperature(trainer, model, plan.recipe)
     targets = recall_targets(job.config.recall, job.data.class_names)

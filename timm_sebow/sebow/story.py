@@ -1,6 +1,7 @@
 """What a SeBoW tree did with one image."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from ..core.topology import Node, node_name
 from ..runs.reports.diagram import draw_tree
 from ..runs.reports.traffic import Traffic
 from ..serving.heat import MIN_MAP, hiding_heat, layer_heat
-from ..serving.story import Account, Turn, account_of
+from ..serving.story import Account, Turn, account_of, answer_in_words
 from .network import node_key
 from .picture import traffic_of
 from .senders import PooledSender, Sender
@@ -78,7 +79,7 @@ def tree_account(tree: Tree, x: Tensor, names: Sequence[str], output: Tensor, ta
         share = traffic.share(traffic.nodes[node]) if traffic else None
         route.append(Step(node_name(node), share, _usual_classes(traffic, node, names), choices, probability))
 
-    sentences.append(f"{'There the' if sentences else 'The'} answer was {names[label]} ({output[label].exp():.1%}).")
+    sentences.append(f"{'There the' if sentences else 'The'} answer was {answer_in_words(tree, names, output)}.")
     passing = _share_of_class(tree, traffic, end, label)
     if passing < USUAL:
         sentences.append(f"This route is unusual for {names[label]}: only {passing:.0%} of its images take it.")
@@ -163,7 +164,10 @@ def _solver_heat(tree: Tree, node: Node, x: Tensor, maps: Tensor, label: int) ->
     if tree.blueprint.copy and tree.blueprint.copy.class_token and not tree.topology.children(node):
         channels //= 2  # The other half is the class token, which has no place.
     heat = layer_heat(solver.weight[:, :channels], maps[:, :channels], label)
-    return heat if len(heat) >= MIN_MAP else hiding_heat(_chain(tree, node, tree.global_pool, solver), x, label)
+    if len(heat) >= MIN_MAP:
+        return heat
+    unlimited = copy(solver).train()  # In eval mode, its limits would flatten the heat of a sure image.
+    return hiding_heat(_chain(tree, node, tree.global_pool, unlimited), x, label)
 
 
 def _chain(tree: Tree, node: Node, *last: nn.Module) -> nn.Module:

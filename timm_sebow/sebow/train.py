@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from ..core.labels import stated_names
+from ..core.targets import drop_calibration
 from ..progress import say
 from ..runs.inputs import read_labelled
 from ..runs.job import Job, Made
@@ -79,6 +80,7 @@ def _fine_tune(job: Job[TrainConfig, TrainPlan], plan: TrainPlan, given: Teacher
     """`--init`."""
     seed_for(job.config.seed, "weights")
     model = as_model(job.config.init, copy=True, **plan.model or {}).to("cpu", torch.float32)
+    drop_calibration(model)
     if job.config.width:
         model = widen(model, job.config.width)
     trainer = start_trainer(job, plan)

@@ -68,7 +68,8 @@ def deploy(
         frozen.settle_memory()
     if check_choice("precision", precision, ("auto", *DTYPES)) == "auto":
         precision = best_precision(next(frozen.parameters()).device)
-    set_inference(frozen, "multi_path")  # So that one image shows every layer.
+    if isinstance(frozen, RoutedModel):
+        frozen.set_inference("multi_path")  # So that one image shows every layer.
     for conv, norm in _foldable(frozen):
         _fold_norm(frozen, conv, norm)
     _lighten(frozen)

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from ..core.routed import RoutedModel
+from ..core.targets import targets_of, warn_of_target
 from ..errors import InputError
 from ..runs.saved.loading import as_timm_model
 from .settings import DialConfig
@@ -26,6 +27,9 @@ def set_inference(model: Any, inference: str, second_branch: float | None = None
         model.set_inference(inference, second_branch)
     elif isinstance(model, RoutedModel):
         model.set_inference(inference)
+    mixes_leaves = hasattr(model, "second_branch") and (inference != "single_path" or second_branch is not None)
+    if mixes_leaves and len(model.solvers) > 1 and targets_of(model):
+        warn_of_target("along single paths")
 
 
 def set_threshold(model: Any, threshold: float | None) -> None:

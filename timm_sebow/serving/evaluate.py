@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..core.labels import stated_names
 from ..core.routed import RoutedModel
+from ..core.targets import targets_of
 from ..data.appearance import scan_of
 from ..data.batches import open_sets
 from ..data.chunks import Columns
@@ -25,6 +26,7 @@ from ..runs.inputs import read_data
 from ..runs.matching import as_the_run_split_it, is_nested, renumbered, training_copies
 from ..runs.record import RUN_FORMAT_VERSION
 from ..runs.reports.answers import Measured
+from ..runs.reports.recall import missed_targets, recall_rows
 from ..runs.reports.results import Final, final_figures
 from ..runs.reports.summary import summary_of
 from ..runs.saved.loading import NOT_FINITE, is_onnx, run_folder_of
@@ -100,13 +102,15 @@ def _measure_graph(graph: OnnxModel, config: MeasureConfig, machine: Machine) ->
     """A model's figures, but for its parameters and MACs. A file has one kind of inference, which stands for both."""
     opened = _open_split(graph, config, machine)
     solvers = len(graph.route_names)
+    targets = targets_of(graph)
 
     def read(images: Tensor, labels: Tensor) -> Columns:
         output, route, unknown = graph.run(images)
         outcome = Outcome(output, output, route if solvers else None, solvers, unknown)
-        return outcome_columns(outcome, labels.cpu(), graph.hierarchy)
+        return outcome_columns(outcome, labels.cpu(), graph.hierarchy, targets)
 
-    evaluation = Predictions(opened.over.collect(read), graph.num_classes, solvers).figures()
+    columns = opened.over.collect(read) | {"subjects": opened.over.images.subjects}
+    evaluation = Predictions(columns, graph.num_classes, solvers, targets).figures()
     if math.isnan(evaluation.loss):
         raise InputError(NOT_FINITE)
     figures = {key: value for key, value in asdict(evaluation).items() if key != "node_reach" and value is not None}
@@ -119,6 +123,7 @@ def graph_results(final: Final) -> str:
         ("accuracy", f"{final['accuracy_single_path']:.2%}"),
         ("balanced accuracy", f"{final['balanced_accuracy']:.2%}"),
         ("calibration error", f"{final['calibration_error']:.3f}"),
+        *recall_rows(final),
     ]
     if "group_accuracy" in final:
         rows.append(("the group is right", f"{final['group_accuracy']:.1%}"))
@@ -134,7 +139,8 @@ def _cautions(model: nn.Module, final: Final) -> Iterator[str]:
     """Those of a run. Only a tree has leaves, and one may be idle merely because its classes are not in the data."""
     if not isinstance(model, RoutedModel) or 0 in final["per_class_images"]:
         final = final | {"leaf_traffic": []}
-    return summary_of({"final": final}).cautions()
+    yield from missed_targets(final)
+    yield from summary_of({"final": final}).cautions()
 
 
 def _open_split(model: nn.Module, config: MeasureConfig, machine: Machine) -> Opened:

@@ -15,11 +15,12 @@ from ..core.hierarchy import SURE, Hierarchy, sure_node
 from ..core.labels import class_names
 from ..core.routed import with_routes
 from ..core.solver import KEEP_KNOWN
+from ..core.targets import targets_of, without_bias
 from ..data.photo_index import Similar, similar_photos
 from ..data.pictures import ImageInput, Preprocessing, data_config
 from ..errors import InputError
 from ..input_config import InputConfig
-from ..progress import printable
+from ..progress import printable, show_probability
 from ..runs.reports.pages import picture_uri, render
 from ..runs.saved.loading import NOT_FINITE, as_model, run_folder_of, undeployed
 from .dials import set_threshold
@@ -36,6 +37,7 @@ class Explanation:
     """Why a model gave its answer. It prints as text, and draws itself in a notebook.
 
     Args:
+        label, confidence: The answer, and its probability. Only a recall target gives another than the most probable.
         predictions: The most probable classes under single-path inference, with their probabilities.
         route: A step for each node or look that ran, or for each tree of a forest.
         picture: The image as the model saw it.
@@ -49,6 +51,8 @@ class Explanation:
         similar: The nearest training images, each with its `file`, `label` and `picture`, if they are at hand.
     """
 
+    label: str
+    confidence: float
     predictions: list[tuple[str, float]]
     route: Sequence[Any]
     picture: Image.Image
@@ -65,10 +69,9 @@ class Explanation:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the pictures, as JSON can hold it."""
-        label, confidence = self.predictions[0]
         return {
-            "label": label,
-            "confidence": confidence,
+            "label": self.label,
+            "confidence": self.confidence,
             "predictions": [{"label": name, "probability": probability} for name, probability in self.predictions],
             "route": [asdict(step) for step in self.route],
             "story": self.story,
@@ -80,12 +83,14 @@ class Explanation:
         }
 
     def __repr__(self) -> str:
-        headline, *runners_up = (f"{label} {probability:.1%}" for label, probability in self.predictions)
-        if runners_up:
-            headline += f" (then {', '.join(runners_up)})"
+        headline = f"{self.label} {show_probability(self.confidence)}"
+        others = [pair for pair in self.predictions if pair != (self.label, self.confidence)]
+        if others:
+            ranking = ", ".join(f"{label} {show_probability(probability)}" for label, probability in others)
+            headline += f" ({'then' if others[0][1] <= self.confidence else 'by the recall target, against'} {ranking})"
         lines = [headline, self.story, *(f"  {line}" for line in self._account.lines)]
         if self.groups:
-            sums = "; ".join(f"{title} {probability:.1%}" for title, probability in self.groups)
+            sums = "; ".join(f"{title} {show_probability(probability)}" for title, probability in self.groups)
             lines.append(f"Added up by group of classes: {sums}.")
         if self.similar:
             lines.append(f"The most similar training image is {self.similar[0].file} ({self.similar[0].label}).")
@@ -128,23 +133,31 @@ def explain(
         similar = similar_photos(folder, tree.embed(x)[0], names, config["pixel_range"]) if folder else []
     unknown = None if answer.unknown is None else bool(answer.unknown)
 
+    label = int(output.argmax())
+    output = without_bias(output, targets_of(tree))
     story = account.story
+    if output.argmax() != label:
+        other = names[int(output.argmax())]
+        story += f" The most probable class is {other}, but the recall target makes the label {names[label]}."
     if unknown:
         story += " But the image is unlike those that the model was trained on, so it may be none of these classes."
     hierarchy = tree.hierarchy or Hierarchy.flat(len(names))
     node = int(sure_node(output, hierarchy.layout, SURE)[0])
 
-    shares, labels = output[0].exp().topk(min(TOP, len(names)))
+    probabilities = output[0].exp()
+    likeliest = probabilities.topk(min(TOP, len(names))).indices.tolist()
     picture = _as_picture(config, x)
     return Explanation(
-        predictions=[(names[label], share) for label, share in zip(labels.tolist(), shares.tolist(), strict=True)],
+        label=names[label],
+        confidence=float(probabilities[label]),
+        predictions=[(names[choice], float(probabilities[choice])) for choice in likeliest],
         route=account.route,
         picture=picture,
         heat_maps={chooser: overlay(picture, turn.heat) for chooser, turn in account.turns.items()},
         story=story,
         heat=None if account.heat is None else account.heat.numpy(),
         heat_map=None if account.heat is None else overlay(picture, account.heat),
-        group=[names[label] for label in hierarchy.members[node]],
+        group=[names[member] for member in hierarchy.members[node]],
         unknown=unknown,
         disagrees=account.disagrees,
         similar=similar,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.hierarchy import Hierarchy
+from ..core.targets import note_of
 from ..data.pictures import range_notes
 from ..errors import InputError, check_format, summary
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
     from onnxruntime import InferenceSession
 
-METADATA_VERSION = 1
+METADATA_VERSION = 2
 NEEDS_EXTRA = 'ONNX needs the export extra: in a clone, run pip install ".[export]".'
 
 
@@ -55,6 +56,8 @@ class OnnxModel(nn.Module):
         names = json.loads(metadata["label_names"])
         preprocessing = json.loads(metadata["preprocessing"])
         notes = range_notes(preprocessing.get("pixel_range"))
+        if "recall" in metadata:
+            notes.append(note_of(json.loads(metadata["recall"])))
 
         self.runner = runner
         self.outputs = [output.name for output in runner.get_outputs()]

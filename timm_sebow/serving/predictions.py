@@ -14,6 +14,7 @@ from torch import Tensor
 from ..core.hierarchy import SURE, Hierarchy, sure_node
 from ..core.labels import class_names
 from ..core.routed import hierarchy_of
+from ..core.targets import Target, targets_of, without_bias
 from ..data.ahead import ahead
 from ..data.listing import list_files
 from ..data.pictures import ImageInput, Preprocessing, data_config
@@ -36,11 +37,12 @@ class Prediction:
 
     Args:
         file: Its path, if it came from one.
-        label, confidence: The most probable class, and its probability.
+        label, confidence: The model's answer, and the probability of that class.
         route: The way that it took.
         group: The classes in the smallest group that has more than 97% of the probability.
         unknown: Whether it is unlike the training images. None if the model cannot tell.
         probabilities: Each class's, the most probable first. With `top`, only that many.
+        most_probable: None if that class is the label. Only a recall target gives another label.
     """
 
     file: str | None
@@ -50,6 +52,7 @@ class Prediction:
     group: list[str]
     unknown: bool | None
     probabilities: dict[str, float] = field(repr=False)
+    most_probable: str | None = None
 
 
 def predict_all(config: PredictConfig, accelerator: Accelerator | None = None) -> list[Prediction]:
@@ -79,10 +82,11 @@ def _predictions(
         model, classify = open_classifier(config, accelerator)
         names = class_names(model)
         hierarchy = hierarchy_of(model)
+        targets = targets_of(model)
         images = list(_images(config, skip))
         for files, inputs in _batches(images, Preprocessing(data_config(model)), config, skip):
-            for prediction in _read_out(classify(inputs), files, names, hierarchy, top):
-                yield prediction, _row(prediction, grouped=hierarchy is not None, ranked=config.top is not None)
+            for prediction in _read_out(classify(inputs), files, names, hierarchy, targets, top):
+                yield prediction, _row(prediction, hierarchy is not None, config.top is not None, bool(targets))
 
 
 def _images(config: PredictConfig, skip: Skip) -> Iterator[ImageInput]:
@@ -144,11 +148,18 @@ def _batch(
 
 
 def _read_out(
-    classified: Classified, files: list[str | None], names: list[str], hierarchy: Hierarchy | None, top: int | None
+    classified: Classified,
+    files: list[str | None],
+    names: list[str],
+    hierarchy: Hierarchy | None,
+    targets: Sequence[Target],
+    top: int | None,
 ) -> Iterator[Prediction]:
     output = classified.output.float().cpu().log_softmax(1)
     if output.isnan().any():
         raise InputError(NOT_FINITE)
+    answers = output.argmax(1).tolist()
+    output = without_bias(output, targets)
     ranked = output.exp().sort(dim=1, descending=True, stable=True)
     rankings = zip(ranked.indices[:, :top].tolist(), ranked.values[:, :top].tolist(), strict=True)
     for row, (labels, shares) in enumerate(rankings):
@@ -165,16 +176,17 @@ def _read_out(
             group = [names[label] for label in hierarchy.members[node]]
         yield Prediction(
             file=files[row],
-            label=names[labels[0]],
-            confidence=round(shares[0], 6),
+            label=names[answers[row]],
+            confidence=round(float(output[row, answers[row]].exp()), 6),
             route=classified.routes[row],
             group=group,
             unknown=None if classified.unknown is None else classified.unknown[row],
             probabilities=probabilities,
+            most_probable=names[labels[0]] if targets and labels[0] != answers[row] else None,
         )
 
 
-def _row(prediction: Prediction, grouped: bool, ranked: bool) -> Row:
+def _row(prediction: Prediction, grouped: bool, ranked: bool, biased: bool) -> Row:
     row = dict(vars(prediction))
     if not grouped:
         del row["group"]
@@ -182,4 +194,6 @@ def _row(prediction: Prediction, grouped: bool, ranked: bool) -> Row:
         del row["unknown"]
     if not ranked:
         del row["probabilities"]
+    if not biased:
+        del row["most_probable"]
     return row

@@ -28,6 +28,8 @@ def report_on(config: ExplainConfig) -> Path:
             data, measured, final = measure_model(model, config, machine)
             metrics = {key: value for key, value in metrics.items() if key not in ("baseline", "probe")}
             metrics |= {"data": {"name": data.name, "credit": data.credit}, "final": final}
+            if config.threshold is not None:
+                metrics.pop("recall", None)  # What was promised holds at the tree's own threshold.
             if isinstance(model, RoutedModel) and measured.predictions.solvers:
                 model.record_traffic(measured.predictions.class_traffic())
         elif config.threshold is not None:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..core.routed import RoutedModel, name_routes
+from ..core.targets import targets_of, without_bias
+from ..progress import show_probability
 
 # An explanation lists this many of the most probable classes.
 TOP = 5
@@ -51,4 +53,11 @@ def account_of(model: RoutedModel, x: Tensor, names: Sequence[str], output: Tens
         output, taken: The image's row of the model's `answer`.
     """
     (route,) = name_routes(taken[None], model.route_names())
-    return Account(f"It took the route {route}, and answered {names[int(output.argmax())]} ({output.max().exp():.1%}).")
+    return Account(f"It took the route {route}, and answered {answer_in_words(model, names, output)}.")
+
+
+def answer_in_words(model: RoutedModel, names: Sequence[str], output: Tensor) -> str:
+    """From one image's output [K]: its label, and the probability of that."""
+    label = int(output.argmax())
+    probability = without_bias(output[None], targets_of(model))[0, label].exp()
+    return f"{names[label]} ({show_probability(float(probability))})"

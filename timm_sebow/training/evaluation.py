@@ -1,6 +1,6 @@
 """A pass over a split: what became of each image, and the figures that follow from that."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from ..core.costs import flop_counter
 from ..core.hierarchy import SURE, Hierarchy, sure_node
+from ..core.recall import Met, judge_targets, recall_columns
 from ..core.routed import hierarchy_of
 from ..core.solver import KEEP_KNOWN
+from ..core.targets import Target, targets_of, without_bias
 from ..data.augmentation import Request
 from ..data.batches import ImageSet
 from ..data.chunks import Columns, stacked
@@ -68,14 +70,16 @@ class Pass:
 class Predictions:
     """What became of n images, in the split's order. Unless a name says otherwise, under single-path inference.
 
-    Every model has the columns `labels`, `predicted`, `confidence`, `loss`, and `rank_single_path` and
-    `rank_multi_path`, the true class's place from 0. One with solvers has `taken`, and one with a class tree
-    `group_right` and `group_single`. A model's task may add more.
+    Every model has the columns `labels`, `predicted` and its `confidence`, the `likeliest` class and its
+    `top_probability`, `loss`, and `rank_single_path` and `rank_multi_path`, the true class's place from 0. One with
+    solvers has `taken`, one with a class tree `group_right` and `group_single`, and one with recall `targets`
+    `target_leads` and `subjects`. A model's task may add more. Probabilities are without the targets' bias.
     """
 
     columns: Columns
     classes: int
     solvers: int = 0
+    targets: Sequence[Target] = ()
 
     def __getitem__(self, name: str) -> Tensor:
         return self.columns[name]
@@ -103,10 +107,10 @@ class Predictions:
         hits = labels[right].bincount(minlength=self.classes).tolist()
         per_class = [hit / total if total else None for hit, total in zip(hits, seen, strict=True)]
         present = [accuracy for accuracy in per_class if accuracy is not None]
-        bins = (self["confidence"].nan_to_num() * BINS).long().clamp(max=BINS - 1)
+        bins = (self["top_probability"].nan_to_num() * BINS).long().clamp(max=BINS - 1)
         sizes = bins.bincount(minlength=BINS)
-        stated = bins.bincount(self["confidence"].double(), BINS)
-        earned = bins.bincount(right.double(), BINS)
+        stated = bins.bincount(self["top_probability"].double(), BINS)
+        earned = bins.bincount((self["likeliest"] == labels).double(), BINS)
         pairs, times = (labels * self.classes + self["predicted"])[~right].unique(return_counts=True)
         worst = times.argsort(descending=True, stable=True)[:MOST_CONFUSIONS].tolist()
         means: dict[str, Any] = {name: column.double().mean(0).tolist() for name, column in self.columns.items()}
@@ -133,6 +137,7 @@ class Predictions:
             group_accuracy=means.get("group_right"),
             group_single=means.get("group_single"),
             unknown=means.get("unknown"),
+            recall=judge_targets(self.targets, self.columns) or None,
         )
 
 
@@ -157,17 +162,20 @@ class Evaluation:
     group_accuracy: float | None = None
     group_single: float | None = None
     unknown: float | None = None
+    recall: list[Met] | None = None
 
 
-def outcome_columns(outcome: Outcome, labels: Tensor, hierarchy: Hierarchy | None) -> Columns:
+def outcome_columns(
+    outcome: Outcome, labels: Tensor, hierarchy: Hierarchy | None, targets: Sequence[Target] = ()
+) -> Columns:
     rows = torch.arange(len(labels), device=labels.device)
-    output = outcome.single_path
-    best, predicted = output.max(1)
-    columns = {
+    output = without_bias(outcome.single_path, targets)
+    columns = recall_columns(outcome.single_path, targets)
+    columns |= {
         "labels": labels,
-        "predicted": predicted,
-        "confidence": best.exp(),
-        "loss": -outcome.multi_path[rows, labels],
+        "confidence": output[rows, columns["predicted"]].exp(),
+        "top_probability": output.amax(1).exp(),
+        "loss": -without_bias(outcome.multi_path, targets)[rows, labels],
     }
     for path in ("multi_path", "single_path"):
         scores = getattr(outcome, path)
@@ -191,17 +199,19 @@ def predict_split(
     """
     task = task_for(model).eval()
     hierarchy = hierarchy_of(model)
+    targets = targets_of(model)
 
     def read(images: Tensor, labels: Tensor) -> Columns:
         outcome = task.outcome(images, labels, keep_known)
         sizes = torch.tensor([outcome.single_path.shape[1], outcome.solvers]).expand(len(labels), 2)
-        columns = outcome_columns(outcome, labels, hierarchy) | {"sizes": sizes}
+        columns = outcome_columns(outcome, labels, hierarchy, targets) | {"sizes": sizes}
         if with_output:
             columns["output"] = outcome.single_path
         return columns
 
     columns = over.collect(read)
-    return Predictions(columns, *columns.pop("sizes")[0].tolist())
+    classes, solvers = columns.pop("sizes")[0].tolist()
+    return Predictions(columns | {"subjects": over.images.subjects}, classes, solvers, targets)
 
 
 def evaluate_hedged(tree: Any, over: Pass) -> dict[str, float]:

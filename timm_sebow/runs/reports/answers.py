@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from ...core.targets import Target
 from ...data.splits import Split
 
 
@@ -17,6 +18,9 @@ class Figures(Protocol):
 
 class Answers(Protocol):
     """Columns [n] by name. All have `labels`, `predicted` and `confidence`, and trees `taken` and `sureness`."""
+
+    @property
+    def targets(self) -> Sequence[Target]: ...
 
     def __getitem__(self, name: str) -> Tensor: ...
 

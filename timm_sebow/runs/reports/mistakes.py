@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from ...input_config import PixelRange
+from ...progress import show_probability
 from .answers import Answers, Measured
 from .gallery import LARGE, Example, example
 from .results import Final
@@ -46,6 +47,7 @@ class Confusion(NamedTuple):
 
 class Mistakes(NamedTuple):
     total: int
+    missed: int  # Of those, the images that a recall target should have caught
     surest: list[Example]
 
 
@@ -105,16 +107,19 @@ def weakest_curves(answers: Answers, scores: Sequence[ClassScore]) -> dict[int, 
 
 
 def surest_mistakes(measured: Measured, names: Sequence[str], pixel_range: PixelRange | None) -> Mistakes:
-    """The wrong answers of which the model was most confident."""
+    """The wrong answers of which the model was most confident, but first those that a recall target missed."""
     answers = measured.predictions
     wrong = (answers["predicted"] != answers["labels"]).nonzero()[:, 0]
     wrong = wrong[answers["confidence"][wrong].argsort(descending=True, stable=True)]
+    is_missed = torch.zeros(len(wrong), dtype=torch.bool)
+    for target in answers.targets:
+        is_missed |= target.includes(answers["labels"][wrong]) & ~target.includes(answers["predicted"][wrong])
     shown = []
-    for row in wrong[:MOST_MISTAKES].tolist():
+    for row in torch.cat([wrong[is_missed], wrong[~is_missed]])[:MOST_MISTAKES].tolist():
         label = names[int(answers["labels"][row])]
-        mistake = f"{names[int(answers['predicted'][row])]} ({float(answers['confidence'][row]):.0%})"
+        mistake = f"{names[int(answers['predicted'][row])]} ({show_probability(float(answers['confidence'][row]), 0)})"
         shown.append(example(measured.split, row, label, mistake, pixel_range, LARGE))
-    return Mistakes(len(wrong), shown)
+    return Mistakes(len(wrong), int(is_missed.sum()), shown)
 
 
 def confusion(final: Final, names: Sequence[str]) -> Confusion | None:

@@ -6,7 +6,7 @@ import io
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from ...progress import printable
+from ...progress import printable, show_probability
 
 _TEMPLATES = Environment(
     # A method names its own templates by their place in the package.
@@ -18,6 +18,7 @@ _TEMPLATES = Environment(
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _TEMPLATES.filters["percent"] = lambda share, digits=0: f"{share:.{digits}%}"
+_TEMPLATES.filters["probability"] = show_probability
 _TEMPLATES.filters["thousands"] = "{:,}".format
 
 

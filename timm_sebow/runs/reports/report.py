@@ -18,6 +18,7 @@ from .figures import reliability_plot
 from .mistakes import class_scores, confusion, saved_class_scores, surest_mistakes, weakest_curves
 from .overview import draw, in_words, overview_of
 from .pages import render
+from .recall import recall_html, recall_rows
 from .results import Final, Metrics, copies_left_out, figures_table, remarks, score_name
 from .summary import summary_of
 
@@ -40,8 +41,9 @@ def key_figures(final: Final) -> list[tuple[str, str]]:
     accuracy = f"{final['accuracy_single_path']:.1%}"
     figures = [(accuracy, f"{score_name(final)} on {final['images']:,} images ({final['split']})")]
     balanced = f"{final.get('balanced_accuracy', final['accuracy_single_path']):.1%}"
-    if balanced != accuracy and not final.get("against_teacher"):
+    if balanced != accuracy and not final.get("against_teacher") and "recall" not in final:
         figures.append((balanced, "balanced accuracy, where every class counts alike"))
+    figures += [(value, meaning) for meaning, value in recall_rows(final)]
     figures.append((in_words(final["macs_single_path"]), "multiply-accumulates (MACs) for an average image"))
     return [*figures, (in_words(final["params"]), "parameters")]
 
@@ -95,6 +97,7 @@ def write_report(
         groups=hierarchy_of(model) if len(names) <= MOST_ROWS else None,
         figures=figures_table(summary.final) if "final" in metrics else None,
         remarks=list(remarks(summary.final)) if "final" in metrics else [],
+        recall_sections=recall_html(metrics, measured),
         checks=data_checks(findings, pixel_range) if findings else None,
         model_sections=sections_of(model, input_size, names, measured),
         **_mistakes(metrics, names, measured, pixel_range),

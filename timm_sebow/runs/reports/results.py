@@ -7,9 +7,9 @@ from tabulate import tabulate
 from torch import nn
 
 from ...core.costs import cost_figures
-from ...core.recall import CONFIDENCE, Met
 from ...core.routed import RoutedModel
 from .answers import Figures
+from .recall import recall_rows
 
 Metrics = Mapping[str, Any]
 """Some or all of the keys of `metrics.json`."""
@@ -64,6 +64,8 @@ def figures_table(final: Final) -> Table:
     has_top5 = "top5_single_path" in final and len(final.get("per_class_accuracy", ())) > FEW_CLASSES
     if has_top5 and not final.get("against_teacher"):
         rows.append(["top-5 accuracy", *(f"{final[f'top5_{path}']:.2%}" for path in paths)])
+    # A target holds for the single path alone.
+    rows += [[title, *("" for _ in paths[1:]), share] for title, share in recall_rows(final)]
     if final.get("no_estimate"):
         rows = [[score_name(final), *("not known" for _ in paths)]]
     rows.append(["parameters", *(f"{count:,}" for count in params)])
@@ -147,21 +149,3 @@ def copies_left_out(final: Final) -> list[str]:
         line = f"{count:,} of the {final['images']:,} images look like training images, and may show the same subjects."
         lines.append(line if without is None else f"{line} Without them, the {score_name(final)} is {without:.2%}.")
     return lines
-
-
-def recall_sentences(targets: Sequence[Met]) -> Iterator[str]:
-    """How each recall target fares on held-out images, and what it costs."""
-    for met in targets:
-        caught = f"it catches {met['recall']:.1%} of {met['subjects']:,} held-out subjects"
-        cost = (
-            f"False alarms go from {met['false_alarms_before']:.1%} to {met['false_alarms']:.1%} of the other images."
-        )
-        bound = f"at least {met['lower_bound']:.1%} with {CONFIDENCE:.0%} confidence"
-        name = f"A recall of {100 * met['target']:g}% for {met['name']}"
-        if met["lower_bound"] >= met["target"]:
-            yield f"{name} is met: {caught}, so {bound}. {cost}"
-        elif met["subjects"] < met["subjects_needed"]:
-            needed = f"That takes {met['subjects_needed']:,} subjects"
-            yield f"{name} cannot be promised: {caught}, which shows only {bound}. {needed}. {cost}"
-        else:
-            yield f"{name} cannot be had beside the other targets: {caught}, so {bound}. {cost}"

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from tabulate import tabulate
 
 from ...files import atomic
-from ...progress import printable
+from ...progress import printable, show_probability
 
 Row = dict[str, Any]
 
@@ -43,11 +43,12 @@ def save_rows(rows: Iterable[Row], format: str, output: Path) -> int:
 
 
 def _cells(row: Row, most_names: int | None = None) -> Row:
-    """A row of single values: a list of names is joined, and each class after the first gets two columns."""
+    """A row of single values: a list of names is joined, and each class after the label gets two columns."""
     cells: Row = {}
     for column, value in row.items():
         if column == "probabilities":
-            for rank, (label, probability) in enumerate(list(value.items())[1:], start=2):
+            others = [(label, probability) for label, probability in value.items() if label != row["label"]]
+            for rank, (label, probability) in enumerate(others[: len(value) - 1], start=2):
                 cells[f"label_{rank}"] = label
                 cells[f"confidence_{rank}"] = probability
         elif isinstance(value, list):
@@ -64,16 +65,16 @@ def _joined(names: list[str], most: int | None) -> str:
 
 
 def _table(rows: Iterable[Row], file: TextIO) -> int:
-    lines = [
-        {
-            column: f"{value:.1%}" if column.startswith("confidence") else printable(str(value))
-            for column, value in _cells(row, most_names=3).items()
-        }
-        for row in rows
-    ]
+    lines = [{column: _shown(column, value) for column, value in _cells(row, most_names=3).items()} for row in rows]
     alignment = ["right" if column.startswith("confidence") else "left" for column in lines[0]]
     print(tabulate(lines, "keys", "plain", disable_numparse=True, colalign=alignment), file=file)
     return len(lines)
+
+
+def _shown(column: str, value: Any) -> str:
+    if column.startswith("confidence"):
+        return show_probability(value)
+    return "" if value is None else printable(str(value))
 
 
 def _csv(rows: Iterable[Row], file: TextIO) -> int:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from .results import Final, Metrics, has_branches, recall_sentences, results_table, seen_subjects
+from .recall import missed_targets, recall_sentences
+from .results import Final, Metrics, has_branches, results_table, seen_subjects
 
 UNEQUAL_GAP = 0.05
 UNUSED_SHARE = 0.005
@@ -21,6 +22,10 @@ class RunSummary:
     def final(self) -> Final:
         return self.metrics.get("final", {})
 
+    @property
+    def has_targets(self) -> bool:
+        return "recall" in self.metrics or "recall" in self.final
+
     def estimate(self) -> tuple[Final | None, float | None]:
         """The figures that the run expected from its held-out images, and their standard error if it is known."""
         return None, None
@@ -29,11 +34,11 @@ class RunSummary:
         """What must be read before any figure."""
         estimate, error = self.estimate()
         shortfall = _shortfall(self.final, estimate, error) if self.final and estimate else []
-        return [*seen_subjects(self.final), *shortfall]
+        return [*seen_subjects(self.final), *missed_targets(self.final), *shortfall]
 
     def comparisons(self) -> Iterator[str]:
         """The model beside all else that its run measured."""
-        yield from recall_sentences(self.metrics.get("recall", ()))
+        yield from recall_sentences(self.metrics)
 
     def cautions(self) -> Iterator[str]:
         """What a user should not overlook in the figures."""
@@ -43,7 +48,8 @@ class RunSummary:
         accuracy = final["accuracy_single_path"]
         balanced = final.get("balanced_accuracy") or accuracy
         classes = len(_accuracy_by_class(final))
-        near_chance = classes > 1 and balanced < 1 / classes + min(0.1, 1 / classes)
+        # A recall target gives up accuracy on purpose.
+        near_chance = classes > 1 and not self.has_targets and balanced < 1 / classes + min(0.1, 1 / classes)
         if near_chance and not self.warnings():  # With a shortfall, it has learned, but from other images than these.
             yield f"The model is near chance, which is {1 / classes:.1%}: it has learned next to nothing."
         if accuracy - balanced > UNEQUAL_GAP:

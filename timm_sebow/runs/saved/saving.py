@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from timm.models._hub import save_for_hf
 from torch import nn
 
+from ...core.targets import target_notes
 from ...data.pictures import range_notes
 from ...errors import summary
 from ...files import atomic
@@ -53,7 +54,7 @@ def save_model(
         config["pretrained_cfg"].pop("label_names", None)
         notes = range_notes(data_config.get("pixel_range"))
         if notes:
-            config["pretrained_cfg"]["notes"] = notes
+            config["pretrained_cfg"]["notes"] = notes + target_notes(model)
         config[DIGEST] = file_digest(partial / "model.safetensors")
         (partial / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         (partial / "README.md").write_text(card, encoding="utf-8")
