@@ -211,3 +211,10 @@ def test_a_picture_is_svg_text_that_a_notebook_shows(tree):
     assert picture._repr_svg_() == str(picture) and str(picture).startswith("<svg")
     with pytest.raises(ValueError, match="Only trees and forests"):
         timm_sebow.draw(timm.create_model("test_resnet"))
+
+
+def test_a_transformers_tree_is_selected_for_the_supernets_image_size():
+    supernet = timm.create_model("sebow_supernet", mother="test_vit", channels={}, img_size=32, num_classes=3)
+    images = torch.randn(4, 3, 32, 32)
+    tree = timm_sebow.select_tree(supernet, [(images, torch.arange(4) % 3)])
+    assert tree(images).shape == (4, 3) and why_not_rebuilt(tree) is None

@@ -77,7 +77,7 @@ def select_tree(
     if not isinstance(topology, Topology) or len(topology.counts) != len(supernet.counts):
         raise InputError(f"select must give a Topology of {len(supernet.counts)} sections, not {topology!r}.")
 
-    arguments = get_model_args(supernet) | {"topology": topology}
+    arguments = get_model_args(supernet) | {"topology": topology, "img_size": supernet.pretrained_cfg["input_size"][1:]}
     del arguments["learners"], arguments["receiver"]
     kept = ("input_size", "mean", "std", "crop_pct", "crop_mode", "interpolation", "label_names")
     overlay = {key: value for key, value in supernet.pretrained_cfg.items() if key in kept}
