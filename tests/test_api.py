@@ -175,8 +175,8 @@ def test_a_job_on_the_cpu_seeds_no_other_device(colours, monkeypatch):
         ({"epochs": 2.5}, "whole number"),
         ({"epochs": True}, "whole number"),
         ({"max_macs": "4M"}, "whole number"),
-        ({"recipe": "slow"}, "one of"),
-        ({"validation_share": 1}, "between 0 and 1"),
+        ({"recipe": "slow"}, "'fast' or 'paper'"),
+        ({"validation_share": 1}, "less than 1"),
         ({"topology": "[[0]]"}, "list of lists"),
         ({"data": 7}, "must be a path"),
         ({"data": [1, 2]}, "pair"),
@@ -190,7 +190,8 @@ def test_bad_settings_raise_value_error(settings, message):
 def test_the_functions_stay_functions_and_show_their_keywords():
     for name in ("fit", "search", "train", "evaluate", "predict", "explain", "export", "deploy", "publish"):
         assert inspect.isfunction(getattr(timm_sebow, name))
-    assert "batch_size=16: Images per pass" in timm_sebow.fit.__doc__
+    assert "batch_size: Images per pass" in timm_sebow.fit.__doc__
+    assert inspect.signature(timm_sebow.fit).parameters["batch_size"].default == 16
 
 
 def test_explain_and_deploy_take_a_path_or_a_name(branching, colours, tmp_path):

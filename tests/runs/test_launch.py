@@ -15,9 +15,9 @@ TINY = ["--width", "8", "--learners", "1", "2", "3", "--search-epochs", "1", "--
 EACH_RANK = """
 import json, os, sys
 from timm_sebow.cli.parsing import parse
-from timm_sebow.methods.run import run
+from timm_sebow.api import start_run
 
-metrics = run(parse(sys.argv[1:])[1]).metrics
+metrics = start_run(parse(sys.argv[1:])[1]).metrics
 with open(f"rank{os.environ['RANK']}.json", "w") as file:
     json.dump(metrics, file)
 """

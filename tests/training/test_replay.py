@@ -11,7 +11,7 @@ from accelerate import Accelerator
 from timm.optim import Muon
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from timm_sebow.sebow import recipes
+from timm_sebow.sebow import defaults, recipes
 from timm_sebow.training import optimizers, replay
 from timm_sebow.training.step import Stepper
 
@@ -35,7 +35,7 @@ class Waits(TorchDispatchMode):
 @pytest.mark.parametrize("name", ["fast", "paper"])
 @pytest.mark.parametrize("search", [True, False])
 def test_no_operation_of_a_step_depends_on_data(name, search, monkeypatch):
-    shape = {"receiver": recipes.RECEIVER[name]} if search else {"exits": [[1, 0]]}
+    shape = {"receiver": defaults.RECEIVER[name]} if search else {"exits": [[1, 0]]}
     model = timm.create_model("sebow_a_vgg13" + "_supernet" * search, width=4, **shape)
     stepper = Stepper(model, recipes.choose(name, 100, 16, search), 4, Accelerator(cpu=True, mixed_precision="bf16"))
     # timm's part reads its count of steps, unless it is `capturable`, which needs a GPU.

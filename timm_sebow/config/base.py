@@ -108,8 +108,14 @@ def _checked(name: str, value: object, checker: TypeAdapter) -> Any:
         return checker.validate_python(_plain(value))
     except ValidationError as error:
         problems = error.errors()  # One for each kind of value that the setting takes.
-        wanted = " or ".join(problem["msg"].partition("Input should be ")[2] or problem["msg"] for problem in problems)
+        wanted = " or ".join(map(_wanted, problems))
         raise InputError(f"{name} must be {wanted}, not {reprlib.repr(problems[0]['input'])}.") from None
+
+
+def _wanted(problem: Mapping[str, Any]) -> str:
+    """What pydantic asks for, as the end of our sentence."""
+    plainer = {"int_type": "a whole number", "bool_type": "True or False"}
+    return plainer.get(problem["type"]) or problem["msg"].split("Input should be ")[-1].replace("a valid ", "a ")
 
 
 def flag(name: str) -> str:
