@@ -5,9 +5,11 @@ import pytest
 import timm
 import torch
 
+import timm_sebow
 from timm_sebow.sebow import recipes
 from timm_sebow.sebow.losses import class_counts, mutual_information, routed_loss
 from timm_sebow.sebow.network import Trace
+from timm_sebow.sebow.receivers import temperature
 from timm_sebow.sebow.transfer import in_chain, transfer
 from timm_sebow.training.optimizers import BatchedMuon, create_optimizer, create_schedule
 
@@ -20,18 +22,12 @@ def rates(recipe, steps, at):
 
 def test_the_papers_settings():
     search, train = (recipes.choose("paper", 50_000, 32, search) for search in (True, False))
-    assert rates(search, 1000, [0, 299, 300, 499, 500, 700, 999]) == [
-        0.1,
-        0.1,
-        0.05,
-        0.05,
-        0.025,
-        0.0125,
-        0.00625,
-    ]
-    for recipe, decay in ((search, 1e-4), (train, 5e-4)):
+    quartered = [0.1 / 4**drops for drops in (0, 0, 1, 1, 2, 3, 4)]
+    assert rates(search, 1000, [0, 299, 300, 499, 500, 700, 999]) == pytest.approx(quartered)
+    assert rates(replace(search, lr_drop=0.5), 1000, [300]) == [0.05]  # As a run that began earlier goes on.
+    for recipe in (search, train):
         (group,) = create_optimizer(torch.nn.Linear(2, 2), recipe).param_groups
-        assert (group["nesterov"], group["momentum"], group["weight_decay"]) == (True, 0.9, decay)
+        assert (group["nesterov"], group["momentum"], group["weight_decay"]) == (True, 0.9, 1e-4)
         assert (recipe.epochs, recipe.batch_size, recipe.shift) == (100, 128, 4)
 
 
@@ -70,8 +66,8 @@ def test_a_dead_filters_momentum_reaches_zero(monkeypatch):
 
 
 def test_temperature_is_the_papers_and_stretches():
-    assert [recipes.temperature(epoch * 7, 700) for epoch in range(100)] == [10 / (epoch + 1) for epoch in range(100)]
-    assert (recipes.temperature(0, 600), recipes.temperature(599, 600)) == (10, 0.1)
+    assert [temperature(epoch * 7, 700) for epoch in range(100)] == [10 / (epoch + 1) for epoch in range(100)]
+    assert (temperature(0, 600), recipes.temperature(599, 600)) == (10, 0.1)
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 5, 20])
@@ -127,3 +123,14 @@ def test_pretrained_weights_get_small_steps_and_a_transformer_far_smaller_ones_t
     assert rates["test_vit"] < rates["test_resnet"] < 0.01
     paper = recipes.choose("paper", 5000, 64)
     assert recipes.for_pretrained(paper, model, 5000, None, None) == paper
+
+
+@torch.no_grad()
+def test_the_papers_sender_tells_images_apart_after_weight_decay_and_gives_up_no_leaf(colours, varied_images):
+    tree = timm_sebow.train(colours, recipe="paper", width=8, topology=[[0, 0, 0]], epochs=1).model.train()
+    (sender,) = tree.senders.values()
+    for weight in sender.features.parameters():
+        weight *= 0.3
+    assert tree.trace(varied_images).taken.bincount(minlength=3).min() > 0
+    sender.fc.bias[0] = 100
+    assert tree.trace(varied_images).solver_reach.exp().min() > 0.0009

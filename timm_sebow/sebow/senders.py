@@ -1,11 +1,13 @@
 """Senders choose where an image goes next. Users can register their own."""
 
 import inspect
+import math
 import reprlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.layers import PooledNorm
@@ -78,6 +80,25 @@ class Sender(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """[B, C, H, W] -> logits [B, choices]."""
         return self.fc(self.features(x).mean((2, 3)))
+
+
+@register_sender("grid")
+class GridSender(Sender):
+    """That of the authors' code, which pools to a 3×3 grid and gives every choice a probability of at least 0.001.
+
+    Standardising the grid is our addition. Without it, SGD leaves the choice nearly the same for every image.
+    """
+
+    def __init__(self, channels: int, choices: int, width: int) -> None:
+        super().__init__(channels, choices, width)
+        cells = 3 * 3 * self.fc.in_features
+        self.norm = PooledNorm(cells)
+        self.fc = nn.Linear(cells, choices)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[B, C, H, W] -> log-probabilities [B, choices]."""
+        grid = F.adaptive_avg_pool2d(self.features(x), (3, 3)).flatten(1)
+        return self.fc(self.norm(grid)).float().log_softmax(1).clamp(math.log(0.001), math.log(0.999))
 
 
 @register_sender("pooled")

@@ -30,8 +30,8 @@ class TrainingConfig(RunConfig):
     """The paper's learners, or narrowed copies of the mother's stages. Default: plain for a VGG or ResNet, unless
     inheriting."""
     sender: str | None = None
-    """The kind of sender: conv, the paper's; pooled, which costs next to nothing; or one that you have registered.
-    Default: conv, or pooled for copied learners and under a budget of MACs."""
+    """The kind of sender: conv, grid, pooled, or one that you have registered. Default: conv; grid under paper; and
+    pooled, which costs next to nothing, for copied learners and under a budget of MACs."""
     width: Several[int] | None = None
     """Filters per learner: one number, or one per section. 96, 144 and 256 are the paper's A, B and C.
     Default for copied learners: as many as make a path cost half of the mother, or all if they inherit."""

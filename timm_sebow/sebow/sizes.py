@@ -83,7 +83,8 @@ def tree_spec(config: TrainingConfig, data: Data) -> TreeSpec:
     if learner == "copied" and not config.img_size:
         # Copies keep the mother's strides, so they need larger images than plain learners do.
         size = workable_size(mother, max(size, SMALL_IMAGE))
-    return TreeSpec(mother, learner, classes, size, width=width, sender=config.sender)
+    usual_sender = defaults.PAPER_SENDER if config.recipe == "paper" and learner == "plain" else None
+    return TreeSpec(mother, learner, classes, size, width=width, sender=config.sender or usual_sender)
 
 
 def may_have_exits(config: TrainingConfig, data: Data, spec: TreeSpec) -> bool:

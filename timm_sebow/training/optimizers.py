@@ -123,9 +123,9 @@ def _by_adamw_scale(model: nn.Module, recipe: Recipe) -> dict[float, list[nn.Par
 def create_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> Scheduler:
     """A function of the step alone, so there is no state to save."""
     if recipe.optimizer == "sgd":
-        # Halved at epoch 30 of 100 and every 20 after. timm counts its milestones from one.
+        # At epoch 30 of 100 and every 20 after. timm counts its milestones from one.
         milestones = [max(1, steps * percent // 100) + 1 for percent in (30, 50, 70, 90)]
-        return MultiStepLRScheduler(optimizer, milestones, decay_rate=0.5, t_in_epochs=False)
+        return MultiStepLRScheduler(optimizer, milestones, decay_rate=recipe.lr_drop, t_in_epochs=False)
     if recipe.one_cycle:
         warmup = steps // 4
         return CosineLRScheduler(

@@ -24,6 +24,7 @@ class Recipe:
         one_cycle: Whether `adamw` warms up for a quarter of the steps and decays along a cosine, and not linearly.
         head_scale: Under `adamw`, the rate of the classifier and the routers, which are new, over that of the rest.
         adamw_scale: Under `muon`, AdamW's rate over Muon's, for norms, biases and classifiers. Routers have their own.
+        lr_drop: Under `sgd`, the factor on the rate at 30, 50, 70 and 90% of the steps.
         keep_best: Whether the phase ends with the weights that did best on validation, the first ones included.
     """
 
@@ -51,6 +52,7 @@ class Recipe:
     head_scale: float = 10.0
     adamw_scale: float = 0.2
     keep_best: bool = False
+    lr_drop: float = 0.5
 
     @property
     def chain_epochs(self) -> int:
