@@ -71,7 +71,6 @@ RECORDS = [{"file_name": file, "label": label} for file, label in zip(SITES, LAB
         ("ticks.csv", csv(file=SITES, **{name: ["x" if label == name else "" for label in LABELS] for name in LABELS})),
         ("metadata.jsonl", "\n".join(map(json.dumps, RECORDS))),
         ("records.json", json.dumps(RECORDS)),
-        ("classes.json", json.dumps({label: SITES[row::3] for row, label in enumerate(LABELS[:3])})),
         ("old_mac.jsonl", "\r".join(map(json.dumps, RECORDS))),
         ("all.lst", csv(" ", header=False, file=SITES, label=LABELS)),
         ("metadata.parquet", pd.DataFrame(RECORDS).to_parquet()),
@@ -304,9 +303,8 @@ def test_a_table_cannot_train_on_a_test_folder(read):
         },
         {"meta/train.txt": "\n".join(FOLDERS[:9]).replace(".jpg", ""), "meta/test.txt": "\n".join(FOLDERS[9:])},
         {"test.txt": csv(" ", header=False, file=FOLDERS[9:], label=range(3))},
-        {"splits.json": json.dumps({"train": FOLDERS[:9], "test": FOLDERS[9:]})},
     ],
-    ids=["CUB-200", "Food-101", "test alone", "JSON"],
+    ids=["CUB-200", "Food-101", "test alone"],
 )
 def test_lists_hold_out_images_of_class_folders(read, lists):
     images = [f"images/{name}" for name in FOLDERS]
@@ -348,10 +346,10 @@ def test_a_folder_of_unlabelled_images_is_set_aside_with_a_line(read, folder):
 def test_no_advice_makes_classes_of_splits(read, tmp_path):
     with pytest.raises(InputError, match="add a table") as flat:
         read(["a/train/1.jpg", "a/test/1.jpg"], source="a")
-    with pytest.raises(InputError, match="rename it validation or test") as odd_name:
+    with pytest.raises(InputError, match="rename it train, validation or test") as odd_name:
         read([f"b/{split}/{name}" for split in ("train", "holdout") for name in FOLDERS[:3]], source="b")
     assert "--top-folders" not in f"{flat.value} {odd_name.value}"
-    with pytest.raises(InputError, match=r"If deer, fox, hare are the classes, give \S+train as --data"):
+    with pytest.raises(InputError, match=r"no part of the data, give \S+train as --data"):
         read([f"c/train/{name}" for name in FOLDERS] + ["c/extra/1.jpg"], source="c")
     assert read([], source="c/train")[0].class_names == LABELS[:3]
 

@@ -19,21 +19,13 @@ def overview(data: Data) -> str:
         rest = counts[MOST_NAMED:]
         classes += f", and {len(rest):,} more with {rest.min():,} to {rest.max():,} each"
     splits = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
-    lines = [
-        f"Data: {data.name}, {len(data.class_names):,} classes; images: {splits}.",
-        f"Classes: {classes}.",
-        provenance(data),
-    ]
-    return "\n".join(lines)
-
-
-def provenance(data: Data) -> str:
-    """Where the labels, the splits and the subjects were read."""
-    sentences = [f"Labels are from {data.labels_from}."]
-    sentences.append(f"Splits are from {data.splits_from}." if data.splits_from else "The data states no splits.")
-    if data.subject_column:
-        sentences.append(f"Subjects are from the column {data.subject_column!r}.")
-    return " ".join(sentences)
+    splits_from = f"Splits are from {data.splits_from}." if data.splits_from else "The data states no splits."
+    subjects_from = f" Subjects are from the column {data.subject_column!r}." if data.subject_column else ""
+    return (
+        f"Data: {data.name}, {len(data.class_names):,} classes; images: {splits}.\n"
+        f"Classes: {classes}.\n"
+        f"Labels are from {data.labels_from}. {splits_from}{subjects_from}"
+    )
 
 
 def doubts(data: Data) -> Iterator[str]:

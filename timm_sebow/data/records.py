@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import InputError
-from .listing import has_image_extension
 
 
 def json_rows(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:
@@ -47,21 +46,9 @@ def _values(path: Path, text: str) -> list[tuple[int, object]]:
         lines = enumerate(io.StringIO(text, newline=None), start=1)
         return [(number, _parsed(line, f"Row {number:,} of {path}")) for number, line in lines if line.strip()]
     whole = _parsed(text, str(path))
-    if isinstance(whole, dict):
-        whole = _mapped_records(whole)
+    if isinstance(whole, dict):  # Its keys are the files.
+        whole = [{"file": key} | (own if isinstance(own, dict) else {"label": own}) for key, own in whole.items()]
     return list(enumerate(whole, start=1)) if isinstance(whole, list) else []
-
-
-def _mapped_records(mapping: dict[str, object]) -> list[dict[str, object]]:
-    """The keys are files, or else classes or splits that each list their files."""
-    listed = {key: value for key, value in mapping.items() if isinstance(value, list)}
-    files = [file for value in listed.values() for file in value]
-    if len(listed) == len(mapping) > 1 and all(isinstance(file, str) and has_image_extension(file) for file in files):
-        from .splits import split_named  # It imports `datasets`, which tables of numbers do without.
-
-        column = "split" if all(map(split_named, listed)) else "label"
-        return [{"file": file, column: key} for key, value in listed.items() for file in value]
-    return [{"file": key} | (value if isinstance(value, dict) else {"label": value}) for key, value in mapping.items()]
 
 
 def _parsed(text: str, place: str) -> object:

@@ -3,7 +3,7 @@
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -85,7 +85,11 @@ def read_parts(name: str, parts: Parts, reading: Reading) -> Data:
     subject_column = subjects[0] if subjects else None
     label_column = None
     if not reading.ignore_labels:
-        label_column = _label_column(reading.label_column, features, taken=[image_column, *subjects])
+        taken = [image_column, *subjects, *filter(may_hold_splits, features)]
+        others = {name: kind for name, kind in features.items() if reading.label_column or name not in taken}
+        if not others:
+            raise NoLabelsError(f"The data has no column of labels, only {', '.join(map(repr, features))}.")
+        label_column = choose_column("label", reading.label_column, others, datasets.ClassLabel)
     classes = _stated_classes(features.get(label_column))
 
     sources = ["the data set's parts"] if any(split != "train" for split, _ in parts) else []
@@ -108,7 +112,7 @@ def read_parts(name: str, parts: Parts, reading: Reading) -> Data:
         )
         splits = stated.values.mask(stated.values == "", own_split).to_numpy()
         if (splits != own_split).any():
-            sources.append(str(stated))
+            sources.append(f"the column {stated.column!r}")
         images = _images(part, image_column)
         names = np.array([subject_of(cell) for cell in _cells(part, subject_column)], dtype=object)
         for split in set(splits[has_label]):
@@ -204,16 +208,6 @@ def choose_column(role: str, given: str | None, features: Mapping[str, object], 
             f"{', '.join(map(repr, features))}."
         )
     return candidates[0]
-
-
-def _label_column(given: str | None, features: Mapping[str, object], taken: Collection[str]) -> str:
-    """The given column, or else the obvious one of those that are not `taken` for another role."""
-    if given is not None:
-        return choose_column("label", given, features)
-    candidates = {name: kind for name, kind in features.items() if name not in taken and not may_hold_splits(name)}
-    if not candidates:
-        raise NoLabelsError(f"The data has no column of labels, only {', '.join(map(repr, features))}.")
-    return choose_column("label", None, candidates, datasets.ClassLabel)
 
 
 def _images(part: datasets.Dataset, column: str) -> datasets.Dataset:

@@ -107,7 +107,14 @@ def _split_folders(root: Path, top: Groups) -> dict[str, str]:
     if not named or (others and subfolders < 2) or (not plain and "train" not in named.values() and len(top) > 1):
         return {}
     if others and len(named) == 1:
-        raise _split_or_class(root, top, next(iter(named)), others[0])
+        (name,) = named
+        other = others[0]
+        if _by_subfolder(root / name, top[name], []).keys() & _by_subfolder(root / other, top[other], []).keys():
+            raise InputError(f"{root / other} has the classes of {name!r}: rename it train, validation or test.")
+        raise InputError(
+            f"Cannot tell whether {root / name} is a split or a class like {other!r}. If {other!r} is no part of the "
+            f"data, give {root / name} as --data. If both are classes, give --top-folders classes."
+        )
     if not subfolders:
         raise NoLabelsError(
             f"The folders in {root} are named as splits ({', '.join(named)}) but have no class folders inside: "
@@ -119,22 +126,6 @@ def _split_folders(root: Path, top: Groups) -> dict[str, str]:
             raise InputError(f"{root} has two {split} folders, {folders[split]!r} and {name!r}: keep one.")
         folders[split] = name
     return folders
-
-
-def _split_or_class(root: Path, top: Groups, name: str, other: str) -> InputError:
-    """For one folder that has a split's name and subfolders, beside others that have not such a name."""
-    ours, theirs = (set(_by_subfolder(root / folder, top[folder], [])) for folder in (name, other))
-    if ours & theirs:
-        missing = "validation or test" if split_named(name) == "train" else "train"
-        return InputError(
-            f"{root / other} has the same classes as {name!r}, and not a split's name: rename it {missing}, or move "
-            "it away."
-        )
-    return InputError(
-        f"Cannot tell whether {root / name} is a split or a class like {other!r}, because it has subfolders. If "
-        f"{', '.join(sorted(ours)[:3])} are the classes, give {root / name} as --data. If {name!r} and {other!r} are, "
-        "give --top-folders classes."
-    )
 
 
 def _without_splits(root: Path, top: Groups, top_folders: str | None, notes: list[str]) -> dict[str, Groups]:

@@ -102,10 +102,6 @@ def find_labels(
         names = likely
     if not names or (folders is not None and all(_PROVENANCE.fullmatch(plain(name)) for name in names)):
         return None
-    if folders is not None:
-        # A column of sites repeats folders of sites, so repeating the folders is not enough to be the label.
-        repeating = [name for name in names if one_to_one(cells[name], folders)]
-        names = [name for name in repeating if plain(name) in _TOPICS][:1] or names
     return _one_of(names, cells, table, place, folders, sure=is_list or plain(names[0]) in _TOPICS)
 
 

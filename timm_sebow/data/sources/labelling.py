@@ -201,17 +201,9 @@ def _by_own_labels(
             split = _split_of(image, row, split_above(image, root))
             examples[image] = Example(spelling.get(row.label, row.label), split, row.subject)
 
-    # Where tables list both the training images and the held-out ones, an image in neither list is of neither.
-    notes = list(own.notes)
-    listed_splits = {row.split for row in rows.values() if row.split}
-    unlisted = [image for image, example in examples.items() if image not in rows and not example.split]
-    if unlisted and "train" in listed_splits and len(listed_splits) > 1 and own.classes != [ANY_CLASS]:
-        notes.append(f"Set aside {len(unlisted):,} image(s) that no table puts in a split, such as {unlisted[0]}.")
-        examples = {image: example for image, example in examples.items() if image in rows or example.split}
-
     helping = [manifest for manifest in labelling if not all(own.label(image) for image, _ in manifest.rows)]
     sources = [own.source, *_phrases((str(manifest.labels), manifest.name) for manifest in helping)]
-    return replace(own, examples=examples, source=" and ".join(sources), notes=notes)
+    return replace(own, examples=examples, source=" and ".join(sources))
 
 
 def _split_of(image: Path, row: Example, by_folder: str | None) -> str | None:
@@ -237,8 +229,4 @@ def _phrases(parts: Iterable[tuple[str, str]]) -> list[str]:
     tables = defaultdict(list)
     for part, name in parts:
         tables[part].append(name)
-    phrases = []
-    for part, names in tables.items():
-        shown = names if len(names) <= 3 else [names[0], f"{len(names) - 1:,} more tables"]
-        phrases.append(f"{part} of {' and '.join(shown)}")
-    return phrases
+    return [f"{part} of {' and '.join(names[:3])}{' and more' * (len(names) > 3)}" for part, names in tables.items()]

@@ -205,7 +205,7 @@ class ManifestReader:
         subjects = subject_columns(cells, reading.subject_column, taken=[files, *label_columns])
         others = cells.drop(columns=[files, *subjects])
         splits = stated_splits(others.drop(columns=label_columns, errors="ignore"), bool(label_columns), table.place)
-        others = others.drop(columns=splits.columns)
+        others = others.drop(columns=splits.column or [])
         own_split = self._own_split(sheet)
         row_splits = splits.values.mask(splits.values == "", own_split or "")
         images = self._images(table, row_splits)
@@ -227,7 +227,7 @@ class ManifestReader:
                 self.broken.append(f"{sheet} has no labels in {labels}")
             labels = None
         chooses_images = reading.ignore_labels and self.was_named
-        if labels is None and not (splits.columns or own_split or subjects or chooses_images):
+        if labels is None and not (splits.column or own_split or subjects or chooses_images):
             self.notes.append(f"Ignored {sheet}, which gives no labels, splits or subjects for its images.")
             return None
 
@@ -247,7 +247,7 @@ class ManifestReader:
             if found
         ]
         name = str(replace(sheet, path=sheet.path.relative_to(self.index.root)))
-        splits_from = str(splits) if splits.columns else own_split and "the name"
+        splits_from = f"the column {splits.column!r}" if splits.column else own_split and "the name"
         return Manifest(name, rows, labels, splits_from, subjects[0] if subjects else None)
 
     def _own_split(self, sheet: Sheet) -> str | None:
@@ -335,11 +335,6 @@ def _numbers_name_images(sheet: Sheet, cells: pd.DataFrame, name: str) -> bool:
 def _is_our_own(sheet: Sheet) -> bool:
     """Whether `predict` wrote this, or a run as its list of suspects. People write no confidences with decimals."""
     names = " ".join(sheet.rows.iloc[0]).split()
-    if names[:3] == ["file", "label", "suggested"]:
-        return "label_probability" in names
-    if names[:3] != ["file", "label", "confidence"]:
+    if names[:2] != ["file", "label"] or not {"confidence", "label_probability"} & set(names):
         return False
-    if "route" in names or sheet.rows.shape[1] < 3:
-        return True
-    confidences = sheet.rows.iloc[1:, 2]
-    return bool(confidences.str.fullmatch(r"[01][.,]\d+|1|[\d.]+%|[\d.]+e-\d+|").all())
+    return sheet.rows.shape[1] != 3 or sheet.rows.iloc[1:, 2].str.fullmatch(r"[01][.,]\d+|1|[\d.]+(%|e-\d+)|").all()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -70,48 +70,37 @@ def may_hold_splits(column: str) -> bool:
     return any(kind.fullmatch(plain(column)) for kind in (_SPLIT_COLUMN, _PERHAPS_SPLIT_COLUMN, _FLAG_COLUMN))
 
 
-@dataclass(frozen=True)
-class StatedSplits:
-    """`values` has each row's split, or an empty string where the `columns` leave it open."""
+class StatedSplits(NamedTuple):
+    """`values` has each row's split, or an empty string where the `column`, if there is one, leaves it open."""
 
-    columns: list[str]
+    column: str | None
     values: pd.Series
-
-    def __str__(self) -> str:
-        return "the column " + " and ".join(map(repr, self.columns))
 
 
 def stated_splits(cells: pd.DataFrame, has_labels: bool, place: Callable[[int], str]) -> StatedSplits:
-    """Read columns of split names, and columns of ticks such as fastai's `is_valid`. An odd cell is an error.
+    """Read a column of split names, or one of ticks such as fastai's `is_valid`. An odd cell is an error.
 
     Args:
         cells: Text, without the columns of images and labels.
         has_labels: Whether another column holds the labels. If not, ticks under `train` may mean a railway train.
         place: Describes a row, given its index.
     """
-    values = pd.Series("", index=cells.index, dtype=object)
-    not_training = pd.Series(False, index=cells.index)
-    columns: list[str] = []
+    found = []
     for name in cells:
         flagged = _flagged_split(name, cells[name], has_labels)
         if flagged:
-            ticked = _ticks(name, cells[name], place)
-            stated = ticked.map({True: flagged, False: ""})
-            if flagged == "train":
-                not_training |= ~ticked
+            otherwise = "test" if flagged == "train" else ""
+            found.append(StatedSplits(name, _ticks(name, cells[name], place).map({True: flagged, False: otherwise})))
         elif _holds_split_names(name, cells[name]):
-            stated = _split_names(name, cells[name], place)
-        else:
-            continue
-        clash = (values != "") & (stated != "") & (values != stated)
+            found.append(StatedSplits(name, _split_names(name, cells[name], place)))
+    for other in found[1:]:
+        clash = found[0].values.replace("", "train") != other.values.replace("", "train")
         if clash.any():
             raise InputError(
-                f"{place(clash.idxmax())} is in one split by the column {columns[-1]!r} and in another by {name!r}: "
-                "correct it, or keep one of the columns."
+                f"{place(clash.idxmax())} is in one split by the column {found[0].column!r} and in another by "
+                f"{other.column!r}: keep one column, with train, validation or test in each row."
             )
-        values = values.where(values != "", stated)
-        columns.append(name)
-    return StatedSplits(columns, values.mask(not_training & (values == ""), "test"))
+    return found[0] if found else StatedSplits(None, pd.Series("", index=cells.index, dtype=object))
 
 
 def _flagged_split(name: str, column: pd.Series, has_labels: bool) -> str | None:
