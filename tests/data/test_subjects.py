@@ -77,6 +77,7 @@ def test_one_clip_for_each_class_gets_no_estimate(mothers, tmp_path):
     data = film(tmp_path / "data", lambda label, clip, frame: f"{label}/frame_{frame:04}.png")
     result = timm_sebow.fit(data, looks=LOOK, output=tmp_path / "run")
     assert str(result).startswith("There is no estimate") and "%" not in str(result)
+    assert "Each class</h2>" not in (result.folder / "report.html").read_text()
     assert "metrics:" not in (result.folder / "tree" / "README.md").read_text()
 
 
@@ -98,10 +99,11 @@ def test_a_result_leads_with_the_clips_that_its_splits_share(mothers, sebow, tmp
     data = tmp_path / "data"
     film(data, lambda label, clip, frame: f"{'train' if frame % 4 else 'test'}/{label}/v{clip}_{frame}.png", clips=2)
     result = getattr(timm_sebow, job)(data, output=tmp_path / "run", **({"looks": LOOK} if job == "fit" else TINY))
-    count = 30 if job == "fit" else 15  # `train` holds out one clip of each class.
-    lead = f"{'All' if job == 'fit' else '15 of the'} 30 test images seem to show a training subject"
+    count = "All" if job == "fit" else "15 of the"  # `train` holds out one clip of each class.
+    lead = f"{count} 30 test images seem to show a training subject"
     assert str(result).startswith(lead) and lead in (result.folder / "report.html").read_text()
-    assert timm_sebow.evaluate(result.folder, data / "test")["shared_subjects"]["images"] == count
+    printed = sebow("evaluate", result.folder, "--data", data / "test")
+    assert printed.startswith(f"Warning: {count} 30 images seem to show a training subject")
 
 
 def test_clips_that_each_split_numbers_anew_are_not_shared(tmp_path):

@@ -27,7 +27,7 @@ from ..runs.matching import as_the_run_split_it, is_nested, renumbered, training
 from ..runs.record import RUN_FORMAT_VERSION
 from ..runs.reports.answers import Measured
 from ..runs.reports.recall import missed_targets, recall_rows
-from ..runs.reports.results import Final, final_figures
+from ..runs.reports.results import Final, final_figures, seen_subjects
 from ..runs.reports.summary import summary_of
 from ..runs.saved.loading import NOT_FINITE, is_onnx, run_folder_of
 from ..training.evaluation import Pass, Predictions, evaluate_hedged, outcome_columns, predict_split
@@ -139,6 +139,7 @@ def _cautions(model: nn.Module, final: Final) -> Iterator[str]:
     """Those of a run. Only a tree has leaves, and one may be idle merely because its classes are not in the data."""
     if not isinstance(model, RoutedModel) or 0 in final["per_class_images"]:
         final = final | {"leaf_traffic": []}
+    yield from seen_subjects(final)
     yield from missed_targets(final)
     yield from summary_of({"final": final}).cautions()
 

@@ -110,6 +110,9 @@ def _mistakes(
     metrics: Metrics, names: Sequence[str], measured: Measured | None, pixel_range: PixelRange | None
 ) -> dict[str, object]:
     final = metrics.get("final", {})
+    if final.get("no_estimate"):
+        final = {}
+        measured = None
     scores = class_scores(measured.predictions, len(names)) if measured else saved_class_scores(final)
     return {
         "scores": scores[:MOST_ROWS],
