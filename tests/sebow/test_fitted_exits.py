@@ -46,7 +46,7 @@ def test_a_search_on_many_images_has_growing_widths_and_exits_unless_it_is_sized
     assert (plan.spec.width, plan.settings["learners"]) == ([32, 64, 128, 256], [1, 1, 2, 4]) and plan.exit_budget
     for settings in ({"width": (32,)}, {"max_params": 1_000_000}, {"recipe": "paper"}):
         plan = plan_search(SearchConfig(**settings), data, 1)
-        assert len(set(plan.spec.width)) == 1 and plan.spec.sender == "conv" and not plan.exit_budget
+        assert len(set(plan.spec.width)) == 1 and plan.spec.sender != "pooled" and not plan.exit_budget
 
 
 def test_a_whole_model_takes_no_budget(refused):

@@ -39,13 +39,14 @@ def _overlay(config: TrainingConfig) -> dict[str, object] | None:
 
 
 def study_mother(
-    job: Job[TrainingConfig, TrainingPlan], trainer: Trainer, plan: TrainingPlan, spec: TreeSpec, probed: ProbedMother
+    job: Job[TrainingConfig, TrainingPlan], trainer: Trainer, spec: TreeSpec, probed: ProbedMother
 ) -> tuple[nn.Module, nn.Module]:
     """Fit and measure the mother's probe, and with `--distill` fine-tune the mother.
 
     Returns:
         The timm model whose weights the learners take, and the classifier that can teach them.
     """
+    plan = job.plan
     name = mother_name(job.config)
     place(probed, trainer.accelerator.device)
     fit_heads(trainer, [probed.head], lambda images: [probed.features(images)], plan.recipe)

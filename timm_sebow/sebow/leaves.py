@@ -8,9 +8,9 @@ from torch import Tensor
 from ..core.costs import measure
 from ..data.pictures import data_config
 from ..data.splits import Split
-from ..runs.reports.answers import Answers
 from ..runs.reports.gallery import Example, example
 from ..runs.reports.traffic import Traffic, solver_name
+from ..training.evaluation import Predictions
 from .tree import Tree
 
 EXAMPLES = 10
@@ -30,7 +30,7 @@ def leaf_figures(tree: Tree, input_size: Sequence[int], traffic: Traffic | None,
     ]
 
 
-def leaf_examples(predictions: Answers, split: Split, tree: Tree, names: Sequence[str]) -> list[dict]:
+def leaf_examples(predictions: Predictions, split: Split, tree: Tree, names: Sequence[str]) -> list[dict]:
     """An image is misrouted if it goes to a leaf that gets less than a third of its class, and not the most of it.
 
     Exits with margins have no part in that.
@@ -62,7 +62,7 @@ def leaf_examples(predictions: Answers, split: Split, tree: Tree, names: Sequenc
     return leaves
 
 
-def _varied(predictions: Answers, wanted: Tensor) -> list[int]:
+def _varied(predictions: Predictions, wanted: Tensor) -> list[int]:
     """The surest of the wanted images, with the classes taking turns."""
     rows = wanted.nonzero()[:, 0]
     rows = rows[predictions["sureness"][rows].argsort(descending=True, stable=True)]

@@ -23,8 +23,7 @@ from ..runs.saved.saving import save_model
 from ..training.epochs import Curve
 from ..training.loop import Trainer, seed_for
 from .budget import equal_chain
-from .calibration import fit_exits
-from .inheriting import fall_back_on_mother, load_mother, start_from_mother, study_mother
+from .inheriting import start_from_mother
 from .plan import SearchPlan
 from .planning import plan_search
 from .probing import start_from_probe
@@ -33,11 +32,12 @@ from .selection import Decision, Reach, Selection, Wiring, select_by_reach, sele
 from .settings import SearchConfig
 from .spec import TreeSpec
 from .starting import hold_out_validation, resume, with_own_mother
-from .steps import decided_once, finish, start_trainer, train_and_record
+from .steps import decided_once, start_for_tree, train_tree
 from .supernet import Supernet
-from .teachers import load_teacher, prepare_teacher
 from .transfer import in_supernet, transfer
 from .tree import Tree
+
+SearchJob = Job[SearchConfig, SearchPlan]
 
 
 @dataclass(frozen=True)
@@ -57,76 +57,45 @@ class Searched:
         return cls(stored["topology"], decisions, stored["curve"], stored.get("class_reach"), stored.get("exits", ()))
 
 
-def search(job: Job[SearchConfig, SearchPlan]) -> Made:
+def search(job: SearchJob) -> Made:
     """A step whose outcome is stored or checkpointed is not done again, so a rerun resumes."""
     plan = job.plan
-    given = load_teacher(job.config.teacher, job.data.class_names, plan.config)
-    probed = load_mother(job.config, plan.spec) if job.config.inherit else None
-    trainer = start_trainer(job, plan, probed.backbone if probed else None)
-    _forecast(job, trainer, plan)
+    trainer, mother, teacher = start_for_tree(job, plan.spec)
+    if job.config.baseline:
+        trainer.expect("baseline", plan.spec.meta_model(), plan.recipe)
 
-    teacher = prepare_teacher(trainer, given, plan.recipe)
-    mother = None
-    if probed:
-        mother, own_teacher = study_mother(job, trainer, plan, plan.spec, probed)
-        teacher = teacher or own_teacher
-
-    searched = _search_supernet(job, trainer, plan, mother, teacher)
+    searched = _search_supernet(job, trainer, mother, teacher)
     spec = plan.shaped(Topology(searched.topology, searched.exits))
-    tree = _selected_tree(job, trainer, plan, spec, searched)
-    train_and_record(job, trainer, tree, plan.recipe, teacher)
-    if mother is not None:
-        fall_back_on_mother(job, trainer, tree, mother, plan.recipe)
-    if plan.exit_budget:
-        tree = fit_exits(trainer, tree, spec, plan.recipe, plan.exit_budget)
-    made = finish(job, trainer, tree, plan)
+    tree = _selected_tree(job, trainer, spec, searched)
+    made = train_tree(job, trainer, tree, spec, mother, teacher)
 
     if job.config.baseline:
-        _train_baseline(job, trainer, plan, tree, mother, teacher)
+        _train_baseline(job, trainer, made.model, mother, teacher)
     return made
 
 
-def _forecast(job: Job[SearchConfig, SearchPlan], trainer: Trainer, plan: SearchPlan) -> None:
-    """For the time left. Until a tree is selected, it counts as a chain."""
-    if not job.folder.selection.exists():
-        trainer.expect("search", plan.supernet.meta_model(), plan.search_recipe)
-    chain = plan.spec.meta_model()
-    trainer.expect("tree", chain, plan.recipe)
-    if job.config.baseline:
-        trainer.expect("baseline", chain, plan.recipe)
-
-
-def _search_supernet(
-    job: Job[SearchConfig, SearchPlan],
-    trainer: Trainer,
-    plan: SearchPlan,
-    mother: nn.Module | None,
-    teacher: nn.Module | None,
-) -> Searched:
+def _search_supernet(job: SearchJob, trainer: Trainer, mother: nn.Module | None, teacher: nn.Module | None) -> Searched:
     """The outcome is stored, so that a resumed run cannot select another tree."""
     if job.folder.selection.exists():
         searched = Searched.read(job.folder.selection)
         say(f"search: done already, with the topology {searched.topology}.")
-        trainer.skip(plan.search_recipe.epochs)
+        trainer.skip(job.plan.search_recipe.epochs)
     else:
-        searched = _train_and_select(job, trainer, plan, mother, teacher)
+        searched = _train_and_select(job, trainer, mother, teacher)
         if job.accelerator.is_main_process:
             write_json(job.folder.selection, asdict(searched))
         job.accelerator.wait_for_everyone()
     selection = {key: value for key, value in asdict(searched).items() if key != "curve" and value is not None}
-    job.metrics["search_recipe"] = asdict(plan.search_recipe)
+    job.metrics["search_recipe"] = asdict(job.plan.search_recipe)
     job.metrics["curves"] = searched.curve
     job.metrics["selection"] = selection
     return searched
 
 
 def _train_and_select(
-    job: Job[SearchConfig, SearchPlan],
-    trainer: Trainer,
-    plan: SearchPlan,
-    mother: nn.Module | None,
-    teacher: nn.Module | None,
+    job: SearchJob, trainer: Trainer, mother: nn.Module | None, teacher: nn.Module | None
 ) -> Searched:
+    plan = job.plan
     recipe = plan.search_recipe
     seed_for(trainer.seed, "supernet weights")
     supernet = plan.supernet.create()
@@ -140,7 +109,7 @@ def _train_and_select(
     predictions = trainer.predict_split(supernet, "validation", recipe)
     final = final_figures(supernet, plan.config["input_size"], "validation", predictions.figures())
     settings = job.metrics["settings"] | {"epochs": recipe.epochs}
-    _save_beside(job, plan, supernet, job.folder.supernet, {"settings": settings, "final": final})
+    _save_beside(job, supernet, job.folder.supernet, {"settings": settings, "final": final})
     return Searched(
         selection.topology.parents, selection.decisions, curve, predictions.class_reach(), selection.topology.exits
     )
@@ -171,28 +140,22 @@ def _excess(plan: SearchPlan, max_params: int | None, topology: Topology) -> str
     return None
 
 
-def _selected_tree(
-    job: Job[SearchConfig, SearchPlan], trainer: Trainer, plan: SearchPlan, spec: TreeSpec, searched: Searched
-) -> Tree:
+def _selected_tree(job: SearchJob, trainer: Trainer, spec: TreeSpec, searched: Searched) -> Tree:
     """With new weights, as in the paper. An inherited tree takes the supernet's."""
     seed_for(trainer.seed, "weights")
     tree = spec.create()
     if not job.config.inherit:
         return tree
     transfer(load_model(job.folder.supernet), tree, in_supernet(searched.decisions))
-    start_from_probe(trainer, tree, plan.recipe, only_exits=True)
+    start_from_probe(trainer, tree, job.plan.recipe, only_exits=True)
     return tree
 
 
 def _train_baseline(
-    job: Job[SearchConfig, SearchPlan],
-    trainer: Trainer,
-    plan: SearchPlan,
-    tree: Tree,
-    mother: nn.Module | None,
-    teacher: nn.Module | None,
+    job: SearchJob, trainer: Trainer, tree: Tree, mother: nn.Module | None, teacher: nn.Module | None
 ) -> None:
     """The chain that costs what the tree does, trained as the tree was."""
+    plan = job.plan
     if tree.topology.is_chain:
         say("baseline: there is none to train, as the tree is a chain itself.")
         return
@@ -214,19 +177,17 @@ def _train_baseline(
 
     split = trainer.final_split
     final = final_figures(chain, input_size, split, trainer.evaluate(chain, split, plan.recipe))
-    _save_beside(job, plan, chain, job.folder.baseline, {"final": final})
+    _save_beside(job, chain, job.folder.baseline, {"final": final})
     job.metrics["baseline"] = {"width": list(chain.blueprint.width), "curves": curve, "final": final}
 
 
-def _save_beside(
-    job: Job[SearchConfig, SearchPlan], plan: SearchPlan, model: nn.Module, path: Path, own_metrics: dict[str, object]
-) -> None:
+def _save_beside(job: SearchJob, model: nn.Module, path: Path, own_metrics: dict[str, object]) -> None:
     """A model that is not the run's result, with a card of its own."""
     if not job.accelerator.is_main_process or path.exists():
         return
     names = job.data.class_names
     shared = {key: value for key, value in job.metrics.items() if key not in ("selection", "kept_epoch", "recall")}
-    save_model(model, path, names, plan.config, write_card(model, names, shared | own_metrics))
+    save_model(model, path, names, job.plan.config, write_card(model, names, shared | own_metrics))
 
 
 SEARCH = Method("search", with_own_mother, read_labelled, hold_out_validation, plan_search, resume, search)

@@ -22,28 +22,30 @@ from ..runs.reports.answers import Measured
 from ..runs.reports.results import final_figures
 from ..training.evaluation import Predictions
 from ..training.loop import Trainer
-from ..training.recipe import Recipe
 from ..training.runtime import start_trackers
-from .calibration import remember_training, set_temperature
+from .calibration import fit_exits, remember_training, set_temperature
 from .growth import train_model
+from .inheriting import fall_back_on_mother, load_mother, study_mother
 from .plan import TrainingPlan
 from .recall import meet_recall
 from .settings import TrainingConfig
+from .spec import TreeSpec
+from .teachers import load_teacher, prepare_teacher
 from .tree import Tree
 from .views import describe_views, probe_views
 
+TrainingJob = Job[TrainingConfig, TrainingPlan]
 Json = dict[str, Any]
 
 
-def start_trainer(
-    job: Job[TrainingConfig, TrainingPlan], plan: TrainingPlan, pretrained: nn.Module | None = None
-) -> Trainer:
+def start_trainer(job: TrainingJob, pretrained: nn.Module | None = None) -> Trainer:
     """Read the images, and then take the run's folder.
 
     Args:
         pretrained: The timm model whose features show which views of an image keep its class, if the plan leaves
             that open.
     """
+    plan = job.plan
     config = job.config
     accelerator = job.accelerator
     pixel_range = plan.config.get("pixel_range")
@@ -83,22 +85,43 @@ def start_trainer(
     return replace(trainer, flip=views.mirror, turns=views.turns)
 
 
-def train_and_record(
-    job: Job[TrainingConfig, TrainingPlan],
-    trainer: Trainer,
-    model: nn.Module,
-    recipe: Recipe,
-    teacher: nn.Module | None,
-) -> None:
+def start_for_tree(job: TrainingJob, spec: TreeSpec) -> tuple[Trainer, nn.Module | None, nn.Module | None]:
+    """The trainer, the pretrained mother that a new tree inherits from, and its teacher. It may have neither."""
+    given = load_teacher(job.config.teacher, job.data.class_names, job.plan.config)
+    probed = load_mother(job.config, spec) if job.config.inherit else None
+    trainer = start_trainer(job, probed.backbone if probed else None)
+    trainer.expect("tree", spec.meta_model(), job.plan.recipe)
+    teacher = prepare_teacher(trainer, given, job.plan.recipe)
+    if probed is None:
+        return trainer, None, teacher
+    mother, own_teacher = study_mother(job, trainer, spec, probed)
+    return trainer, mother, teacher or own_teacher
+
+
+def train_tree(
+    job: TrainingJob, trainer: Trainer, tree: Tree, spec: TreeSpec, mother: nn.Module | None, teacher: nn.Module | None
+) -> Made:
+    """Train a new tree of this `spec`, set its exits, and measure it."""
+    plan = job.plan
+    train_and_record(job, trainer, tree, teacher)
+    if mother is not None:
+        fall_back_on_mother(job, trainer, tree, mother, plan.recipe)
+    if plan.exit_budget:
+        tree = fit_exits(trainer, tree, spec, plan.recipe, plan.exit_budget)
+    return finish(job, trainer, tree)
+
+
+def train_and_record(job: TrainingJob, trainer: Trainer, model: nn.Module, teacher: nn.Module | None) -> None:
     """Train the run's own model in place, and add its epochs to the metrics."""
-    curve = train_model(trainer, model, recipe, teacher, trained=job.config.inherit)
+    curve = train_model(trainer, model, job.plan.recipe, teacher, trained=job.config.inherit)
     job.metrics["curves"] = job.metrics.get("curves", []) + curve
-    if recipe.keep_best:
+    if job.plan.recipe.keep_best:
         job.metrics["kept_epoch"] = curve[-1]["best_epoch"]
 
 
-def finish(job: Job[TrainingConfig, TrainingPlan], trainer: Trainer, model: nn.Module, plan: TrainingPlan) -> Made:
+def finish(job: TrainingJob, trainer: Trainer, model: nn.Module) -> Made:
     """Calibrate a tree, meet the recall targets, and measure the model."""
+    plan = job.plan
     drop_calibration(model)
     if isinstance(model, Tree):
         set_temperature(trainer, model, plan.recipe)
@@ -135,7 +158,7 @@ def _sampling_error(predictions: Predictions, subjects: Tensor) -> dict[str, flo
     return {"subjects": len(subjects.unique()), "standard_error": held_out.accuracy_error(right)}
 
 
-def decided_once(job: Job[TrainingConfig, TrainingPlan], path: Path, decide: Callable[[], Json]) -> Json:
+def decided_once(job: TrainingJob, path: Path, decide: Callable[[], Json]) -> Json:
     """A choice that rests on measurements is stored, as on other hardware a resumed run might make another."""
     if not path.exists():
         decision = decide()

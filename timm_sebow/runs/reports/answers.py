@@ -1,32 +1,9 @@
 """What a report needs to know of a model's answers, whatever kind of model gave them."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from torch import Tensor
-
-from ...core.targets import Target
 from ...data.splits import Split
-
-
-class Figures(Protocol):
-    """An object whose attributes are the keys of `final`."""
-
-    @property
-    def leaf_traffic(self) -> Sequence[float]: ...
-
-
-class Answers(Protocol):
-    """Columns [n] by name. All have `labels`, `predicted` and `confidence`, and trees `taken` and `sureness`."""
-
-    @property
-    def targets(self) -> Sequence[Target]: ...
-
-    def __getitem__(self, name: str) -> Tensor: ...
-
-    def class_traffic(self) -> list[list[int]]: ...
-
-    def figures(self) -> Figures: ...
+from ...training.evaluation import Predictions
 
 
 class Measured(NamedTuple):
@@ -40,4 +17,4 @@ class Measured(NamedTuple):
 
     name: str
     split: Split
-    predictions: Answers
+    predictions: Predictions

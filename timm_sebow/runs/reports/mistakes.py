@@ -7,7 +7,8 @@ import torch
 
 from ...input_config import PixelRange
 from ...progress import show_probability
-from .answers import Answers, Measured
+from ...training.evaluation import Predictions
+from .answers import Measured
 from .gallery import LARGE, Example, example
 from .results import Final
 
@@ -51,7 +52,7 @@ class Mistakes(NamedTuple):
     surest: list[Example]
 
 
-def class_scores(answers: Answers, classes: int) -> list[ClassScore]:
+def class_scores(answers: Predictions, classes: int) -> list[ClassScore]:
     """For each class that has images or answers, the weakest first."""
     labels = answers["labels"]
     predicted = answers["predicted"]
@@ -82,7 +83,7 @@ def _weakest_first(scores: list[ClassScore]) -> list[ClassScore]:
     return sorted((score for score in scores if score.images or score.answers), key=lambda score: score.f1)
 
 
-def precision_recall_curve(answers: Answers, label: int) -> list[tuple[float, float]]:
+def precision_recall_curve(answers: Predictions, label: int) -> list[tuple[float, float]]:
     """A class's recall and precision, as ever less confident answers of that class are accepted.
 
     Args:
@@ -100,7 +101,7 @@ def precision_recall_curve(answers: Answers, label: int) -> list[tuple[float, fl
     return list(zip(recall.tolist(), (hits / accepted).tolist(), strict=True))
 
 
-def weakest_curves(answers: Answers, scores: Sequence[ClassScore]) -> dict[int, list[tuple[float, float]]]:
+def weakest_curves(answers: Predictions, scores: Sequence[ClassScore]) -> dict[int, list[tuple[float, float]]]:
     """The curves of the first of these classes that have one."""
     labels = [score.label for score in scores if score.images and score.answers]
     return {label: precision_recall_curve(answers, label) for label in labels[:MOST_CURVES]}

@@ -8,7 +8,7 @@ from torch import nn
 
 from ...core.costs import cost_figures
 from ...core.routed import RoutedModel
-from .answers import Figures
+from ...training.evaluation import Evaluation
 from .recall import recall_rows
 
 Metrics = Mapping[str, Any]
@@ -25,7 +25,7 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def final_figures(model: nn.Module, input_size: Sequence[int], split: str, result: Figures) -> Final:
+def final_figures(model: nn.Module, input_size: Sequence[int], split: str, result: Evaluation) -> Final:
     """What `metrics.json` holds under `final`.
 
     Args:
