@@ -157,20 +157,21 @@ def _dry_run(construct: Callable[..., Model], cfg: PretrainedCfg, kwargs: ModelA
 def _check_state(state: State, model: TimmModel, head: tuple[str, ...]) -> State:
     """The weights to load, if they are this model's. With a new `num_classes`, timm would load a part in silence."""
     cfg = model.pretrained_cfg
-    own = model.state_dict()
+    wanted = model.state_dict()
     if model.num_classes != cfg["num_classes"]:
         state = _without(state, head)
-        own = _without(own, head)
+        wanted = _without(wanted, head)
     adapted = []
     if model.in_chans != cfg["input_size"][0]:
         adapted = [f"{name}.weight" for name in stem_names(cfg.get("first_conv"))]
-    for name in sorted(own.keys() | state.keys()):
+    for name in sorted(wanted.keys() | state.keys()):
         if name.startswith("solvers.") and name.endswith(MEMORY + CALIBRATION):  # A solver checks these itself.
             continue
-        if name not in state or name not in own:
-            raise InputError(f"The weights do not fit this model: {name} is {'missing' if name in own else 'extra'}.")
-        if name not in adapted and state[name].shape != own[name].shape:
-            shapes = f"{list(state[name].shape)}, not {list(own[name].shape)}"
+        if name not in state or name not in wanted:
+            problem = "missing" if name in wanted else "extra"
+            raise InputError(f"The weights do not fit this model: {name} is {problem}.")
+        if name not in adapted and state[name].shape != wanted[name].shape:
+            shapes = f"{list(state[name].shape)}, not {list(wanted[name].shape)}"
             raise InputError(f"The weights do not fit this model: {name} is {shapes}.")
     return state
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -26,18 +25,8 @@ from .storage import FILE_NAME, FORMAT_VERSION
 _ESTIMATOR_FLAGS = ("n_estimators", "max_depth", "max_leaf_nodes", "max_features", "image_shape", "epochs")
 
 
-class Figures(TypedDict):
-    """The `loss` is over the rows whose class the model knows, and a class with no rows has no accuracy."""
-
-    split: str
-    rows: int
-    accuracy: float
-    loss: float
-    per_class_accuracy: list[float | None]
-
-
-def run_forest(config: ForestConfig) -> dict[str, object]:
-    """Fit, measure and save a forest. Returns what `metrics.json` holds."""
+def run_forest(config: ForestConfig) -> None:
+    """Fit, measure and save a forest."""
     output = (config.output or Path("runs", f"{config.data.name.split('.')[0]}-forest")).expanduser()
     if not output.is_dir() or any(output.iterdir()) or output.samefile("."):
         check_new(output)
@@ -58,7 +47,10 @@ def run_forest(config: ForestConfig) -> dict[str, object]:
     model.fit(x if config.image_shape else x[sorted(x.columns)], y)
     model._rearrange(list(x.columns))
     seconds = time.perf_counter() - start
-    final = _figures(model, *test) if test else None
+    say(f"Fitted {config.n_estimators:,} trees in {seconds:.1f} s.")
+    if test is None:
+        say("Its accuracy was not measured: give --test for that.")
+
     metrics = {
         "format_version": FORMAT_VERSION,
         "job": "forest",
@@ -67,16 +59,12 @@ def run_forest(config: ForestConfig) -> dict[str, object]:
         "rows": {"train": len(x)} | ({"test": len(test[0])} if test else {}),
         "class_names": model.classes_.tolist(),
         "seconds": seconds,
-        "final": final,
+        "final": _measure(model, *test) if test else None,
     }
     with atomic(output) as partial:
         model.set_params(verbose=False).save(partial / FILE_NAME)
         write_json(partial / "metrics.json", metrics)
-
-    say(f"Fitted {config.n_estimators:,} trees in {seconds:.1f} s.")
-    say(_describe(final))
     say(f"Apply it with: sebow predict {output} TABLE")
-    return metrics
 
 
 def _training_rows(config: ForestConfig) -> tuple[pd.DataFrame, np.ndarray]:
@@ -118,27 +106,17 @@ def _test_rows(
     return rows, labels
 
 
-def _figures(model: BackpropForestClassifier, x: pd.DataFrame, labels: np.ndarray) -> Figures:
+def _measure(model: BackpropForestClassifier, x: pd.DataFrame, labels: np.ndarray) -> dict[str, object]:
+    """The loss is over the rows whose class the model knows, and a class with no rows has no accuracy."""
     probabilities = model.predict_proba(x)
     truth = pd.Index(model.classes_).get_indexer(labels)
     best = probabilities.argmax(1)
+    accuracy = float((best == truth).mean())
+    loss = float(-np.log(probabilities[np.arange(len(x)), truth])[truth >= 0].mean())
+    say(f"On {len(x):,} test rows: accuracy {accuracy:.2%}, error {1 - accuracy:.2%}, log loss {loss:.4f}.")
     recall = recall_score(truth, best, labels=range(len(model.classes_)), average=None, zero_division=np.nan)
-    return {
-        "split": "test",
-        "rows": len(x),
-        "accuracy": float((best == truth).mean()),
-        "loss": float(-np.log(probabilities[np.arange(len(x)), truth])[truth >= 0].mean()),
-        "per_class_accuracy": [None if np.isnan(share) else share for share in recall.tolist()],
-    }
-
-
-def _describe(final: Figures | None) -> str:
-    if final is None:
-        return "Its accuracy was not measured: give --test for that."
-    return (
-        f"On {final['rows']:,} test rows: accuracy {final['accuracy']:.2%}, error {1 - final['accuracy']:.2%}, "
-        f"log loss {final['loss']:.4f}."
-    )
+    per_class = [None if np.isnan(share) else share for share in recall.tolist()]
+    return {"split": "test", "rows": len(x), "accuracy": accuracy, "loss": loss, "per_class_accuracy": per_class}
 
 
 def is_forest(path: Path) -> bool:
