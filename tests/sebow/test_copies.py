@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import timm
 import torch
-from timm.models import register_model
+from timm.models import SwinTransformer, build_model_with_cfg, generate_default_cfgs, register_model
 from torch import nn
 
 import timm_sebow
@@ -21,12 +21,13 @@ MOTHERS = [
     "test_resnet",
     "test_convnext",
     "test_efficientnet",
-    "swin_tiny_patch4_window7_224",
+    "small_swin",
     "test_vit",
     "test_byobnet",
     "test_nfnet",
     "dla46_c",
 ]
+default_cfgs = generate_default_cfgs({"small_swin": {"fixed_input_size": True}})
 
 
 def chain(mother, **kwargs):
@@ -85,6 +86,12 @@ class Odd(nn.Module):
 
 @pytest.fixture(scope="module", autouse=True)
 def odd_mothers():
+    @register_model
+    def small_swin(pretrained=False, **kwargs):
+        """Two stages have a block with shifted windows."""
+        shape = {"embed_dim": 16, "depths": (2, 2, 1, 1), "num_heads": (1, 2, 2, 4)}
+        return build_model_with_cfg(SwinTransformer, "small_swin", pretrained, **shape, **kwargs)
+
     @register_model
     def stubborn_net(**kwargs):
         return Odd()

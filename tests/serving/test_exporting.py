@@ -154,7 +154,7 @@ def test_files_and_settings_that_cannot_be_followed_are_refused(refused, graph, 
     assert "takes no --second-branch" in refused("evaluate", graph, "--data", colours, "--second-branch", 0.1)
     assert "Only predict and evaluate" in refused("explain", graph, "--image", colours / "red" / "0.png")
     with pytest.raises(ValueError, match=r"shape \[3, 16, 16\]"):
-        timm_sebow.predict(graph, torch.zeros(3, 8, 8))
+        timm_sebow.predict(graph, torch.randn(3, 8, 8))
 
 
 def test_evaluate_warns_of_unused_leaves_unless_classes_are_missing(tree, labelled, caplog):

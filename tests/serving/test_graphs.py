@@ -18,6 +18,7 @@ import timm_sebow
 from timm_sebow.config.shared import DataConfig
 from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.data.sources import load_data
+from timm_sebow.looks.backbones import Look
 from timm_sebow.runs.inputs import with_validation
 from timm_sebow.runs.saved.loading import load_model
 from timm_sebow.serving.exports import graphs, quantising
@@ -62,7 +63,7 @@ def trained(colours, tmp_path_factory):
 
 @torch.no_grad()
 def test_a_mother_that_two_looks_share_is_written_once_and_no_resize_is_left(tmp_path):
-    looks = ["test_vit.r160_in1k@32", "test_vit.r160_in1k@48"]
+    looks = [Look.resolve(f"test_vit@{size}").to_json() | {"arguments": {"depth": 1}} for size in (32, 48)]
     tree = timm.create_model("sebow_look_tree", looks=looks, num_classes=3, threshold=1.0).eval()
     timm_sebow.export(tree, tmp_path / "tree.onnx")
     model = onnx.load(tmp_path / "tree.onnx")

@@ -55,7 +55,7 @@ def save_photo(kind, path):
     pixels[:15] = (40, 190, 40)
     picture = Image.fromarray(pixels[..., 0] * np.uint16(200) if kind == "deep" else pixels)
     if kind == "transparent":
-        picture.putalpha(Image.linear_gradient("L").resize(picture.size))
+        picture.putalpha(Image.linear_gradient("L").resize(picture.size).point(lambda level: min(255, 2 * level)))
     if kind == "large":
         picture = picture.resize((3001, 1999))
     exif = Image.Exif()
