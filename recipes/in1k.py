@@ -26,9 +26,9 @@ from timm_sebow.data.sources import CREDITS
 from timm_sebow.files import write_json
 from timm_sebow.looks.backbones import Look
 from timm_sebow.looks.cascade import route
+from timm_sebow.looks.distillation import head_hierarchy
 from timm_sebow.looks.in1k import CONFIG, NAME
 from timm_sebow.looks.model import LookTree
-from timm_sebow.looks.taught import head_hierarchy
 from timm_sebow.runs.reports.overview import draw
 from timm_sebow.runs.reports.results import final_figures
 from timm_sebow.runs.saved.card import PICTURE, write_card

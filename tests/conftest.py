@@ -162,8 +162,8 @@ def shades(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fitted(shades, random_mothers, tmp_path_factory):
-    """A run of `fit`, whose tree has both looks: the first is not good enough, and the second is too dear."""
+    """A run of `fit`, whose tree has both looks: the first is not good enough, and the second is too costly."""
     looks = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@128"]
     output = tmp_path_factory.mktemp("fitted") / "run"
     with random_mothers():
-        return timm_sebow.fit(shades, looks=looks, threshold=0.9, max_macs=12e6, tune=False, output=output)
+        return timm_sebow.fit(shades, looks=looks, threshold=0.9, max_macs=20e6, tune=False, output=output)

@@ -13,7 +13,6 @@ from .looks import picture as _looks_picture  # noqa: F401
 from .looks import story as _looks_story  # noqa: F401
 from .looks import summary as _looks_summary  # noqa: F401
 from .looks.fit import FIT
-from .looks.imitate import FIT_TO_TEACHER
 from .looks.settings import FitConfig
 from .progress import say
 from .runs.remembering import calibrate_again
@@ -91,7 +90,7 @@ def start_run(config: RunConfig, default_parent: Path | None = None) -> Result:
 
 def _method_of(config: RunConfig) -> Method:
     if isinstance(config, FitConfig):
-        return FIT if config.teacher is None else FIT_TO_TEACHER
+        return FIT
     return SEARCH if isinstance(config, SearchConfig) else TRAIN
 
 

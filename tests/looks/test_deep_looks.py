@@ -29,7 +29,7 @@ def images():
 def deep(images):
     """Its first look is sure of a group, which binds the second, and sure of a class for half of the `images`."""
     torch.manual_seed(0)
-    halved = Look.resolve("test_vit@32").deepened().halved()
+    halved = replace(Look.resolve("test_vit@32"), depths=(2,), head=False)
     tuned = replace(Look.resolve(f"test_resnet@{SIDE}").deepened(), grid=2, tuned=True)
     pairs = {"parents": [4, 4, 5, 5, 6, 6], "names": [None] * 3}
     looks = [halved.to_json(), tuned.to_json()]

@@ -41,7 +41,7 @@ def test_with_one_subject_a_class_nothing_is_claimed_of_new_ones(mothers, make_c
     (data / "labels.csv").write_text("\n".join(["file,label,part", *rows]))
     result = timm_sebow.fit(data / "labels.csv", looks=LOOK, subject_column="part")
     assert result.metrics["looks"]["subjects"] is None
-    assert "says nothing of new subjects" in str(result) and "give or take" not in str(result)
+    assert "says nothing of new subjects" in str(result) and "Expect" not in str(result)
 
 
 def test_test_images_that_trained_do_not_count(mothers, make_classes, tmp_path):

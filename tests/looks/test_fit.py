@@ -45,7 +45,7 @@ def test_a_run_has_its_files_its_figures_and_its_credits(fitted, shades):
         "loss": pytest.approx(metrics["final"]["loss"], abs=1e-4)
     }
     assert all(f"`{look.partition('@')[0]}` (licence: apache-2.0)" in card for look in LOOKS)
-    assert all(f"probe {look}" in str(fitted) for look in LOOKS) and fitted._repr_html_().count("<img") == 2
+    assert all(f"{look} alone" in str(fitted) for look in LOOKS) and fitted._repr_html_().count("<img") == 2
     assert sorted(path.name for path in (fitted.folder / "tree").iterdir()) == [
         "README.md",
         "config.json",
@@ -58,13 +58,26 @@ def test_a_run_has_its_files_its_figures_and_its_credits(fitted, shades):
     assert {"dark red", "light red"} in [{names[label] for label in each} for each in groups.members]
 
 
+def test_the_default_looks_make_a_tree_and_the_run_records_its_policy(sebow, mothers, make_classes, tmp_path):
+    data = make_classes(tmp_path / "data", {"red": 3, "green": 3})
+    sebow("fit", "--data", data, "--output", tmp_path / "run")
+    metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
+    tried = [probe["looks"][0] for probe in metrics["looks"]["probes"]]
+    assert tried + metrics["looks"]["untried"] == metrics["policy"]["looks"] == metrics["settings"]["looks"]
+    assert len(tried) >= 3 and "dinov2" in tried[-1]
+    assert (
+        timm_sebow.evaluate(tmp_path / "run", make_classes(tmp_path / "new", {"red": 1, "green": 1}, seed=1))["images"]
+        == 2
+    )
+
+
 def test_the_dial_works_on_the_commands(fitted, shades, sebow, refused, branching):
     cheap, dear = (timm_sebow.evaluate(fitted.model, shades, threshold=each) for each in (0, 1))
     assert (cheap["leaf_traffic"], dear["leaf_traffic"], fitted.model.threshold) == ([1, 0], [0, 1], 0.9)
     printed = sebow("predict", fitted.folder, shades / "test", "--threshold", 1, "--format", "csv")
     rows = list(csv.DictReader(printed.splitlines()))
     assert list(rows[0]) == ["file", "label", "confidence", "route", "group", "unknown"]
-    assert {row["route"] for row in rows} == {" > ".join(LOOKS) + " (first 3 blocks)"}
+    assert {row["route"] for row in rows} == {" > ".join(LOOKS)}
     assert "Only a look tree" in refused("predict", branching, shades / "test", "--threshold", 1)
 
 
@@ -72,7 +85,8 @@ def test_five_images_a_class_are_cross_validated_and_one_look_may_be_enough(sebo
     data = make_classes(tmp_path / "data", {"red": 5, "green": 5, "blue": 100})
     printed = sebow("fit", "--data", data, "--looks", *LOOKS, "--output", tmp_path / "run")
     assert all(
-        each in printed for each in ("One look is enough", "give or take", "110 images (cross-validation)", "unequal")
+        each in printed
+        for each in ("One look is enough", "Expect a balanced accuracy of", "110 images (cross-validation)", "unequal")
     )
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["final"]["per_class_accuracy"] == [1, 1, 1]
 
@@ -137,7 +151,7 @@ def test_groups_come_from_yaml_or_from_folders(mothers, make_classes, tmp_path):
         (["--recall", "pink=0.9"], "", "no class and no named group"),
         (["--recall", "red=95"], "", "between 0 and 1"),
         (["--recall", "red+green+blue=0.9"], "", "every class"),
-        (["--threshold", 2], "", "between 0 and 1"),
+        (["--threshold", 2], "", "less than or equal to 1"),
         (["--reuse", "nowhere"], "", "earlier fit"),
         (["--hierarchy", "folders"], "", "group folders"),
         (["--hierarchy", "groups.yaml"], "a: [red, pink]", "'pink'"),

@@ -6,25 +6,26 @@ import zlib
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 from timm.data import resolve_model_data_config
 from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 import timm_sebow
 from timm_sebow.benchmark import teaching
-from timm_sebow.config.shared import MachineConfig
 from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.data.sources import load_data
-from timm_sebow.looks.agreement import Outcome, Votes, make_promise, teacher_votes
+from timm_sebow.looks.agreement import lowest_safe
 from timm_sebow.looks.backbones import Look
-from timm_sebow.looks.own_models import classifier_of
+from timm_sebow.looks.candidates import Candidate
+from timm_sebow.looks.mothers import classifier_of
+from timm_sebow.looks.policy import POLICY
 from timm_sebow.looks.settings import FitConfig
-from timm_sebow.looks.teacher_classes import find_labels
+from timm_sebow.looks.teacher_classes import find_labels, read_for_teacher
 from timm_sebow.runs.matching import renumbered
 from timm_sebow.runs.saved.checkpoints import load_checkpoint
 from timm_sebow.serving.exports.samples import Sampler
 from timm_sebow.serving.settings import ExportConfig
-from timm_sebow.training.runtime import runtime
 
 NAMES = ["red", "green", "blue", "yellow"]
 LOOK = "test_resnet.r160_in1k@32"
@@ -97,7 +98,7 @@ def test_the_promise_is_stated_and_agreement_is_not_called_accuracy(taught):
 def test_a_class_that_the_folder_lacks_goes_to_the_teacher(taught, new_images):
     predictions = timm_sebow.predict(taught.model, new_images / "yellow")
     assert {prediction.label for prediction in predictions} == {"yellow"}
-    assert "had seen nothing like it" in str(timm_sebow.explain(taught.folder, new_images / "yellow" / "0.png"))
+    assert "no image like this one" in str(timm_sebow.explain(taught.folder, new_images / "yellow" / "0.png"))
 
     images = inputs_of(taught.model, new_images)
     output, taken = taught.model.route(images)
@@ -108,8 +109,7 @@ def test_a_class_that_the_folder_lacks_goes_to_the_teacher(taught, new_images):
 
 def test_int8_takes_unlabelled_images_and_claims_no_accuracy_on_them(taught, unlabelled):
     config = ExportConfig(model=taught.model, int8=True, data=unlabelled)
-    with runtime(MachineConfig(precision="fp32")) as accelerator:
-        samples = Sampler(config, taught.model, data_config(taught.model), accelerator).for_int8()
+    samples = Sampler(config, taught.model, data_config(taught.model)).for_int8()
     assert len(samples.calibration) and len(samples.judged) and not samples.judged.held_out
 
 
@@ -130,7 +130,7 @@ def test_a_checkpoint_of_train_py_gets_its_names_and_both_accuracies_from_labels
     assert "best.pth" not in config + (tmp_path / "run" / "tree" / "README.md").read_text()
 
 
-def test_a_pretrained_teacher_has_imagenets_names_and_pupils_with_their_own_heads(mothers, unlabelled):
+def test_a_pretrained_teacher_has_imagenets_names_and_students_with_their_own_heads(mothers, unlabelled):
     result = timm_sebow.fit(unlabelled, teacher="test_resnet.r160_in1k@64", agreement=0.8, looks=LOOK, tune=False)
     assert result.metrics["class_names"][:2] == ["tench", "goldfish"]
     assert result.metrics["imitation"]["looks"] == [f"{LOOK} (own head)", "test_resnet.r160_in1k@64 (own head)"]
@@ -161,13 +161,46 @@ def test_a_teacher_that_no_look_can_learn_stays_alone(unlabelled, mothers):
 
 def test_the_promise_holds_in_nine_draws_of_ten_even_for_an_overconfident_look():
     sureness = torch.rand(5000) ** 0.1
-    look = Votes(sureness.log(), torch.rand(5000) < sureness**3, 1.0)
+    is_right = torch.rand(5000) < sureness**3
+    agrees = torch.stack([is_right | (sureness <= threshold) for threshold in POLICY.teacher_thresholds]).double()
     broken = 0
     for rows in torch.randint(5000, (30, 200)):
-        promise = make_promise([look.select(rows)], [(0,)], teacher_votes(200, 20.0), torch.arange(200), 0.9, 10)
-        assert promise.wiring == (0,)
-        broken += Outcome.of([look, teacher_votes(5000, 20.0)], promise.outcome.threshold).agreement < 0.9
+        chosen = lowest_safe(agrees[:, rows].mean(1).tolist(), 200, 0.9)
+        assert POLICY.teacher_thresholds[chosen] < 0.99
+        broken += agrees[chosen].mean() < 0.9
     assert broken <= 3
+
+
+@pytest.mark.parametrize("prepared", [{"crop_mode": "border"}, {"interpolation": "nearest"}])
+def test_the_teacher_is_shown_the_pixels_of_timms_own_transform(prepared, mothers, make_classes, tmp_path, monkeypatch):
+    data = make_classes(tmp_path / "data", {"red": 6, "green": 6}, size=(70, 210))
+    Image.open(data / "red" / "0.png").resize((2100, 1400), Image.NEAREST).save(data / "red" / "large.jpg")
+    teacher = timm.create_model("test_resnet", num_classes=2, pretrained_cfg_overlay=PREPARED | prepared)
+    shown, features = {}, Candidate.features
+
+    def noting(self, pixels, accelerator):
+        shown.setdefault(self.key, []).append(pixels)
+        return features(self, pixels, accelerator)
+
+    monkeypatch.setattr(Candidate, "features", noting)
+    tree = timm_sebow.fit(data, teacher=teacher, agreement=0.05, looks=LOOK, tune=False).model
+    transform = timm.data.create_transform(**resolve_model_data_config(teacher), use_prefetcher=True)
+    files = sorted(data.glob("*/*"))
+    expected = torch.stack([transform(Image.open(file)) for file in files])
+    predicted_from = [Preprocessing(data_config(tree)).pixels(Image.open(file)) for file in files]
+    assert len(shown) == 2
+    for pixels in (*map(torch.cat, shown.values()), torch.stack(predicted_from)):
+        assert (pixels.float() - expected).abs().max() <= (0 if "interpolation" in prepared else 3)
+
+
+def test_the_log_says_what_was_assumed_of_a_teacher(tmp_path, colours, caplog):
+    caplog.set_level("INFO", "timm_sebow")
+    last, averaged = (timm.create_model("test_resnet").state_dict() for _ in range(2))
+    torch.save({"state_dict": last, "state_dict_ema": averaged}, tmp_path / "last.pth")
+    checkpoint = load_checkpoint(f"test_resnet:{tmp_path / 'last.pth'}")
+    torch.testing.assert_close(checkpoint.model.state_dict(), averaged)
+    read_for_teacher(FitConfig(data=colours, teacher=checkpoint), None)
+    assert all(said in caplog.text for said in ("(EMA)", "by default, at 160 pixels", "assumed to be ImageNet's"))
 
 
 def test_bare_weights_need_their_architecture(tmp_path):
@@ -175,9 +208,9 @@ def test_bare_weights_need_their_architecture(tmp_path):
     save_file(model.state_dict(), tmp_path / "own.safetensors")
     with pytest.raises(ValueError, match="put the architecture first"):
         load_checkpoint(tmp_path / "own.safetensors")
-    look, viewer = classifier_of(load_checkpoint(f"test_vit:{tmp_path / 'own.safetensors'}@64"))
+    look, backbone = classifier_of(load_checkpoint(f"test_vit:{tmp_path / 'own.safetensors'}@64"))
     images = torch.randn(2, 3, 64, 64)
-    torch.testing.assert_close(viewer(images)[:, -look.classes :], model(images))
+    torch.testing.assert_close(backbone(images)[:, -look.classes :], model(images))
 
 
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
@@ -188,9 +221,9 @@ def test_a_grey_teacher_gives_its_own_answers_for_rgb_images(architecture, tmp_p
     images = torch.randn(2, 3, 160, 160)
     expected = model(rgb_to_grayscale(images))
     for source in (model, f"{architecture}:{tmp_path / 'own.safetensors'}", tmp_path / "saved"):
-        look, viewer = classifier_of(load_checkpoint(source))
+        look, backbone = classifier_of(load_checkpoint(source))
         assert len(look.mean) == 3 and len(set(look.mean)) == len(set(look.std)) == 1
-        torch.testing.assert_close(viewer(images)[:, -3:], expected, atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(backbone(images)[:, -3:], expected, atol=1e-3, rtol=1e-3)
 
 
 def test_a_grey_teacher_that_standardises_its_weights_is_refused():

@@ -6,10 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from timm_sebow.core.held_out import HeldOut
 from timm_sebow.looks.backbones import Look
 from timm_sebow.looks.candidates import Candidate, Reading
-from timm_sebow.looks.choice import Limits
 from timm_sebow.looks.pool import Pool
 from timm_sebow.looks.tournament import run_tournament
 
@@ -33,41 +31,39 @@ class Tables:
         return self.features[key][rows]
 
 
-def images_seen(signals, images=600):
-    labels = torch.arange(images) % CLASSES
-    pool = Pool(labels, torch.ones(images, dtype=torch.bool), torch.arange(images), CLASSES)
-    noise = torch.randn(images, WIDTH)
+def shares_seen(signals, images=600, shots=1):
+    """Of the images, by each look. The `shots` of one subject all have the same features."""
+    subjects = torch.arange(images) // shots
+    labels = subjects % CLASSES
+    pool = Pool(labels, torch.ones(images, dtype=torch.bool), subjects, CLASSES)
+    noise = torch.randn(images, WIDTH)[subjects]
     features = {look: signal * torch.eye(WIDTH)[labels] + noise for look, signal in zip(LOOKS, signals, strict=True)}
-    viewer = SimpleNamespace(widths=[WIDTH], width=WIDTH, state_dict=dict)
-    candidates = [
-        Candidate(Look.resolve(look), viewer, Reading(), look, 10**6 * 3**place, 0) for place, look in enumerate(LOOKS)
-    ]
+    backbone = SimpleNamespace(widths=[WIDTH], width=WIDTH)
+    candidates = [Candidate(Look.resolve(look), backbone, Reading(), look, 3 ** LOOKS.index(look), 0) for look in LOOKS]
     tables = Tables(features)
-    finalists = run_tournament(candidates, pool, tables, Limits(CLASSES), seed=0)
-    assert finalists.untried == [str(own.look) for own in candidates if own.key not in tables.seen]
-    return [len(tables.seen.get(look, ())) for look in LOOKS]
+    finalists = run_tournament(candidates, pool, tables, seed=0)
+    assert finalists.untried == [str(candidate.look) for candidate in candidates if candidate.key not in tables.seen]
+    return [len(tables.seen.get(look, ())) / images for look in LOOKS]
 
 
 @pytest.mark.parametrize(
-    ("signals", "sizes_tried"),
+    ("signals", "sizes_seen"),
     [
-        pytest.param([2, 2, 2, 9, 9], 1, id="nothing gains"),
-        pytest.param([1.5, 1.5, 2, 2, 9], 2, id="the second size gains nothing"),
-        pytest.param([1, 2, 1.9, 2.7, 3], 3, id="only the cheap mother shows the gain of more pixels"),
+        pytest.param([2, 2, 2, 9, 9], [1, 0, 0], id="nothing gains"),
+        pytest.param([1.5, 1.5, 2, 2, 9], [1, 1, 0], id="the second size gains nothing"),
+        pytest.param([1, 2, 1.9, 2.7, 3], [1, 1, 1], id="only the cheap mother shows the gain of more pixels"),
     ],
 )
-def test_larger_sizes_are_tried_while_dearer_looks_gain(signals, sizes_tried):
-    assert images_seen(signals)[2:] == [600] * sizes_tried + [0] * (3 - sizes_tried)
+def test_larger_sizes_are_tried_while_costlier_looks_gain(signals, sizes_seen):
+    assert shares_seen(signals)[2:] == sizes_seen
 
 
-def test_a_gain_within_its_standard_error_earns_no_larger_size(monkeypatch):
-    monkeypatch.setattr(HeldOut, "standard_error", lambda *_: 0.3)
-    assert images_seen([1.5, 1.5, 2, 2, 9])[2:] == [600, 0, 0]
+def test_a_gain_that_few_subjects_cannot_show_earns_no_larger_size():
+    signals = [1.5, 1.5, 1.7, 9, 9]
+    tried = {shots: sum(shares_seen(signals, 360, shots)[3] for _ in range(6)) for shots in (1, 15)}
+    assert tried[1] >= 5 and tried[15] <= 3
 
 
 def test_a_hopeless_mother_sees_only_a_sample():
-    assert images_seen([3, 2, 0, 0, 0]) == [600, 250, 250, 0, 0]
-
-
-def test_of_many_images_only_the_looks_of_a_winning_tree_see_all():
-    assert images_seen([1, 1, 2, 9, 9], images=4500)[1:] == [250, 3000, 4500, 3000]
+    first, *hopeless, larger, largest = shares_seen([3, 2, 0, 0, 0])
+    assert first == 1 and all(0 < share < 0.5 for share in hopeless) and larger == largest == 0

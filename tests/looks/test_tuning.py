@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ import timm_sebow
 from timm_sebow.core.symmetry import Symmetry, harmless_views
 from timm_sebow.looks import tuning
 from timm_sebow.looks.backbones import Look, Viewer
-from timm_sebow.looks.tails import Tail, map_file
+from timm_sebow.looks.tails import MapFile, Tail
 
 LOOK = "test_efficientnet.r160_in1k@32"
 
@@ -39,13 +41,16 @@ def bars(tmp_path, monkeypatch):
     return tmp_path / "bars"
 
 
-def test_tuning_is_judged_like_any_look_and_is_not_repeated(bars, mothers, steps, tmp_path):
+def test_tuning_is_cross_validated_like_any_look_and_is_not_repeated(bars, mothers, steps, tmp_path):
     frozen = timm_sebow.fit(bars, looks=LOOK, tune=False, output=tmp_path / "frozen")
     assert not steps and frozen.metrics["looks"]["tuning"] == "switched off"
 
     tuned = timm_sebow.fit(bars, looks=LOOK, flip=False, reuse=frozen.folder, output=tmp_path / "tuned")
     assert tuned.model.looks[0].tuned and "Tuning, with no mirrors or turns, took" in str(tuned)
-    assert "It may do better" in str(tuned) and "It may do better" not in str(frozen)
+    record = tuned.metrics["looks"]
+    least, most = record["range"]
+    assert least == pytest.approx(record["chosen"]["accuracy"] - 2 * record["standard_error"])
+    assert least < tuned.metrics["final"]["balanced_accuracy"] <= most and f"{least:.1%} to {most:.1%}" in str(tuned)
     assert tuned.metrics["final"]["accuracy_single_path"] > max(0.85, frozen.metrics["final"]["accuracy_single_path"])
     before, after = (result.model.viewers[0].mother for result in (frozen, tuned))
     assert before.conv_stem.weight.equal(after.conv_stem.weight)
@@ -64,18 +69,18 @@ def test_nothing_is_tuned_where_the_cheap_look_makes_no_mistake(colours, mothers
 
 
 @pytest.mark.parametrize("mother", ["test_resnet", "test_convnext", "test_byobnet", "test_mambaout", "test_vit"])
-def test_a_stem_and_its_tail_compute_what_the_mother_does(mother, tmp_path):
+def test_a_stem_and_its_tail_compute_what_the_mother_does(mother):
     look = Look.resolve(f"{mother}@64")
-    viewer = Viewer(look, [64]).eval()
-    tail = Tail(look, viewer, 3).eval()
+    backbone = Viewer(look, [64]).eval()
+    tail = Tail(look, backbone, 3).eval()
     torch.nn.init.normal_(tail.head.weight)
     images = torch.randn(3, 3, 64, 64)
     with torch.no_grad():
         maps = tail.stem(images)
-        with map_file(tmp_path, maps.shape[1:]) as file:
-            file.append(maps)
-            stored = file.read(torch.tensor([2, 0]))
-        torch.testing.assert_close(tail(stored), tail.head(viewer(images[[2, 0]])), atol=0.03, rtol=0.03)
+        file = MapFile(io.BytesIO(), maps.shape[1:])
+        file.append(maps)
+        stored = file.read(torch.tensor([2, 0]))
+        torch.testing.assert_close(tail(stored), tail.head(backbone(images[[2, 0]])), atol=0.03, rtol=0.03)
     assert (tail.body is not None) == look.has_stages
 
 

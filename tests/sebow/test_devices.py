@@ -1,5 +1,6 @@
 """What a GPU needs of the models. Each is shown without one, on the meta device or a stand-in, and then on CUDA."""
 
+import io
 from contextlib import nullcontext
 
 import pytest
@@ -13,7 +14,7 @@ import timm_sebow
 from timm_sebow.core.hierarchy import Hierarchy, sure_node
 from timm_sebow.core.resizing import adapted
 from timm_sebow.forests.durable import DurableForest
-from timm_sebow.looks.tails import map_file
+from timm_sebow.looks.tails import MapFile
 from timm_sebow.sebow.tree import Tree
 from timm_sebow.training.runtime import Machine
 
@@ -104,11 +105,11 @@ def test_a_supernet_keeps_the_layout_of_its_images(layout, device):
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_stored_maps_come_back_in_their_layout(layout, device, tmp_path):
+def test_stored_maps_come_back_in_their_layout(layout, device):
     maps = torch.randn(3, 4, 5, 6).half().float()
-    with map_file(tmp_path, maps.shape[1:]) as file:
-        file.append(maps.to(device, memory_format=layout))
-        read = file.read(torch.tensor([2, 0]))
+    file = MapFile(io.BytesIO(), maps.shape[1:])
+    file.append(maps.to(device, memory_format=layout))
+    read = file.read(torch.tensor([2, 0]))
     assert torch.equal(read, maps[[2, 0]]) and read.is_contiguous(memory_format=layout)
 
 

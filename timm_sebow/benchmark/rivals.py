@@ -21,7 +21,7 @@ from ..data.pictures import decode
 from ..data.splits import Split
 from ..looks.backbones import Look
 from ..looks.candidates import Reading
-from ..looks.mothers import pretrained_viewers
+from ..looks.mothers import pretrained_backbones
 from ..training.runtime import Normalizer, place
 from .images import batches
 
@@ -60,7 +60,7 @@ class Rivals:
     def probe(self, look: Look) -> Score:
         """Ridge regression on a frozen model's last features, with its penalty chosen by cross-validation."""
         start = time.perf_counter()
-        (backbone,) = pretrained_viewers([look])
+        (backbone,) = pretrained_backbones([look])
         probe = fit_probe(self._outputs(backbone, look, self.train), torch.tensor(self.train.labels), self.classes)
         seconds = time.perf_counter() - start
         logits = (self._outputs(backbone, look, self.test) - probe.centre) @ probe.weight.T

@@ -1,7 +1,6 @@
 """A tree against the classifier that it stands in for, on images that its fit has not seen."""
 
 from collections.abc import Iterator
-from itertools import combinations
 from pathlib import Path
 from typing import cast
 
@@ -13,11 +12,12 @@ from ..core.costs import measure
 from ..data.batches import CPU
 from ..data.pictures import data_config
 from ..data.splits import Data, Split
-from ..looks.agreement import AGREEMENT, Outcome, Votes, make_promise, teacher_votes
+from ..looks.agreement import lowest_safe
 from ..looks.backbones import Look
 from ..looks.candidates import Reading
 from ..looks.cascade import route
 from ..looks.model import LookTree
+from ..looks.policy import POLICY
 from ..progress import say
 from ..runs.saved.loading import load_model
 from ..runs.saved.saving import save_model
@@ -66,7 +66,7 @@ def compare_answers(tree: LookTree, teacher: nn.Module, test: Split, fitted_imag
     labels = torch.tensor(test.labels)
 
     name = f"agreement on {len(test):,} new images, over the default promise"
-    yield Ratio(name, "%", [_percent(ours == theirs)], [100 * AGREEMENT])
+    yield Ratio(name, "%", [_percent(ours == theirs)], [100 * POLICY.agreement])
     yield Ratio("accuracy, the tree over the teacher", "%", [_percent(ours == labels)], [_percent(theirs == labels)])
     macs = float(_path_macs(tree)[taken].mean())
     yield Ratio("MACs, the teacher over the tree", "million", [float(_path_macs(teacher)) / 1e6], [macs / 1e6])
@@ -84,15 +84,11 @@ def _percent(flags: Tensor) -> float:
 
 def _broken_promises(tree: LookTree, logits: list[Tensor], images: int) -> int:
     """The test images stand for all images. Each draw from them makes a promise, which they all then judge."""
-    *costs, last = _path_macs(tree).diff(prepend=torch.zeros(1)).tolist()
-    labels = logits[-1].argmax(1)
-    looks = [Votes.of(look_logits, labels, macs) for look_logits, macs in zip(logits, costs, strict=False)]
-    wirings = [wiring for length in (1, 2) for wiring in combinations(range(len(looks)), length)]
+    teachers = logits[-1].argmax(1)
+    outputs = (route(logits, tree.layout, threshold, tree.hold)[0] for threshold in POLICY.teacher_thresholds)
+    agrees = torch.stack([output.argmax(1) == teachers for output in outputs]).double()
     broken = 0
-    for rows in torch.randint(len(labels), (DRAWS, images), generator=torch.Generator().manual_seed(0)):
-        drawn = [look.select(rows) for look in looks]
-        teacher = teacher_votes(images, last)
-        promise = make_promise(drawn, wirings, teacher, torch.arange(images), AGREEMENT, tree.num_classes)
-        wired = [*(looks[index] for index in promise.wiring), teacher_votes(len(labels), last)]
-        broken += Outcome.of(wired, promise.outcome.threshold).agreement < AGREEMENT
+    for rows in torch.randint(len(teachers), (DRAWS, images), generator=torch.Generator().manual_seed(0)):
+        chosen = lowest_safe(agrees[:, rows].mean(1).tolist(), images, POLICY.agreement)
+        broken += float(agrees[chosen].mean()) < POLICY.agreement
     return broken

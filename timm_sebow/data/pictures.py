@@ -202,6 +202,9 @@ class Preprocessing:
 
     @property
     def side(self) -> int:
+        """For `decode`. Nearest interpolation picks single pixels, so it needs every pixel of the file."""
+        if self.config["interpolation"] == "nearest":
+            return math.isqrt(MAX_PIXELS)
         return math.ceil(max(self.config["input_size"][1:]) / self.config["crop_pct"])
 
     def read(self, file: ImageFile) -> Image.Image:
@@ -213,12 +216,14 @@ class Preprocessing:
         _, height, width = config["input_size"]
         if config["crop_mode"] == "squash" and config["crop_pct"] == 1 and height == width:
             return self.squeezed(picture, width)
-        if config["crop_mode"] != "center" or height != width or config["crop_pct"] > 1:
+        is_centre_square = config["crop_mode"] == "center" and height == width and config["crop_pct"] <= 1
+        if not is_centre_square or config["interpolation"] == "nearest":
             transform = create_transform(
                 config["input_size"],
                 interpolation=config["interpolation"],
                 crop_pct=config["crop_pct"],
                 crop_mode=config["crop_mode"],
+                mean=config["mean"],  # It is the colour of any border.
                 use_prefetcher=True,
             )
             return transform(self._tinted(picture))

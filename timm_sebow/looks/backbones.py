@@ -92,21 +92,22 @@ class Look:
     def has_stages(self) -> bool:
         return len({level.reduction for level in levels(self.mother)}) > 1
 
+    @property
+    def has_fixed_size(self) -> bool:
+        """Whether its weights depend on the image size, as a position embedding does."""
+        return _checked_cfg(self.mother).fixed_input_size
+
     def deepened(self) -> "Look":
         """Read at the usual inner depths too, if the mother offers them."""
-        own = levels(self.mother)
-        depths = usual_depths([level.reduction for level in own])
+        maps = levels(self.mother)
+        depths = usual_depths([level.reduction for level in maps])
         if not depths:
             return self
-        grid = usual_grid(sum(own[depth].channels for depth in depths), self.size // own[depths[-1]].reduction)
+        grid = usual_grid(sum(maps[depth].channels for depth in depths), self.size // maps[depths[-1]].reduction)
         return replace(self, depths=depths, grid=grid if self.has_stages else 0)
 
-    def halved(self) -> "Look":
-        """Stopped at its first depth."""
-        return replace(self, depths=self.depths[:1], grid=0, head=False)
-
     def shares_with(self, other: "Look") -> bool:
-        """Whether one viewer can serve both."""
+        """Whether one backbone can serve both."""
         return not self.tuned and not self.classes and replace(self, size=other.size) == other
 
     def repeats(self, earlier: "Look") -> bool:
@@ -157,7 +158,7 @@ class Viewer(nn.Module):
     def __init__(self, look: Look, sizes: Collection[int], in_chans: int = 3, **loading: object) -> None:
         super().__init__()
         arguments = {**dict(look.arguments), "num_classes": look.classes, "in_chans": in_chans, **loading}
-        if _checked_cfg(look.mother).fixed_input_size:
+        if look.has_fixed_size:
             # At several sizes, it resamples the largest one's position embedding, which hardly changes the features.
             arguments |= {"img_size": max(sizes)} | ({"dynamic_img_size": True} if len(sizes) > 1 else {})
         try:
@@ -170,9 +171,9 @@ class Viewer(nn.Module):
 
     def read_as(self, look: Look) -> "Viewer":
         """A copy for another look of the same mother and size, which needs no layer that this one lacks."""
-        viewer = copy.deepcopy(self)
-        viewer._set_reading(look)
-        return viewer
+        backbone = copy.deepcopy(self)
+        backbone._set_reading(look)
+        return backbone
 
     def _set_reading(self, look: Look) -> None:
         self.depths = look.depths
@@ -212,9 +213,9 @@ class Viewer(nn.Module):
         """`maps` -> features [B, width]."""
         inner = maps[: len(self.depths)]
         parts = [self.pool(maps[-1])] if self.head else []
-        parts += [texture(own) for own in inner]
+        parts += [texture(level) for level in inner]
         if self.grid:
-            parts += [layout(own, self.grid) for own in inner]
+            parts += [layout(level, self.grid) for level in inner]
         return torch.cat(parts, 1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What any tree of judged looks would answer for the held-out images, and at what cost."""
+"""What any tree of cross-validated looks would answer for the held-out images, and at what cost."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 
 from ..core.calibration import brier
-from ..core.class_tree import found_hierarchy
+from ..core.held_out import HeldOut
 from ..core.hierarchy import Hierarchy
 from .candidates import path_macs
 from .cascade import HOLD, answering_look, outputs_by_look, route
-from .trials import Judged, Trial
+from .policy import POLICY
+from .probing import Probe
 
-Wiring = tuple[Judged, ...]
+Wiring = tuple[Probe, ...]
 """Looks, in the order in which they look."""
-# A later solver weighs the logits of the solver before it, and those of its own look, by one of these pairs.
-BLENDS = [(share * total, (1 - share) * total) for total in (1, 1.15, 1.35) for share in (0, 0.15, 0.3, 0.5, 0.7, 0.85)]
 
 
 class Solvers(NamedTuple):
@@ -44,6 +43,7 @@ class Option:
         scores: Under None, on all the held-out images. Under a fold, on those of the other folds.
         macs_error: The standard error of the mean cost.
         shares: Of the images that each look answered.
+        expected_errors: The share of the images that leave early with a wrong answer, by the looks' own probabilities.
     """
 
     wiring: Wiring
@@ -51,6 +51,7 @@ class Option:
     scores: Mapping[int | None, Score]
     macs_error: float
     shares: list[float]
+    expected_errors: float = 0.0
 
     @property
     def score(self) -> Score:
@@ -60,34 +61,46 @@ class Option:
 class Cascades:
     """
     Args:
-        frozen: Looks that were judged in this trial. The best one's features give the class trees.
-        stated: The user's class tree, which then holds for every fold.
+        hierarchy: The class tree.
+        by_fold: The class tree that was found without each fold, if it was found from the images.
+        blends: A later solver weighs the logits of the solver before it, and those of its own look, by one of these.
+        hold, prototypes: As for a `LookTree`.
     """
 
-    def __init__(self, trial: Trial, frozen: Sequence[Judged], stated: Hierarchy | None) -> None:
-        self.trial = trial
-        self.held_out = trial.held_out
-        self.places = trial.held_out.places()
-        best = min(frozen, key=lambda judged: self.held_out.mean(self.held_out.losses(judged.probe.logits)))
-        sums = best.probe.class_sums
-        self.hierarchy = stated or _class_tree(torch.stack(list(sums.values())).sum(0))
-        self.hierarchies = {fold: stated or _class_tree(sums[fold]) for fold in self.places}
+    def __init__(
+        self,
+        held_out: HeldOut,
+        hierarchy: Hierarchy,
+        by_fold: Mapping[int, Hierarchy] | None = None,
+        blends: Sequence[tuple[float, float]] = POLICY.blends,
+        hold: float = HOLD,
+        prototypes: int = 0,
+    ) -> None:
+        self.held_out = held_out
+        self.places = held_out.places()
+        self.classes = hierarchy.classes
+        self.trial = hierarchy  # `with_recall` reads the number of classes from it.
+        self.hierarchy = hierarchy
+        self.hierarchies = by_fold or dict.fromkeys(self.places, hierarchy)
+        self.blends = blends
+        self.hold = hold
+        self.prototypes = prototypes
         self.solvers = lru_cache(maxsize=4)(self._solvers)
 
     def _solvers(self, wiring: Wiring) -> Solvers:
         """Each fold's logits are blended as the other folds prefer."""
-        own = wiring[-1].probe.logits
+        latest = wiring[-1].logits
         if len(wiring) == 1:
-            return Solvers([own], [[1.0]])
+            return Solvers([latest], [[1.0]])
         earlier = self.solvers(wiring[:-1])
         before = earlier.logits[-1]
-        losses = torch.stack([self.held_out.losses(old * before + new * own) for old, new in BLENDS])
+        losses = torch.stack([self.held_out.losses(old * before + new * latest) for old, new in self.blends])
         best, by_fold = self.held_out.choose(losses)
-        logits = torch.empty_like(own)
+        logits = torch.empty_like(latest)
         for fold, places in self.places.items():
-            old, new = BLENDS[by_fold[fold]]
-            logits[places] = old * before[places] + new * own[places]
-        old, new = BLENDS[best]
+            old, new = self.blends[by_fold[fold]]
+            logits[places] = old * before[places] + new * latest[places]
+        old, new = self.blends[best]
         factors = [*(old * factor for factor in earlier.factors[-1]), new]
         return Solvers([*earlier.logits, logits], [*earlier.factors, factors])
 
@@ -97,34 +110,37 @@ class Cascades:
         Args:
             bias: Is added to every solver's logits [K].
         """
-        output = torch.empty(len(self.held_out), self.trial.classes)
+        output = torch.empty(len(self.held_out), self.classes)
         taken = torch.empty(len(self.held_out), dtype=torch.long)
         for fold, places in self.places.items():
             option = by_fold[fold]
-            logits = [own[places] + bias for own in self.solvers(option.wiring).logits]
-            output[places], taken[places] = route(logits, self.hierarchies[fold].layout, option.threshold, HOLD)
+            logits = [solver[places] + bias for solver in self.solvers(option.wiring).logits]
+            output[places], taken[places] = route(logits, self.hierarchies[fold].layout, option.threshold, self.hold)
         return output, taken
 
     def options(self, wiring: Wiring, thresholds: Sequence[float], bias: Tensor | float = 0.0) -> list[Option]:
-        """The tree at each threshold, of which only the last may exceed `HOLD`. One look alone needs none."""
+        """The tree at each threshold, of which only the last may exceed `hold`. One look alone needs none."""
         held_out = self.held_out
-        outputs = torch.empty(len(wiring), len(held_out), self.trial.classes)
+        outputs = torch.empty(len(wiring), len(held_out), self.classes)
         for fold, places in self.places.items():
-            logits = [own[places] + bias for own in self.solvers(wiring).logits]
+            logits = [solver[places] + bias for solver in self.solvers(wiring).logits]
             layout = self.hierarchies[fold].layout
-            outputs[:, places] = torch.stack(outputs_by_look(logits, layout, thresholds[-1], HOLD))
+            outputs[:, places] = torch.stack(outputs_by_look(logits, layout, thresholds[-1], self.hold))
         right = (outputs.argmax(2) == held_out.labels).float()
         losses = torch.stack([brier(output.exp(), held_out.labels) for output in outputs])
-        surest = list(outputs.amax(2, keepdim=True))
-        costs = path_macs([judged.candidate for judged in wiring], self.trial.classes)
+        surest = outputs.amax(2, keepdim=True)
+        doubts = 1 - surest[:, :, 0].exp()
+        doubts[-1] = 0
+        costs = path_macs([probe.candidate for probe in wiring], self.classes, self.prototypes)
 
         masks = torch.stack([held_out.folds != fold for fold in (-1, *self.places)]).double()
         masks[masks.sum(1) == 0] = 1  # A lone fold has no others.
-        weights, frequencies = (masks * own for own in (held_out.weights, held_out.frequencies))
+        weights = masks * held_out.weights
+        frequencies = masks * held_out.frequencies
         images = torch.arange(len(held_out))
         options = []
         for threshold in thresholds if len(wiring) > 1 else thresholds[-1:]:
-            taken = answering_look(surest, threshold)
+            taken = answering_look(list(surest), threshold)
             extra = costs[taken] - costs[0]
             columns = (
                 weights @ right[taken, images].double() / weights.sum(1),
@@ -134,11 +150,6 @@ class Cascades:
             scores = dict(zip((None, *self.places), map(Score._make, torch.stack(columns, 1).tolist()), strict=True))
             shares = taken.bincount(held_out.frequencies.double(), len(wiring))
             error = held_out.standard_error(extra, held_out.frequencies)
-            options.append(Option(wiring, threshold, scores, error, (shares / shares.sum()).tolist()))
+            expected = held_out.mean(doubts[taken, images])
+            options.append(Option(wiring, threshold, scores, error, (shares / shares.sum()).tolist(), expected))
         return options
-
-
-def _class_tree(sums: Tensor) -> Hierarchy:
-    """From each class's summed features [K, D], less what all classes have in common."""
-    directions = torch.nn.functional.normalize(sums)
-    return found_hierarchy(directions - directions.mean(0))

@@ -1,34 +1,60 @@
 """What the held-out answers say: of the tree's accuracy on new images, and of the labels."""
 
-from collections.abc import Mapping
-
 from torch import Tensor
 
 from ..data.findings import Findings, doubt, examine
 from ..data.splits import Data
 from ..training.evaluation import Predictions, outcome_columns
 from ..training.tasks import Outcome
-from .cascades import Cascades, Option
+from .cascades import Cascades
+from .choice import Choice
+from .extraction import Extractor
+from .policy import POLICY
+from .probing import CrossValidation, Probe
+from .tuning import Tuner
 
 
-def held_out_answers(cascades: Cascades, by_fold: Mapping[int, Option], chosen: Option, bias: Tensor) -> Predictions:
-    """Each fold's images as its own tree and class tree answer them. Their routes are those of the `chosen` tree."""
-    output, _ = cascades.answers(by_fold, bias)
-    _, taken = cascades.answers(dict.fromkeys(by_fold, chosen), bias)
+def held_out_answers(cascades: Cascades, choice: Choice) -> Predictions:
+    """Each fold's images as its own tree and class tree answer them. Their routes are those of the chosen tree."""
+    output, _ = cascades.answers(choice.by_fold, choice.bias)
+    _, taken = cascades.answers(dict.fromkeys(choice.by_fold, choice.tree), choice.bias)
     labels = cascades.held_out.labels
     columns: dict[str, Tensor] = {}
     for fold, places in cascades.places.items():
         outcome = Outcome(output[places], output[places], taken[places])
         for name, values in outcome_columns(outcome, labels[places], cascades.hierarchies[fold]).items():
             columns.setdefault(name, values.new_empty(len(labels)))[places] = values
-    return Predictions(columns, cascades.trial.classes, len(chosen.wiring))
+    return Predictions(columns, cascades.classes, len(choice.tree.wiring))
 
 
-def findings_of(data: Data, cascades: Cascades, best: Option) -> Findings:
-    """The labels that the `best` tree disputes, whatever it costs, and the images that are nearly the same."""
-    held_out = cascades.held_out
-    rows = cascades.trial.rows[held_out.rows]
+def learning_gain(
+    choice: Choice, cv: CrossValidation, cascades: Cascades, extractor: Extractor, tuner: Tuner | None
+) -> float:
+    """About the most accuracy that the final tree gains on the folds' trees, which had fewer images and epochs.
+
+    The tree is cross-validated again, as far below the folds on its learning curve as they are below the final tree.
+    Such a curve flattens, so the step up from the folds gains no more than the step up to them did.
+    """
+
+    def thinned(probe: Probe) -> Probe:
+        if tuner and probe.candidate.look.tuned:
+            return tuner.probe(cv, thinned=True)
+        return cv.thinned().probe_frozen([probe.candidate], extractor)[0]
+
+    tree = choice.tree
+    (weaker,) = cascades.options(tuple(map(thinned, tree.wiring)), [tree.threshold], choice.bias)
+    return max(0.0, tree.score.accuracy - weaker.score.accuracy)
+
+
+def accuracy_range(accuracy: float, standard_error: float, gain: float = 0.0) -> list[float]:
+    """The least and the most to expect on new images. Both allow for chance, and the top for the `learning_gain`."""
+    chance = POLICY.range_errors * standard_error
+    return [max(0.0, accuracy - chance), min(1.0, accuracy + gain + chance)]
+
+
+def findings_of(data: Data, cv: CrossValidation, logits: Tensor) -> Findings:
+    """The labels that these held-out logits [n, K] dispute, and the images that are nearly the same."""
+    rows = cv.rows[cv.held_out.rows]
     trained = rows < len(data.splits["train"])
-    logits = cascades.solvers(best.wiring).logits[-1]
-    doubts = doubt(rows[trained], logits[trained], held_out.labels[trained])
+    doubts = doubt(rows[trained], logits[trained], cv.held_out.labels[trained])
     return examine(data, doubts, pixel_range=None)  # Every split has its scan, so no image is read.

@@ -104,13 +104,17 @@ class Extractor:
 
     def _extract(self, candidates: Sequence[Candidate], wanted: Wanted, together: bool) -> None:
         accelerator = self.accelerator
-        keys = {key for own in wanted.values() for key in own}
+        keys = set().union(*wanted.values())
         needed = {candidate.key: candidate for candidate in candidates if candidate.key in keys}
         for candidate in needed.values():
-            place(candidate.viewer, accelerator.device)
-        sizes = {candidate.look.size: Preprocessing(candidate.pixel_config) for candidate in needed.values()}
+            place(candidate.backbone, accelerator.device)
+        reading = candidates[0].reading
+        sizes = {
+            candidate.look.size: Preprocessing(reading.pixel_config(candidate.look)) for candidate in needed.values()
+        }
         # JPEG decodes faster at a smaller scale. The scale must not depend on which looks are still in the running.
-        reader = Reader(max(candidate.look.size for candidate in self.shared), candidates[0].reading.pixel_range)
+        side = max(Preprocessing(reading.pixel_config(candidate.look)).side for candidate in self.shared)
+        reader = Reader(side, reading.pixel_range)
 
         def at_each_size(picture: Image.Image) -> dict[int, Tensor]:
             return {size: preprocessing.pixels(picture) for size, preprocessing in sizes.items()}
@@ -128,15 +132,12 @@ class Extractor:
                 reader.check()
                 done = []
                 for key, candidate in needed.items():
-                    own = [row for row in pictures if key in wanted[row]]
-                    if own:
-                        batches = torch.stack([pictures[row][candidate.look.size] for row in own]).split(
-                            self.batch_size
-                        )
-                        done.append(
-                            (key, own, torch.cat([candidate.features(batch, accelerator) for batch in batches]))
-                        )
-                for key, own, features in gather_object(done) if together else done:
+                    seen = [row for row in pictures if key in wanted[row]]
+                    if seen:
+                        pixels = torch.stack([pictures[row][candidate.look.size] for row in seen])
+                        features = [candidate.features(batch, accelerator) for batch in pixels.split(self.batch_size)]
+                        done.append((key, seen, torch.cat(features)))
+                for key, seen, table in gather_object(done) if together else done:
                     if accelerator.is_main_process:
-                        self.cache.put(key, self.digests(torch.tensor(own)), features)
+                        self.cache.put(key, self.digests(torch.tensor(seen)), table)
                 bar.update(work(rows[start : start + step * processes]))

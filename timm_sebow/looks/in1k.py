@@ -36,9 +36,9 @@ def assembled_weights(
     state: State = {}
     width = 0
     for index, (look, factor) in enumerate(zip(looks, inverse_temperatures, strict=True)):
-        viewer = Viewer(look, [look.size], pretrained=True, cache_dir=cache_dir)
-        state |= viewer.state_dict(prefix=f"viewers.{index}.")
+        backbone = Viewer(look, [look.size], pretrained=True, cache_dir=cache_dir)
+        state |= backbone.state_dict(prefix=f"viewers.{index}.")
         state[f"solvers.{index}.weight"] = factor * torch.eye(CLASSES)
         state[f"solvers.{index}.bias"] = torch.zeros(CLASSES)
-        width += viewer.width
+        width += backbone.width
     return state | {"centre": torch.zeros(width), "scale": torch.ones(width)}

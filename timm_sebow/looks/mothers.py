@@ -1,42 +1,35 @@
-"""Looks with their mothers' pretrained weights."""
+"""Backbones with their weights: timm's pretrained ones, or those of a user's own model."""
 
 from collections.abc import Sequence
-from typing import cast
+from dataclasses import replace
 
-import timm
+import torch
 from timm.models import PretrainedCfg, get_pretrained_cfg
 
+from ..core.checkpoint import Checkpoint
 from ..core.mothers import check_pretrained
 from ..errors import InputError, summary
 from .backbones import Look, Viewer
-from .model import LookTree
 
 
-def pretrained_viewers(looks: Sequence[Look]) -> list[Viewer]:
-    """One for each look. If some cannot be downloaded, the error names them all."""
+def pretrained_backbones(looks: Sequence[Look]) -> list[Viewer]:
+    """One for each look. If a download fails, the error names all that are needed."""
     for look in looks:
         check_pretrained(look.mother)
-    viewers = []
-    failures: dict[str, str] = {}
-    for look in looks:
-        try:
-            if look.mother not in failures:
-                viewers.append(_pretrained_viewer(look))
-        except InputError:
-            raise
-        except Exception as error:  # The Hub client, torch.hub and safetensors each raise their own.
-            failures[look.mother] = summary(error)
-    if failures:
-        configs = [get_pretrained_cfg(name) or PretrainedCfg() for name in failures]
-        wanted = " and ".join(cfg.hf_hub_id or cfg.url or name for cfg, name in zip(configs, failures, strict=True))
+    try:
+        return [_pretrained_backbone(look) for look in looks]
+    except InputError:
+        raise
+    except Exception as error:  # The Hub client, torch.hub and safetensors each raise their own.
+        configs = {look.mother: get_pretrained_cfg(look.mother) or PretrainedCfg() for look in looks}
+        wanted = " and ".join(cfg.hf_hub_id or cfg.url or name for name, cfg in configs.items())
         raise InputError(
-            f"This needs to download {wanted} from huggingface.co, once, and cannot ({next(iter(failures.values()))}): "
-            "connect to the network, or copy the Hugging Face cache from a machine that has them."
-        )
-    return viewers
+            f"This needs to download {wanted} from huggingface.co, once, and cannot ({summary(error)}): connect to "
+            "the network, or copy the Hugging Face cache from a machine that has them."
+        ) from error
 
 
-def _pretrained_viewer(look: Look) -> Viewer:
+def _pretrained_backbone(look: Look) -> Viewer:
     try:
         return Viewer(look, [look.size], pretrained=True).eval()
     except RuntimeError as error:
@@ -47,22 +40,42 @@ def _pretrained_viewer(look: Look) -> Viewer:
         ) from error
 
 
-def shared_viewer(looks: Sequence[Look], viewers: Sequence[Viewer]) -> Viewer:
-    """One viewer for looks that differ only in size, from the viewers of each."""
-    cfg = get_pretrained_cfg(looks[0].mother)
-    if len(looks) == 1 or not (cfg and cfg.fixed_input_size):
-        return viewers[0]
-    largest = max(range(len(looks)), key=lambda place: looks[place].size)
-    shared = Viewer(looks[0], {look.size for look in looks})
-    shared.load_state_dict(viewers[largest].state_dict())
-    return shared.eval()
+def look_of(checkpoint: Checkpoint) -> Look:
+    """Without its classifier."""
+    fields = {"mean": checkpoint.config["mean"], "std": checkpoint.config["std"], "size": checkpoint.size}
+    fields |= {"arguments": checkpoint.arguments, "checkpoint": checkpoint.digest}
+    return Look.resolve(Look.resolve(checkpoint.mother).to_json() | fields)
 
 
-def look_tree(looks: Sequence[Look], classes: int, viewers: Sequence[Viewer], **arguments: object) -> LookTree:
-    """A tree of these looks' `viewers`, with new solvers."""
-    described = [look.to_json() for look in looks]
-    tree = cast(LookTree, timm.create_model("sebow_look_tree", looks=described, num_classes=classes, **arguments))
-    for index in range(len(tree.viewers)):
-        places = [place for place, viewer in enumerate(tree.viewer_of) if viewer == index]
-        tree.viewers[index] = shared_viewer([looks[place] for place in places], [viewers[place] for place in places])
-    return tree.eval()
+def backbone_of(checkpoint: Checkpoint, look: Look) -> Viewer:
+    """For a look of this checkpoint."""
+    try:
+        return Viewer(look, [look.size], pretrained=True, pretrained_cfg_overlay=checkpoint.overlay).eval()
+    except RuntimeError as error:
+        raise InputError(
+            f"The weights of {checkpoint.source} do not fit timm's {checkpoint.mother} at {look.size} pixels: "
+            f"{summary(error)}."
+        ) from error
+
+
+@torch.no_grad()
+def classifier_of(checkpoint: Checkpoint) -> tuple[Look, Viewer]:
+    """With its own head. A saved tree builds it from its name, so that must give the very model."""
+    if checkpoint.classes < 2:
+        raise InputError(f"A teacher needs a classifier of two classes or more, and {checkpoint.source} has none.")
+    look = replace(look_of(checkpoint), classes=checkpoint.classes, patches=False)
+    _, _, side = checkpoint.config["input_size"]
+    backbone = backbone_of(checkpoint, replace(look, size=side))
+    images = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0))
+    features = backbone(images)
+    logits = checkpoint.model(images)
+    if not logits.isfinite().all():
+        raise InputError(f"The answers of {checkpoint.source} are not finite, so its weights are damaged.")
+    if features.shape[1] != backbone.width or not torch.allclose(
+        features[:, -checkpoint.classes :], logits, 1e-3, 1e-3
+    ):
+        raise InputError(
+            f"{checkpoint.source} does not answer as timm's {checkpoint.mother} does with its weights, so a tree "
+            "could not be loaded with it. Make it with timm.create_model and its arguments alone."
+        )
+    return look, backbone if side == checkpoint.size else backbone_of(checkpoint, look)

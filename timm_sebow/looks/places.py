@@ -22,39 +22,39 @@ class Sight:
     """What one look saw of one image.
 
     Args:
-        maps: The viewer's.
+        maps: The backbone's.
         view: The features [1, width] that it read off them.
         centre: Those of the usual training image [width].
     """
 
-    viewer: Viewer
+    backbone: Viewer
     maps: list[Tensor]
     view: Tensor
     centre: Tensor
 
     @classmethod
-    def of(cls, viewer: Viewer, image: Tensor, centre: Tensor) -> "Sight":
+    def of(cls, backbone: Viewer, image: Tensor, centre: Tensor) -> "Sight":
         with torch.no_grad():
-            maps = viewer.maps(image)
-        return cls(viewer, maps, viewer.read([own.requires_grad_().clone() for own in maps]), centre)
+            maps = backbone.maps(image)
+        return cls(backbone, maps, backbone.read([own.requires_grad_().clone() for own in maps]), centre)
 
     def heat(self, score: Tensor) -> Tensor:
         """[SIDE, SIDE], for a score that is made of `view`. Its sum over the looks is the score's heat map."""
-        viewer = self.viewer
+        backbone = self.backbone
         last = self.maps[-1]
         weights, gradient = torch.autograd.grad(score, [self.view, last], retain_graph=True, materialize_grads=True)
-        grids = [_by_place((last * gradient)[0], viewer.mother)] if viewer.head else []
+        grids = [_by_place((last * gradient)[0], backbone.mother)] if backbone.head else []
 
-        inner = self.maps[: len(viewer.depths)]
-        parts = list(zip(weights[0].split(viewer.widths), self.centre.split(viewer.widths), strict=True))
-        inner_parts = parts[1:] if viewer.head else parts
+        inner = self.maps[: len(backbone.depths)]
+        parts = list(zip(weights[0].split(backbone.widths), self.centre.split(backbone.widths), strict=True))
+        inner_parts = parts[1:] if backbone.head else parts
         for maps, (own_weights, centre) in zip(inner, inner_parts, strict=False):
             grids.append(texture_heat(maps.float(), own_weights.float(), centre))
-        if viewer.grid:
-            widths = [maps.shape[1] * viewer.grid**2 for maps in inner]
+        if backbone.grid:
+            widths = [maps.shape[1] * backbone.grid**2 for maps in inner]
             layout_weights, centres = (values.split(widths) for values in inner_parts[len(inner)])
             for maps, own_weights, centre in zip(inner, layout_weights, centres, strict=True):
-                grids.append(layout_heat(maps, viewer.grid, own_weights, centre))
+                grids.append(layout_heat(maps, backbone.grid, own_weights, centre))
 
         densities = [(grid.detach().float().cpu() * grid.numel())[None, None] for grid in grids]
         total = torch.cat([F.interpolate(own, SIDE, mode="bilinear") for own in densities]).sum(0)

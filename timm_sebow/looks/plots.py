@@ -27,12 +27,8 @@ def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Final | Non
     def coordinates(points: Sequence[Point]) -> tuple[list[float], list[float]]:
         return [point[cost] / unit for point in points], [point["accuracy"] for point in points]
 
-    # Half of a mother may be so bad that it would squeeze all else into the top of the plot.
-    floor = min(probe["accuracy"] for probe in looks["probes"] if not probe["looks"][0].endswith("blocks)"))
     by_mother: dict[str, list[Point]] = {}
     for probe in looks["probes"]:
-        if probe["accuracy"] < floor:
-            continue
         if is_tuned(probe["looks"][0]):
             axes.plot(*coordinates([probe]), "o", color="C2", label="the tuned look alone", zorder=3)
         else:
@@ -40,8 +36,7 @@ def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Final | Non
     for marker, (mother, probes) in zip(_MARKERS, by_mother.items(), strict=False):
         axes.plot(*coordinates(probes), marker, color="0.4", label=f"{mother.partition('.')[0]} alone")
         for probe, x, y in zip(probes, *coordinates(probes), strict=True):
-            size, _, part = probe["looks"][0].partition("@")[2].partition(" ")
-            label = f"{size}, half" if part else size
+            label = probe["looks"][0].partition("@")[2]
             axes.annotate(label, (x, y), (0, -12), textcoords="offset points", ha="center", size=8)
     if looks["dial"]:
         axes.plot(*coordinates(looks["dial"]), ".-", color="C0", label="the tree, at each threshold")

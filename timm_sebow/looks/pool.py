@@ -64,7 +64,7 @@ def subjects_by_look(extractor: Extractor, candidate: Candidate) -> np.ndarray:
     """Each image's subject. The texture of a look's inner maps tells subjects apart better than its last features."""
     rows = torch.arange(len(extractor.images))
     extractor.look([candidate], rows)
-    widths = candidate.viewer.widths
+    widths = candidate.backbone.widths
     textures = sum(widths[1 : 1 + len(candidate.look.depths)])
     start = widths[0] if textures else 0
     columns = slice(start, start + min(MOST_FEATURES, textures or widths[0]))

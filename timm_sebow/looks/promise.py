@@ -19,14 +19,14 @@ def imitation_sentences(metrics: Mapping[str, Any]) -> Iterator[str]:
     record: ImitationRecord = metrics["imitation"]
     estimate = metrics["cross_validation"]
     promised = f"{100 * record['promised']:g}%"
-    *pupils, teacher = record["looks"]
-    if not pupils:
+    *students, teacher = record["looks"]
+    if not students:
         yield (
             f"No saving is possible at an agreement of {promised}, as no cheaper look is sure of enough images: the "
             f"tree is the teacher alone, {teacher}. More images, other --looks or a lower --agreement may give one."
         )
     else:
-        shares = zip([*pupils, "the teacher"], estimate["leaf_traffic"], strict=True)
+        shares = zip([*students, "the teacher"], estimate["leaf_traffic"], strict=True)
         answering = "; ".join(f"{look} answers {share:.0%}" for look, share in shares)
         yield (
             f"With {CONFIDENCE:.0%} confidence, the tree gives the teacher's answer on at least {promised} of new "
@@ -71,7 +71,7 @@ def imitation_table(record: ImitationRecord) -> str:
     """The tree along its dial, and the teacher."""
     rows = []
     for point in record["dial"]:
-        name = "chosen, at" if point["threshold"] == record["threshold"] else "the tree at"
+        name = "chosen: the tree at" if point["threshold"] == record["threshold"] else "the tree at"
         rows.append((f"{name} threshold {point['threshold']:g}", point["agreement"], point["macs"]))
     rows.append(("the teacher", 1.0, record["teacher_macs"]))
     cells = [[name, f"{agreement:.1%}", f"{macs / 1e6:,.1f}"] for name, agreement, macs in rows]

@@ -27,10 +27,11 @@ class DroppedLook(TypedDict):
 
 
 class LooksRecord(TypedDict):
-    """The keys that are not required came with run format 4."""
+    """The keys that are not required came with run format 4, and `range` with 5."""
 
     images: int  # That were held out
     standard_error: float
+    range: NotRequired[list[float]]  # The least and the most balanced accuracy to expect on new images
     chosen: Point  # Its accuracy is that of the whole method: each fold was answered by the other folds' choice.
     probes: list[Point]
     dial: list[Point]
@@ -67,7 +68,7 @@ class ImitationRecord(TypedDict):
     subjects: int  # The number of independent cases that those images are worth
     threshold: float
     dial: list[DialPoint]
-    rare_classes: int  # Those that no probe was taught
+    rare_classes: int  # Those that no probe learned
     test_images: int
     test_agreement: float | None
     accuracy: Accuracies | None

@@ -1,9 +1,5 @@
 """A mother in two parts: a frozen stem, whose maps are kept on disk, and the tail that learns from them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO
 
 import torch
@@ -11,33 +7,31 @@ from torch import Tensor, nn
 
 from ..core.cutting import END, Anatomy, from_map
 from .backbones import Look, Viewer
-
-# The stem ends with the stage whose maps are this many times smaller than the image, along each side.
-STEM_REDUCTION = 8
+from .policy import POLICY
 
 
 class Tail(nn.Module):
-    """The `stem`'s maps -> logits. It shares its layers with the viewer, so training it tunes that in place.
+    """The `stem`'s maps -> logits. It shares its layers with the backbone, so training it tunes that in place.
 
     A mother that cannot be cut there has no stem, and its tail takes the images.
     """
 
-    def __init__(self, look: Look, viewer: Viewer, classes: int) -> None:
+    def __init__(self, look: Look, backbone: Viewer, classes: int) -> None:
         super().__init__()
         self.num_classes = classes
-        self.viewer = viewer
-        self.head = nn.Linear(viewer.widths[0], classes)
+        self.backbone = backbone
+        self.head = nn.Linear(backbone.widths[0], classes)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         self.stem: nn.Module = nn.Identity()
         self.body: nn.Module | None = None
         anatomy = _anatomy(look)
-        pixels = (look.size // STEM_REDUCTION) ** 2
+        pixels = (look.size // POLICY.stem_reduction) ** 2
         cuts = [name for name, joint in anatomy.joints.items() if joint.pixels >= pixels] if anatomy else []
         if anatomy and cuts and END not in cuts:
-            self.stem, self.body = anatomy.cut(viewer.mother, [cuts[-1], END])
+            self.stem, self.body = anatomy.cut(backbone.mother, [cuts[-1], END])
             self.layout = anatomy.joints[END].layout
-        for layer in viewer.modules():
+        for layer in backbone.modules():
             if _is_slow_to_train(layer):
                 layer.requires_grad_(False)
 
@@ -46,8 +40,8 @@ class Tail(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         if self.body is None:
-            return self.head(self.viewer.pool(self.viewer.mother.forward_features(maps)))
-        return self.head(self.viewer.pool(from_map(self.body(maps), self.layout)))
+            return self.head(self.backbone.pool(self.backbone.mother.forward_features(maps)))
+        return self.head(self.backbone.pool(from_map(self.body(maps), self.layout)))
 
 
 def _is_slow_to_train(layer: nn.Module) -> bool:
@@ -87,10 +81,3 @@ class MapFile:
             content += self.file.read(size)
         maps = torch.frombuffer(content, dtype=torch.float16).view(-1, height, width, channels)
         return maps.permute(0, 3, 1, 2).to(torch.float32, memory_format=self.layout)
-
-
-@contextmanager
-def map_file(folder: Path, shape: torch.Size) -> Iterator[MapFile]:
-    """The file is gone afterwards, even if the process is killed."""
-    with TemporaryFile(dir=folder) as file:
-        yield MapFile(file, shape)

@@ -1,16 +1,18 @@
 """A teacher's classes: their names, and the labels that the data may have for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
+from accelerate import Accelerator
 
 from ..core import imagenet
 from ..core.checkpoint import Checkpoint
 from ..core.labels import stated_names
-from ..data.splits import Split
+from ..data.splits import Data, Split
 from ..errors import InputError, NoLabelsError
 from ..progress import say, warn
-from ..runs.inputs import load_source
+from ..runs.inputs import load_source, read_unlabelled
 from ..runs.matching import class_numbers
 from .settings import FitConfig
 
@@ -23,6 +25,19 @@ def named_classes(checkpoint: Checkpoint) -> list[str] | None:
     if checkpoint.classes == imagenet.CLASSES and (names is None or tuple(names) == imagenet.synsets()):
         return list(imagenet.imagenet_names())
     return names if names and len(names) == checkpoint.classes else None
+
+
+def read_for_teacher(config: FitConfig, accelerator: Accelerator) -> Data:
+    """Every image of the source, with the teacher's classes. Until the teacher has answered, all have the first."""
+    teacher = cast(Checkpoint, config.teacher)
+    data = read_unlabelled(config, accelerator)
+    if "train" not in data.splits:
+        raise InputError(f"{data.name} has no images to learn from, only {' and '.join(data.splits)} images.")
+    say(f"{data.name}: " + ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items()) + " images.")
+    names = named_classes(teacher)
+    if names and teacher.digest and not stated_names(teacher.model):
+        say("The teacher has 1,000 classes and no names for them, so they are assumed to be ImageNet's.")
+    return replace(data, class_names=names or [str(label) for label in range(teacher.classes)])
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from ...core.mothers import check_mother, check_pretrained
 from ...data.pictures import data_config
 from ...errors import InputError, summary
 from ...input_config import InputConfig
+from ...progress import say
 from .grey import has_grey_weights, widen_if_grey
 from .loading import as_timm_model
 
@@ -44,8 +45,8 @@ def load_checkpoint(source: object) -> Checkpoint:
     if isinstance(source, str | os.PathLike):
         named, size = _without_size(os.fspath(source))
     title = os.fspath(source) if isinstance(source, str | os.PathLike) else IN_MEMORY
-    is_own = is_checkpoint(named)
-    if not is_own:
+    is_users = is_checkpoint(named)
+    if not is_users:
         check_mother(named)
         check_pretrained(str(named))
 
@@ -66,8 +67,8 @@ def load_checkpoint(source: object) -> Checkpoint:
     return Checkpoint(
         source=title,
         model=model,
-        mother=architecture if is_own else str(named),
-        digest=_digest(model, config) if is_own else "",
+        mother=architecture if is_users else str(named),
+        digest=_digest(model, config) if is_users else "",
         arguments=arguments,
         config=config,
         size=size or height,
@@ -97,9 +98,12 @@ def _from_file(path: Path, architecture: str | None, size: int | None) -> tuple[
         raise InputError(f"There is no file {path}.")
     try:
         state = load_state_dict(str(path), weights_only=True)
-        flags = _training_flags(path)
+        saved = _contents(path)
     except Exception as error:  # pickle, zipfile and safetensors each raise their own.
         raise InputError(f"Cannot read {path} as weights alone, without running code: {summary(error)}.") from error
+    flags = vars(saved["args"]) if isinstance(saved.get("args"), argparse.Namespace) else {}
+    if saved.get("state_dict_ema") or saved.get("model_ema"):
+        say(f"{path} has averaged (EMA) weights beside the last ones. As timm does, this takes the averaged ones.")
     name = architecture or flags.get("model")
     if not name:
         raise InputError(
@@ -123,16 +127,21 @@ def _from_file(path: Path, architecture: str | None, size: int | None) -> tuple[
         raise InputError(f"The weights in {path} do not fit {name}: {summary(error)}.") from error
     model.pretrained_cfg.pop("label_names", None)
     config = resolve_data_config(flags | {"img_size": side}, model=model)
+    if not flags:
+        stated_size = "" if size else " If its size was another, add that, as in @160."
+        say(
+            f"{path} does not say how its images are prepared, so this assumes what {name} has by default, at "
+            f"{config['input_size'][-1]} pixels.{stated_size}"
+        )
     return model, config | {"pixel_range": None}
 
 
-def _training_flags(path: Path) -> dict[str, Any]:
+def _contents(path: Path) -> dict[str, Any]:
+    """Of a checkpoint, without its tensors' values."""
     if path.suffix == ".safetensors":
         return {}
     with torch.serialization.safe_globals([argparse.Namespace]):
-        saved = torch.load(path, map_location="meta", weights_only=True)
-    flags = saved.get("args")
-    return vars(flags) if isinstance(flags, argparse.Namespace) else {}
+        return torch.load(path, map_location="meta", weights_only=True)
 
 
 def _classes(state: dict[str, Tensor], classifier: str | tuple[str, ...] | None) -> int:
@@ -143,8 +152,8 @@ def _classes(state: dict[str, Tensor], classifier: str | tuple[str, ...] | None)
 def _own_arguments(model: nn.Module, architecture: str) -> Arguments:
     with torch.device("meta"):
         usual = get_model_args(timm.create_model(architecture))
-    own = get_model_args(model).items()
-    return checked_arguments({key: value for key, value in own if key not in OF_THE_LOOK and usual.get(key) != value})
+    given = get_model_args(model).items()
+    return checked_arguments({key: value for key, value in given if key not in OF_THE_LOOK and usual.get(key) != value})
 
 
 def _check_layers(title: str, model: nn.Module, architecture: str, arguments: Arguments) -> None:

@@ -1,0 +1,111 @@
+"""Cross-validate each look alone, with a linear probe on its features."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..core.held_out import HeldOut
+from ..core.probes import Strengths, cross_validate, with_penalties
+from ..core.ridge import Features
+from ..data.folds import COARSE_FOLDS, Folds, even_sample, held_out_share
+from .backbones import Look
+from .candidates import Candidate
+from .extraction import Extractor
+from .policy import POLICY
+from .pool import Pool
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A look, with its `logits` [n, K] for images that it did not learn from.
+
+    Args:
+        strengths: Those of its regression. There are none if it answers with a classifier of its own.
+        likeness, class_sums: As in `Validated`.
+    """
+
+    candidate: Candidate
+    logits: Tensor
+    inverse_temperature: float = 1.0
+    strengths: Strengths = ()
+    likeness: Tensor = field(default_factory=Tensor)
+    class_sums: dict[int, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """Some `rows` of the pool, in folds. `labels`, `folds` and `held_out` number them from 0."""
+
+    rows: Tensor
+    labels: Tensor
+    classes: int
+    folds: Folds
+    held_out: HeldOut
+
+    @classmethod
+    def of(cls, pool: Pool, most: int, seed: int = 0) -> "CrossValidation":
+        rows = even_sample(pool.labels, most, pool.subjects)
+        labels = pool.labels[rows]
+        folds = Folds.of(labels, pool.subjects[rows], pool.trains[rows], seed)
+        held_out = HeldOut.of(labels, folds, pool.classes, pool.labels.bincount(minlength=pool.classes))
+        return cls(rows, labels, pool.classes, folds, held_out)
+
+    def coarse(self) -> Self:
+        """The same images in fewer folds, for what is costly to fit."""
+        held_out = replace(self.held_out, folds=self.held_out.folds % COARSE_FOLDS)
+        return replace(self, folds=self.folds.coarse(), held_out=held_out)
+
+    def thinned(self) -> Self:
+        """One step down the learning curve: each fit loses as large a share of its images as holding out took."""
+        share = 1 / len(self.folds.index.unique())
+        left_out = held_out_share(self.labels.numpy(), self.folds.subjects.numpy(), share, seed=0)
+        return replace(self, folds=replace(self.folds, trains=self.folds.trains & ~torch.from_numpy(left_out)))
+
+    def targets(self, rows: Tensor) -> Features | None:
+        """Gives the class probabilities to learn, by place among these rows of the pool. None means the labels."""
+        return None
+
+    def probe(self, candidate: Candidate, table_for: Callable[[int], Tensor]) -> Probe:
+        """`table_for` gives the rows' features [n, D] to use while a fold is held out."""
+
+        def features_for(fold: int) -> Features:
+            table = table_for(fold)
+            return lambda places: table[places].float()
+
+        fitted = cross_validate(
+            features_for,
+            self.labels,
+            self.classes,
+            self.folds,
+            self.held_out,
+            candidate.backbone.widths,
+            _alternatives(candidate.look),
+            targets=self.targets(self.rows),
+        )
+        return Probe(candidate, **vars(fitted))
+
+    def probe_frozen(self, candidates: Sequence[Candidate], extractor: Extractor) -> list[Probe]:
+        extractor.look(candidates, self.rows)
+
+        def probe(candidate: Candidate) -> Probe:
+            table = extractor.table(candidate.key, self.rows)
+            return self.probe(candidate, lambda _: table)
+
+        return [probe(candidate) for candidate in candidates]
+
+
+def _alternatives(look: Look) -> list[Strengths]:
+    """The ways in which a probe may weigh the parts of this look's features."""
+    if not look.depths:
+        return with_penalties([[1.0]])
+    mixes = []
+    for last, texture, layout in POLICY.mixes:
+        textures = [texture / len(look.depths)] * len(look.depths)
+        if look.grid:
+            mixes.append([last, *textures, layout])
+        elif not layout:
+            mixes.append([last, *textures])
+    return with_penalties(mixes)
