@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 
 import timm_sebow
 from timm_sebow.benchmark import fitting, serving
@@ -61,14 +62,21 @@ def test_a_look_tree_is_compared_with_a_fine_tune_and_a_probe(sebow, mothers, ma
         return 60.0
 
     monkeypatch.setattr(fitting, "_time_command", in_this_process)
-    make_classes(tmp_path / "data" / "train", {"red": 8, "green": 8})
-    make_classes(tmp_path / "data" / "test", {"red": 3, "green": 3}, seed=1)
+    make_classes(tmp_path / "data" / "train", {"red": 8, "green": 8}, size=(16, 80))
+    make_classes(tmp_path / "data" / "test", {"red": 3, "green": 3}, size=(16, 80), seed=1)
+    for file in (tmp_path / "data").glob("*/*/*"):  # The rivals see only the centre, and the tree the whole image.
+        picture = Image.open(file)
+        picture.paste("grey", (26, 0, 54, 16))
+        picture.save(file)
     shutil.move(tmp_path / "data" / "test" / "red" / "0.png", tmp_path / "data" / "test" / "green" / "wrong.png")
-    flags = ["--data", tmp_path / "data", "--looks", "test_resnet.r160_in1k@32", "--folder", tmp_path / "run"]
+    looks = ["test_resnet.r160_in1k@32", "test_resnet.r160_in1k@64"]
+    flags = ["--data", tmp_path / "data", "--looks", *looks, "--folder", tmp_path / "run"]
     sebow("benchmark", "--only", "fit", *flags, "--rounds", 1, "--seeds", 0, "--output", tmp_path / "fit.json")
     ratios = ratios_of(tmp_path / "fit.json")
-    against_probe = ratios["test accuracy, the tree over the probe"]
-    assert against_probe["ours"] == against_probe["theirs"] == pytest.approx(100 * 5 / 6)
+    for rival in ("probe", "fine-tune"):
+        accuracies = ratios[f"test accuracy, the tree over the {rival}"]
+        assert accuracies["ours"] == pytest.approx(100 * 5 / 6) and accuracies["theirs"] < 70
+    assert ratios["MACs, the probe over the tree"]["ratio"] == pytest.approx(4, rel=0.05)
     assert ratios["balanced accuracy, claimed over true"]["ratio"] == pytest.approx(1 / 0.875)
 
     sebow("benchmark", "--only", "claims", *flags, "--claims", "copies", "--output", tmp_path / "claims.json")

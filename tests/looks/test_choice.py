@@ -9,7 +9,6 @@ from timm_sebow.looks.backbones import Look
 from timm_sebow.looks.candidates import Candidate, Reading
 from timm_sebow.looks.cascades import Option, Score
 from timm_sebow.looks.choice import Limits, choose, wirings
-from timm_sebow.looks.policy import POLICY
 from timm_sebow.looks.probing import Probe
 
 
@@ -41,21 +40,6 @@ def test_a_later_look_is_never_the_same_model_at_the_same_size_untuned():
 def test_a_mother_of_a_fixed_size_is_wired_at_one_size_only():
     small, large = Look.resolve("test_vit@32"), Look.resolve("test_vit@64")
     assert wired({small: 2, large: 8}) == [[small], [large]]
-
-
-def test_a_look_that_cannot_win_sees_only_a_sample(colours, mothers, monkeypatch):
-    monkeypatch.setitem(vars(POLICY), "samples", (60,))
-    seen = {32: 0, 48: 0}
-    features = Candidate.features
-
-    def counting(self, pixels, accelerator):
-        seen[self.look.size] += len(pixels)
-        return features(self, pixels, accelerator)
-
-    monkeypatch.setattr(Candidate, "features", counting)
-    result = timm_sebow.fit(colours, looks=["test_resnet.r160_in1k@32", "test_resnet.r160_in1k@48"])
-    assert seen[32] >= 110 and seen[48] == 60
-    assert "Dropped test_resnet.r160_in1k@48 after 60 images" in str(result)
 
 
 def test_weights_that_do_not_fit_a_size_are_not_blamed_on_the_network(colours, monkeypatch):

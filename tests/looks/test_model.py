@@ -160,4 +160,4 @@ def test_looks_at_several_depths_run_under_torchscript_and_leave_the_tree_as_it_
     tree = timm.create_model("sebow_look_tree", looks=looks, num_classes=4, inference="single_path").eval()
     images = torch.randn(3, 3, 64, 64)
     torch.testing.assert_close(torch.jit.script(tree)(images), tree(images))
-    assert tree.viewer_of == [0, 1, 0]
+    assert tree.backbone_of == [0, 1, 0]

@@ -203,6 +203,13 @@ def test_the_log_says_what_was_assumed_of_a_teacher(tmp_path, colours, caplog):
     assert all(said in caplog.text for said in ("(EMA)", "by default, at 160 pixels", "assumed to be ImageNet's"))
 
 
+def test_an_int8_file_is_said_not_to_keep_the_promise(taught, unlabelled, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("timm_sebow.serving.exports.exporting._onnx", lambda *_: b"")  # It takes many seconds.
+    for int8 in (False, True):
+        timm_sebow.export(taught.model, tmp_path / f"{int8}.onnx", int8=int8, data=unlabelled)
+        assert ("does not hold for an int8 file" in caplog.text) == int8
+
+
 def test_bare_weights_need_their_architecture(tmp_path):
     model = timm.create_model("test_vit", num_classes=3, img_size=64).eval()
     save_file(model.state_dict(), tmp_path / "own.safetensors")

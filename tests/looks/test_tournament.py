@@ -9,6 +9,7 @@ import torch
 from timm_sebow.looks.backbones import Look
 from timm_sebow.looks.candidates import Candidate, Reading
 from timm_sebow.looks.pool import Pool
+from timm_sebow.looks.probing import CrossValidation
 from timm_sebow.looks.tournament import run_tournament
 
 CLASSES = 4
@@ -41,8 +42,8 @@ def shares_seen(signals, images=600, shots=1):
     backbone = SimpleNamespace(widths=[WIDTH], width=WIDTH)
     candidates = [Candidate(Look.resolve(look), backbone, Reading(), look, 3 ** LOOKS.index(look), 0) for look in LOOKS]
     tables = Tables(features)
-    finalists = run_tournament(candidates, pool, tables, seed=0)
-    assert finalists.untried == [str(candidate.look) for candidate in candidates if candidate.key not in tables.seen]
+    probes = run_tournament(candidates, CrossValidation.of(pool, seed=0), tables)
+    assert [probe.candidate.key for probe in probes] == list(tables.seen)
     return [len(tables.seen.get(look, ())) / images for look in LOOKS]
 
 
@@ -62,8 +63,3 @@ def test_a_gain_that_few_subjects_cannot_show_earns_no_larger_size():
     signals = [1.5, 1.5, 1.7, 9, 9]
     tried = {shots: sum(shares_seen(signals, 360, shots)[3] for _ in range(6)) for shots in (1, 15)}
     assert tried[1] >= 5 and tried[15] <= 3
-
-
-def test_a_hopeless_mother_sees_only_a_sample():
-    first, *hopeless, larger, largest = shares_seen([3, 2, 0, 0, 0])
-    assert first == 1 and all(0 < share < 0.5 for share in hopeless) and larger == largest == 0

@@ -9,7 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import timm_sebow
 from timm_sebow.core.symmetry import Symmetry, harmless_views
 from timm_sebow.looks import tuning
-from timm_sebow.looks.backbones import Look, Viewer
+from timm_sebow.looks.backbones import Backbone, Look
 from timm_sebow.looks.tails import MapFile, Tail
 
 LOOK = "test_efficientnet.r160_in1k@32"
@@ -71,7 +71,7 @@ def test_nothing_is_tuned_where_the_cheap_look_makes_no_mistake(colours, mothers
 @pytest.mark.parametrize("mother", ["test_resnet", "test_convnext", "test_byobnet", "test_mambaout", "test_vit"])
 def test_a_stem_and_its_tail_compute_what_the_mother_does(mother):
     look = Look.resolve(f"{mother}@64")
-    backbone = Viewer(look, [64]).eval()
+    backbone = Backbone(look, [64]).eval()
     tail = Tail(look, backbone, 3).eval()
     torch.nn.init.normal_(tail.head.weight)
     images = torch.randn(3, 3, 64, 64)
@@ -86,7 +86,7 @@ def test_a_stem_and_its_tail_compute_what_the_mother_does(mother):
 
 def test_a_tail_trains_all_but_its_wide_depthwise_filters():
     look = Look.resolve("mobilenetv3_small_050@32")
-    tail = Tail(look, Viewer(look, [32]), 3)
+    tail = Tail(look, Backbone(look, [32]), 3)
     assert {weight.shape[1:] for weight in tail.parameters() if not weight.requires_grad} == {(1, 5, 5)}
 
 

@@ -51,6 +51,8 @@ class RoutedModel(TimmModel, ABC):
     hierarchy = None
     is_cascade = False
     """Whether every route is a part of the longest one, so that both kinds of inference give the same answer."""
+    has_teacher = False
+    """Whether it stands in for a classifier, which it holds as its last stage."""
 
     @abstractmethod
     def set_inference(self, inference: str) -> None:

@@ -143,7 +143,7 @@ def levels(mother: str) -> tuple[Level, ...]:
     return tuple(Level(info["num_chs"], info["reduction"]) for info in meta_model.feature_info)
 
 
-class Viewer(nn.Module):
+class Backbone(nn.Module):
     """The mother of one or more looks: images [B, C, size, size] -> features [B, width].
 
     The features come in parts of these `widths`: the mother's own, the texture at each depth, and the layouts. If it
@@ -169,7 +169,7 @@ class Viewer(nn.Module):
         self.classifies = look.classes > 0
         self._set_reading(look)
 
-    def read_as(self, look: Look) -> "Viewer":
+    def read_as(self, look: Look) -> "Backbone":
         """A copy for another look of the same mother and size, which needs no layer that this one lacks."""
         backbone = copy.deepcopy(self)
         backbone._set_reading(look)

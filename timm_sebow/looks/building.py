@@ -40,7 +40,7 @@ def build_tree(choice: Choice, looks: Sequence[Candidate], objective: Objective,
         prototypes=cascades.prototypes,
         inference="single_path",
     )
-    for place, candidate in zip(tree.viewer_of, looks, strict=True):
+    for place, candidate in zip(tree.backbone_of, looks, strict=True):
         tree.viewers[place] = candidate.backbone
     tree.cpu().eval()
     tree.shares = choice.tree.shares

@@ -17,7 +17,7 @@ from ..core.resizing import adapted
 from ..errors import InputError, summary
 from ..input_config import InputConfig, PixelRange
 from ..training.runtime import Normalizer, place
-from .backbones import Look, Viewer
+from .backbones import Backbone, Look
 from .model import input_look
 from .mothers import backbone_of, look_of, pretrained_backbones
 from .policy import POLICY
@@ -85,7 +85,7 @@ class Candidate:
     """
 
     look: Look
-    backbone: Viewer
+    backbone: Backbone
     reading: Reading
     key: str
     macs: int
@@ -93,7 +93,7 @@ class Candidate:
     view: View = "plain"
 
     @classmethod
-    def of(cls, look: Look, backbone: Viewer, reading: Reading) -> "Candidate":
+    def of(cls, look: Look, backbone: Backbone, reading: Reading) -> "Candidate":
         try:
             _, cost = run_counted(backbone, next(backbone.parameters()).new_zeros(1, 3, look.size, look.size))
         except (AssertionError, RuntimeError) as error:
@@ -161,7 +161,7 @@ def pretrained_candidates(looks: Sequence[Look | Checkpoint], reading: Reading) 
 
 
 @torch.no_grad()
-def _deepened(look: Look, backbone: Viewer) -> tuple[Look, Viewer]:
+def _deepened(look: Look, backbone: Backbone) -> tuple[Look, Backbone]:
     """Not every mother's `forward_intermediates` gives the maps that it lists, or ends as its `forward` does."""
     if look.classes:
         return look, backbone

@@ -79,7 +79,6 @@ class Cascades:
         self.held_out = held_out
         self.places = held_out.places()
         self.classes = hierarchy.classes
-        self.trial = hierarchy  # `with_recall` reads the number of classes from it.
         self.hierarchy = hierarchy
         self.hierarchies = by_fold or dict.fromkeys(self.places, hierarchy)
         self.blends = blends

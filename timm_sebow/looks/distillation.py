@@ -25,7 +25,7 @@ from ..progress import say
 from ..runs.job import Job, Made
 from ..training.evaluation import Predictions
 from .agreement import check_enough, keep_promise
-from .backbones import Look, Viewer
+from .backbones import Backbone, Look
 from .candidates import Candidate, Frame, Reading, named_looks, pretrained_candidates
 from .cascades import Cascades
 from .choice import Choice
@@ -214,7 +214,7 @@ def _default_looks(teacher: Candidate) -> list[Look]:
 
     def macs(look: Look) -> int:
         with torch.device("meta"):
-            return run_counted(Viewer(look, [look.size]).eval(), torch.zeros(1, 3, look.size, look.size))[1].macs
+            return run_counted(Backbone(look, [look.size]).eval(), torch.zeros(1, 3, look.size, look.size))[1].macs
 
     return [look for look in dict.fromkeys(looks) if macs(look) <= POLICY.costliest_student * teacher.macs]
 

@@ -13,7 +13,7 @@ import torch
 from ..core.build import CfgFields, State
 from ..core.imagenet import CLASSES
 from ..core.shipped import WEIGHTS
-from .backbones import Look, Viewer
+from .backbones import Backbone, Look
 
 NAME = "sebow_look_tree.in1k"
 CONFIG = WEIGHTS / NAME / "config.json"
@@ -36,7 +36,7 @@ def assembled_weights(
     state: State = {}
     width = 0
     for index, (look, factor) in enumerate(zip(looks, inverse_temperatures, strict=True)):
-        backbone = Viewer(look, [look.size], pretrained=True, cache_dir=cache_dir)
+        backbone = Backbone(look, [look.size], pretrained=True, cache_dir=cache_dir)
         state |= backbone.state_dict(prefix=f"viewers.{index}.")
         state[f"solvers.{index}.weight"] = factor * torch.eye(CLASSES)
         state[f"solvers.{index}.bias"] = torch.zeros(CLASSES)

@@ -22,9 +22,9 @@ from ..core.routed import INFERENCES, Passage, Stage, at_route
 from ..core.solver import KEEP_KNOWN, Answer, Solver, check_classes
 from ..core.targets import targets_of, warn_of_target
 from ..errors import InputError, check_choice, check_int
-from .backbones import Look, Viewer
+from .backbones import Backbone, Look
 from .cascade import HOLD, goes_on, refined, route
-from .novelty import MAX_PROTOTYPES, WarySolver
+from .novelty import MAX_PROTOTYPES, OutOfDistributionSolver
 
 FORMAT_VERSION = 3
 MAX_LOOKS = 8
@@ -41,7 +41,7 @@ class LookTree(Remembering):
     Args:
         threshold: The probability that a class must exceed for an image to leave.
         hold: The same for a group to bind the later looks, unless `threshold` is higher.
-        prototypes: If above 0, every solver that has learned its classes is a `WarySolver`, but for the last.
+        prototypes: If above 0, each learned solver but the last is an `OutOfDistributionSolver`.
         inference: Both kinds give the same answer. `multi_path` runs every look on every image.
         traffic: The `shares` of held-out images that the looks answered, and the `threshold` at which they did. It
             serves pictures and explanations only.
@@ -79,16 +79,17 @@ class LookTree(Remembering):
         self.drop = nn.Dropout(drop_rate)
 
         sharers: list[list[Look]] = []
-        self.viewer_of = []
+        self.backbone_of = []
         for look in self.looks:
-            place = next((place for place, own in enumerate(sharers) if look.shares_with(own[0])), len(sharers))
+            place = next((place for place, group in enumerate(sharers) if look.shares_with(group[0])), len(sharers))
             if place == len(sharers):
                 sharers.append([])
             sharers[place].append(look)
-            self.viewer_of.append(place)
+            self.backbone_of.append(place)
+        # The backbones, under the name that saved weights have for them.
         self.viewers: Any = nn.ModuleList(
-            Viewer(own[0], {look.size for look in own}, in_chans, drop_path_rate=drop_path_rate or None)
-            for own in sharers
+            Backbone(group[0], {look.size for look in group}, in_chans, drop_path_rate=drop_path_rate or None)
+            for group in sharers
         )
         given = input_look(self.looks)
         conversions = [conversion((given.mean, given.std), (look.mean, look.std), in_chans) for look in self.looks]
@@ -96,8 +97,9 @@ class LookTree(Remembering):
         # TorchScript cannot tell the type of an empty list, so each starts with a number that is not used.
         self.scales = [[0.0, *scale] for scale, _ in conversions]
         self.shifts = [[0.0, *shift] for _, shift in conversions]
-        self.parts = [cast(Viewer, self.viewers[place]).widths for place in self.viewer_of]
+        self.parts = [cast(Backbone, self.viewers[place]).widths for place in self.backbone_of]
         self.own_classes = [look.classes for look in self.looks]
+        self.has_teacher = self.own_classes[-1] > 0
         self.ends = [0, *accumulate(map(sum, self.parts))]
         self.num_features = self.ends[-1]
         self.head_hidden_size = self.num_features
@@ -147,19 +149,19 @@ class LookTree(Remembering):
 
     def __prepare_scriptable__(self) -> "LookTree":
         """TorchScript cannot compile the `forward_intermediates` of most mothers, so it gets a trace of such a look."""
-        if not any(viewer.reads_depths for viewer in self.viewers):
+        if not any(backbone.reads_depths for backbone in self.viewers):
             return self
         tree = deepcopy(self)
-        viewers = []
-        for look, place in enumerate(tree.viewer_of):
-            viewer = tree.viewers[place]
-            if viewer.reads_depths:
+        backbones = []
+        for look, place in enumerate(tree.backbone_of):
+            backbone = tree.viewers[place]
+            if backbone.reads_depths:
                 side = tree.sizes[look]
                 example = tree.centre.new_zeros(2, tree.in_chans, side, side)
-                viewer = torch.jit.trace(viewer, example, check_trace=False)
-            viewers.append(viewer)
-        tree.viewers = nn.ModuleList(viewers)
-        tree.viewer_of = list(range(len(viewers)))
+                backbone = torch.jit.trace(backbone, example, check_trace=False)
+            backbones.append(backbone)
+        tree.viewers = nn.ModuleList(backbones)
+        tree.backbone_of = list(range(len(backbones)))
         return tree
 
     @torch.jit.ignore
@@ -168,8 +170,8 @@ class LookTree(Remembering):
 
     @torch.jit.ignore
     def set_grad_checkpointing(self, enable: bool = True) -> None:
-        for viewer in self.viewers:
-            viewer.mother.set_grad_checkpointing(enable)
+        for backbone in self.viewers:
+            backbone.mother.set_grad_checkpointing(enable)
 
     @torch.jit.ignore
     def get_classifier(self) -> nn.Module:
@@ -197,7 +199,9 @@ class LookTree(Remembering):
             nn.init.zeros_(solver.bias)
             return solver
         if self.prototypes and look < len(self.looks) - 1:
-            return WarySolver(channels, self.num_classes, self.prototypes, sum(self.parts[look]), **arguments)
+            return OutOfDistributionSolver(
+                channels, self.num_classes, self.prototypes, sum(self.parts[look]), **arguments
+            )
         return Solver(channels, self.num_classes, **arguments)
 
     def shown(self, look: int, x: Tensor) -> Tensor:
@@ -207,9 +211,9 @@ class LookTree(Remembering):
     def view(self, look: int, x: Tensor) -> Tensor:
         """Images [B, C, H, W] -> one look's features [B, width]."""
         x = self.shown(look, x)
-        for index, viewer in enumerate(self.viewers):
-            if index == self.viewer_of[look]:
-                x = viewer(x)
+        for index, backbone in enumerate(self.viewers):
+            if index == self.backbone_of[look]:
+                x = backbone(x)
         return x
 
     def centred(self, look: int, view: Tensor) -> Tensor:
@@ -363,8 +367,8 @@ class LookTree(Remembering):
         paths = []
         parts = []
         for look, solver in enumerate(self.solvers):
-            _, viewing = run_counted(self.viewers[self.viewer_of[look]], self.shown(look, image))
-            if self.viewer_of[look] in self.viewer_of[:look]:  # Its weights are counted already.
+            _, viewing = run_counted(self.viewers[self.backbone_of[look]], self.shown(look, image))
+            if self.backbone_of[look] in self.backbone_of[:look]:  # Its weights are counted already.
                 viewing = viewing._replace(params=0)
             _, solving = run_counted(solver, torch.zeros_like(solver.weight[:1]))
             parts += [viewing, solving]

@@ -9,10 +9,10 @@ from timm.models import PretrainedCfg, get_pretrained_cfg
 from ..core.checkpoint import Checkpoint
 from ..core.mothers import check_pretrained
 from ..errors import InputError, summary
-from .backbones import Look, Viewer
+from .backbones import Backbone, Look
 
 
-def pretrained_backbones(looks: Sequence[Look]) -> list[Viewer]:
+def pretrained_backbones(looks: Sequence[Look]) -> list[Backbone]:
     """One for each look. If a download fails, the error names all that are needed."""
     for look in looks:
         check_pretrained(look.mother)
@@ -29,12 +29,12 @@ def pretrained_backbones(looks: Sequence[Look]) -> list[Viewer]:
         ) from error
 
 
-def _pretrained_backbone(look: Look) -> Viewer:
+def _pretrained_backbone(look: Look) -> Backbone:
     try:
-        return Viewer(look, [look.size], pretrained=True).eval()
+        return Backbone(look, [look.size], pretrained=True).eval()
     except RuntimeError as error:
         own_size = Look.resolve(look.mother).size
-        Viewer(look, [own_size], pretrained=True)  # If this fails too, the size is not to blame.
+        Backbone(look, [own_size], pretrained=True)  # If this fails too, the size is not to blame.
         raise InputError(
             f"The weights of {look.mother} do not fit {look.size}-pixel images: give {look.mother}@{own_size}."
         ) from error
@@ -47,10 +47,10 @@ def look_of(checkpoint: Checkpoint) -> Look:
     return Look.resolve(Look.resolve(checkpoint.mother).to_json() | fields)
 
 
-def backbone_of(checkpoint: Checkpoint, look: Look) -> Viewer:
+def backbone_of(checkpoint: Checkpoint, look: Look) -> Backbone:
     """For a look of this checkpoint."""
     try:
-        return Viewer(look, [look.size], pretrained=True, pretrained_cfg_overlay=checkpoint.overlay).eval()
+        return Backbone(look, [look.size], pretrained=True, pretrained_cfg_overlay=checkpoint.overlay).eval()
     except RuntimeError as error:
         raise InputError(
             f"The weights of {checkpoint.source} do not fit timm's {checkpoint.mother} at {look.size} pixels: "
@@ -59,7 +59,7 @@ def backbone_of(checkpoint: Checkpoint, look: Look) -> Viewer:
 
 
 @torch.no_grad()
-def classifier_of(checkpoint: Checkpoint) -> tuple[Look, Viewer]:
+def classifier_of(checkpoint: Checkpoint) -> tuple[Look, Backbone]:
     """With its own head. A saved tree builds it from its name, so that must give the very model."""
     if checkpoint.classes < 2:
         raise InputError(f"A teacher needs a classifier of two classes or more, and {checkpoint.source} has none.")

@@ -13,7 +13,7 @@ MAX_PROTOTYPES = 4096
 DOUBT = 1e-3
 
 
-class WarySolver(Solver):
+class OutOfDistributionSolver(Solver):
     """Such an image therefore goes on to the next look, wherever the tree runs.
 
     Args:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchvision.transforms.v2.functional import gaussian_blur
 
 from ..core.readings import STATISTICS, layout, texture
-from .backbones import Viewer
+from .backbones import Backbone
 
 SIDE = 56
 # In those cells. A unit of an inner map sees far more of the image than its own place.
@@ -27,13 +27,13 @@ class Sight:
         centre: Those of the usual training image [width].
     """
 
-    backbone: Viewer
+    backbone: Backbone
     maps: list[Tensor]
     view: Tensor
     centre: Tensor
 
     @classmethod
-    def of(cls, backbone: Viewer, image: Tensor, centre: Tensor) -> "Sight":
+    def of(cls, backbone: Backbone, image: Tensor, centre: Tensor) -> "Sight":
         with torch.no_grad():
             maps = backbone.maps(image)
         return cls(backbone, maps, backbone.read([own.requires_grad_().clone() for own in maps]), centre)

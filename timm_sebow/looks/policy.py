@@ -21,22 +21,9 @@ class Policy:
     mixes: tuple[tuple[int, int, int], ...] = ((1, 0, 0), (2, 1, 0), (1, 3, 0), (1, 0, 1), (1, 1, 2))
     """The weights that a probe may give to a look's last features, its texture and its layout. Objects show in the
     first, surfaces in the second, and signs in the third."""
-
-    # Which looks see all the images. These rules save time, and nothing else.
-    samples: tuple[int, ...] = (250, 3000)
-    """Looks are first tried on so many images. The small sample shows large gaps, and the large one small gaps."""
-    sample_per_class: int = 6
-    """A sample has at least so many images of each class, which is one for each fold."""
-    sample_growth: float = 1.5
-    """A sample is worth its time only if the data is this many times as large."""
-    least_gain: float = 0.005
-    """A look is dropped if it gains less than this on a cheaper one, as no tree would pay for it."""
-    benefit_of_doubt: float = 1.5
-    """So many standard errors are added to its gain, since a look that is dropped by mistake cannot come back."""
-    small_size_allowance: float = 0.1
-    """The costliest model starts at its smallest size. This is added to its gain, since a larger size may still win."""
     gain_for_larger_size: float = 0.03
-    """The next size costs twice as much and as a rule gains half as much, so the step before must have gained this."""
+    """The costliest model starts at its smallest size. The next costs twice as much and as a rule gains half as much,
+    so it is tried only if the step before gained this."""
 
     # Tuning
     fewest_to_tune: int = 100

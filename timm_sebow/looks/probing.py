@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..core.held_out import HeldOut
+from ..core.held_out import MOST_IMAGES, HeldOut
 from ..core.probes import Strengths, cross_validate, with_penalties
 from ..core.ridge import Features
 from ..data.folds import COARSE_FOLDS, Folds, even_sample, held_out_share
@@ -46,8 +46,8 @@ class CrossValidation:
     held_out: HeldOut
 
     @classmethod
-    def of(cls, pool: Pool, most: int, seed: int = 0) -> "CrossValidation":
-        rows = even_sample(pool.labels, most, pool.subjects)
+    def of(cls, pool: Pool, seed: int) -> "CrossValidation":
+        rows = even_sample(pool.labels, MOST_IMAGES, pool.subjects)
         labels = pool.labels[rows]
         folds = Folds.of(labels, pool.subjects[rows], pool.trains[rows], seed)
         held_out = HeldOut.of(labels, folds, pool.classes, pool.labels.bincount(minlength=pool.classes))

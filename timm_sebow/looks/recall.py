@@ -38,5 +38,5 @@ def with_recall(chosen: Option, targets: Sequence[Target], cascades: Cascades, l
         tuned = tuner.tune(targets)
         (option,) = cascades.options(chosen.wiring, [threshold], bias_of(tuned, limits.classes))
         if limits.affords(option):
-            return Biased(option, bias_of(tuned, cascades.trial.classes), tuner.record(tuned))
+            return Biased(option, bias_of(tuned, cascades.classes), tuner.record(tuned))
     raise InputError("With --recall, no tree keeps --max-macs at this --threshold: leave one of them out.")

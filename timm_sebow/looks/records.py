@@ -18,14 +18,6 @@ class Point(TypedDict):
     shares: list[float]
 
 
-class DroppedLook(TypedDict):
-    """A look that was given up, with its balanced accuracy on a sample of this many images."""
-
-    look: str
-    images: int
-    accuracy: float
-
-
 class LooksRecord(TypedDict):
     """The keys that are not required came with run format 4, and `range` with 5."""
 
@@ -37,7 +29,6 @@ class LooksRecord(TypedDict):
     dial: list[Point]
     best: NotRequired[Point]  # The tree with the best Brier score, whatever it costs
     subjects: NotRequired[int | None]  # Of those images, or None if there were too few to hold any out
-    dropped: NotRequired[list[DroppedLook]]
     untried: NotRequired[list[str]]
     tuning: NotRequired[Tuning]
     views: NotRequired[list[str]]  # Of "mirrors" and "quarter turns", those that tuning used

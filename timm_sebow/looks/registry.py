@@ -45,7 +45,7 @@ def _construct(img_size: Size, **kwargs: Any) -> LookTree:
 def _describe(tree: LookTree, size: Size) -> CfgFields:
     stems: list[str] = []
     for index in range(len(tree.viewers)):
-        cfg = get_pretrained_cfg(tree.looks[tree.viewer_of.index(index)].mother)
+        cfg = get_pretrained_cfg(tree.looks[tree.backbone_of.index(index)].mother)
         stems += stem_names(getattr(cfg, "first_conv", None), f"viewers.{index}.mother.")
     return {
         "pool_size": (1, 1),

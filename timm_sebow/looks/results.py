@@ -93,11 +93,7 @@ def looks_table(looks: LooksRecord) -> str:
     ]
     headers = ["", "accuracy", "million MACs", "ms", "MB"]
     table = tabulate(cells, headers, "pipe", colalign=["left", *["right"] * 4], disable_numparse=True)
-    dropped = [
-        f"Dropped {look['look']} after {look['images']:,} images: at {look['accuracy']:.1%}, it beat no cheaper look."
-        for look in looks.get("dropped", ())
-    ]
+    text = f"Cross-validated on {looks['images']:,} images, with every class counting alike:\n\n{table}"
     if looks.get("untried"):
-        dropped.append(f"Did not try {' or '.join(looks['untried'])}, as larger looks were gaining too little.")
-    heading = f"Cross-validated on {looks['images']:,} images, with every class counting alike:"
-    return "\n".join([heading, "", table, "", *dropped]).rstrip()
+        text += f"\n\nDid not try {' or '.join(looks['untried'])}, as larger looks were gaining too little."
+    return text

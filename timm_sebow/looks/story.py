@@ -14,7 +14,7 @@ from ..runs.reports.overview import in_words
 from ..serving.story import TOP, Account, Turn, account_of
 from .cascade import outputs_by_look
 from .model import LookTree
-from .novelty import WarySolver
+from .novelty import OutOfDistributionSolver
 from .picture import draw_looks, look_macs
 from .places import Sight
 
@@ -103,7 +103,9 @@ def look_account(tree: LookTree, x: Tensor, names: Sequence[str], output: Tensor
 
 def _why_it_went_on(tree: LookTree, look: int, features: Tensor) -> Reason:
     solver = tree.solvers[look]
-    return "unfamiliar" if isinstance(solver, WarySolver) and not solver.is_familiar(features) else "unsure"
+    return (
+        "unfamiliar" if isinstance(solver, OutOfDistributionSolver) and not solver.is_familiar(features) else "unsure"
+    )
 
 
 def _story(tree: LookTree, route: Sequence[LookStep]) -> str:
@@ -131,14 +133,14 @@ def _solver_inputs(tree: LookTree, x: Tensor, looks: int) -> tuple[list[Tensor],
     features = []
     sights = []
     for look in range(looks):
-        viewer = tree.viewers[tree.viewer_of[look]]
+        backbone = tree.viewers[tree.backbone_of[look]]
         columns = slice(tree.ends[look], tree.ends[look + 1])
-        sight = Sight.of(viewer, tree.shown(look, x), tree.centre[columns])
+        sight = Sight.of(backbone, tree.shown(look, x), tree.centre[columns])
         scaled = (sight.view - sight.centre) * tree.scale[columns]
         # With the lengths held still, as a score that no scaling changes would give every map a sum of zero.
-        parts = [part / part.detach().norm().clamp(min=1e-12) for part in scaled.split(viewer.widths, 1)]
-        if viewer.classifies:
-            parts[-1] = scaled[:, -viewer.widths[-1] :]
+        parts = [part / part.detach().norm().clamp(min=1e-12) for part in scaled.split(backbone.widths, 1)]
+        if backbone.classifies:
+            parts[-1] = scaled[:, -backbone.widths[-1] :]
         features.append(torch.cat(parts, 1))
         sights.append(sight)
 

@@ -81,7 +81,7 @@ class StudentValidation(CrossValidation):
         return probabilities
 
     def probe(self, candidate: Candidate, table_for: Callable[[int], Tensor]) -> Probe:
-        """Its logits and its likeness are those of an `WarySolver` for the teacher's classes."""
+        """Its logits and its likeness are those of an `OutOfDistributionSolver` for the teacher's classes."""
         table_for = cache(table_for)
         probe = super().probe(candidate, table_for)
         likeness = torch.empty(len(self.rows))

@@ -14,7 +14,6 @@ from ..core.recall import recall_targets
 from ..data.decoding import find_pixel_range
 from ..data.findings import Findings
 from ..data.subjects import describe_subjects
-from ..errors import InputError
 from ..progress import say, warn
 from ..runs.job import Job
 from ..training.evaluation import Predictions
@@ -26,7 +25,7 @@ from .extraction import Extractor
 from .model import LookTree
 from .policy import POLICY
 from .pool import Pool, subjects_by_look
-from .probing import Probe
+from .probing import CrossValidation, Probe
 from .recall import with_recall
 from .records import LooksRecord, Point, Tuning
 from .tournament import run_tournament
@@ -61,9 +60,8 @@ class Supervised:
         self.data = replace(job.data, splits=job.data.splits | {"train": train})
         self.classes_learned = torch.arange(self.pool.classes)
 
-        self.cv, self.probes, self.dropped, self.untried = run_tournament(
-            candidates, self.pool, extractor, job.config.seed
-        )
+        self.cv = CrossValidation.of(self.pool, job.config.seed)
+        self.probes = run_tournament(candidates, self.cv, extractor)
         held_out = self.cv.held_out
         best = min(self.probes, key=lambda probe: held_out.mean(held_out.losses(probe.logits)))
         sums = best.class_sums
@@ -90,8 +88,6 @@ class Supervised:
             by_fold = {fold: choose(self.options, self.limits, fold) for fold in cascades.places}
             return Choice(chosen, by_fold, torch.zeros(cascades.classes))
         biased = with_recall(chosen, targets, cascades, self.limits)
-        if biased is None:
-            raise InputError("With --recall, no tree keeps --max-macs at this --threshold: leave one of them out.")
         self.job.metrics["recall"] = biased.met
         return Choice(biased.option, dict.fromkeys(cascades.places, biased.option), biased.bias)
 
@@ -112,7 +108,7 @@ class Supervised:
         accuracy = round(held_out.mean(right), 6)
         error = held_out.accuracy_error(right)
         gain = learning_gain(choice, self.cv, self.cascades, self.extractor, tuner)
-        times = {probe: probe.candidate.milliseconds(self.job.accelerator) for probe in self.probes}
+        times = {probe.candidate: probe.candidate.milliseconds(self.job.accelerator) for probe in self.probes}
 
         def point(option: Option) -> Point:
             return Point(
@@ -120,7 +116,7 @@ class Supervised:
                 threshold=option.threshold,
                 accuracy=round(option.score.accuracy, 6),
                 macs=round(option.score.macs),
-                milliseconds=float(np.cumsum([times[probe] for probe in option.wiring]) @ option.shares),
+                milliseconds=float(np.cumsum([times[probe.candidate] for probe in option.wiring]) @ option.shares),
                 megabytes=file_bytes([probe.candidate for probe in option.wiring], self.pool.classes) / 1e6,
                 shares=option.shares,
             )
@@ -136,8 +132,7 @@ class Supervised:
             best=point(best_of(self.options)),
             probes=[point(option) for option in self.options if len(option.wiring) == 1],
             dial=[point(option) for option in dial],
-            dropped=self.dropped,
-            untried=self.untried,
+            untried=[str(candidate.look) for candidate in self.candidates if candidate not in times],
             tuning=tuning,
             views=tuner.symmetry.names() if tuner else [],
         )

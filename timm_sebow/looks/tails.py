@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.cutting import END, Anatomy, from_map
-from .backbones import Look, Viewer
+from .backbones import Backbone, Look
 from .policy import POLICY
 
 
@@ -16,7 +16,7 @@ class Tail(nn.Module):
     A mother that cannot be cut there has no stem, and its tail takes the images.
     """
 
-    def __init__(self, look: Look, backbone: Viewer, classes: int) -> None:
+    def __init__(self, look: Look, backbone: Backbone, classes: int) -> None:
         super().__init__()
         self.num_classes = classes
         self.backbone = backbone
@@ -51,7 +51,7 @@ def _is_slow_to_train(layer: nn.Module) -> bool:
 
 def _anatomy(look: Look) -> Anatomy | None:
     with torch.device("meta"):
-        mother = Viewer(look, [look.size]).mother
+        mother = Backbone(look, [look.size]).mother
     try:
         return Anatomy(mother, (3, look.size, look.size))
     except Exception:  # Tracing fails in as many ways as there are mothers.

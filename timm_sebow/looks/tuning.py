@@ -24,7 +24,7 @@ from ..training.recipe import Recipe, pretrained_rate
 from ..training.runtime import Normalizer, place, seed_generators
 from ..training.sampling import epoch_order
 from ..training.step import Stepper
-from .backbones import Viewer
+from .backbones import Backbone
 from .candidates import Candidate, View
 from .extraction import Extractor
 from .policy import POLICY
@@ -124,16 +124,18 @@ class Tuner(ExitStack):
         # By its weights: features that an earlier tuning left in the cache are not this one's.
         return Candidate.of(replace(self.frozen.look, tuned=True), backbone, self.frozen.reading)
 
-    def _candidate(self, backbone: Viewer, key: str) -> Candidate:
+    def _candidate(self, backbone: Backbone, key: str) -> Candidate:
         return replace(self.frozen, look=replace(self.frozen.look, tuned=True), backbone=backbone, key=key)
 
     def _key(self, rows: Tensor, epochs: int) -> str:
         """Names the look that is tuned on these rows."""
-        digest = hashlib.sha256(f"{self.recipe} {epochs} {self.augmentation} {self.seed}".encode())
+        # Stored caches name the recipe without `lr_drop`, which only SGD uses.
+        recipe = str(self.recipe).replace(f", lr_drop={self.recipe.lr_drop}", "")
+        digest = hashlib.sha256(f"{recipe} {epochs} {self.augmentation} {self.seed}".encode())
         digest.update(b"".join(self.extractor.digests(rows)) + self.pool.labels[rows].numpy().tobytes())
         return f"{self.frozen.key} tuned {digest.hexdigest()[:16]}"
 
-    def _tuned_backbone(self, rows: Tensor, epochs: int, title: str) -> Viewer:
+    def _tuned_backbone(self, rows: Tensor, epochs: int, title: str) -> Backbone:
         start = time.perf_counter()
         device = self.accelerator.device
         backbone = copy.deepcopy(self.frozen.backbone)

@@ -17,7 +17,7 @@ from ...data.pictures import STEPS, data_config
 from ...errors import InputError, summary
 from ...files import atomic, check_new
 from ...input_config import InputConfig
-from ...progress import progress_bar, say
+from ...progress import progress_bar, say, warn
 from ...runs.saved.loading import NOT_FINITE
 from ...training.runtime import measuring
 from ..dials import dialled, set_inference
@@ -62,6 +62,11 @@ def export_model(config: ExportConfig) -> None:
             raise InputError(f"torch cannot export this model: {summary(error)}.") from error
     with atomic(config.path, new=True) as partial:
         partial.write_bytes(content)
+    if config.int8 and getattr(model, "has_teacher", False):
+        warn(
+            "The promised agreement with the teacher does not hold for an int8 file, as every answer that int8 changes "
+            "may be one more disagreement. To keep the promise, export without --int8."
+        )
 
 
 def _check_size(model: nn.Module) -> None:
