@@ -76,7 +76,7 @@ def empty_scan(split: Split, pixel_range: PixelRange | None) -> Scan:
 
 def fill_scan(scan: Scan, reader: Reader, name: str, split: Split, rows: Sequence[int], most_kept: int = 0) -> None:
     """Decode these rows of the split called `name`, and keep the pixels of those that have at most this many bytes."""
-    stream = reader.read_all(name, split, lambda picture: _reduced(picture, most_kept), True, rows)
+    stream = reader.read(name, split, lambda picture: _reduced(picture, most_kept), rows, progress=True)
     while batch := dict(islice(stream, _BATCH_SIZE)):
         read = list(batch)
         digests, greys, colours, pixels = zip(*batch.values(), strict=True)

@@ -86,7 +86,7 @@ class MemorySet(ImageSet):
                 stored[row] = decoded
             else:
                 rest.append(row)
-        for row, (pixels, aspect) in reader.read_all(name, split, self._kept, progress, rest):
+        for row, (pixels, aspect) in reader.read(name, split, self._kept, rest, progress):
             self.pixels[row] = pixels.permute(1, 2, 0)
             self.aspects[row] = aspect
         return self
@@ -129,7 +129,7 @@ def find_unreadable(data: Data, progress: bool, accelerator: Accelerator | None 
     for name, split in data.splits.items():
         scanned = split.scan.pixel_digests.any(1).tolist() if split.scan else [False] * len(split)
         rows = [row for row in range(rank, len(split), processes) if not scanned[row]]
-        deque(reader.read_all(name, split, lambda _: None, progress, rows), maxlen=0)
+        deque(reader.read(name, split, lambda _: None, rows, progress), maxlen=0)
     return Reader(1, failures=gather_object(reader.failures)) if accelerator else reader
 
 

@@ -53,7 +53,12 @@ class Reader:
     failures: list[tuple[str, int, str]] = field(default_factory=list)
 
     def read(
-        self, name: str, split: Split, keep: Callable[[Image.Image], Kept], rows: Sequence[int] | None = None
+        self,
+        name: str,
+        split: Split,
+        keep: Callable[[Image.Image], Kept],
+        rows: Sequence[int] | None = None,
+        progress: bool = False,
     ) -> Iterator[tuple[int, Kept]]:
         """Yield each readable row, and `keep` of its picture."""
 
@@ -64,17 +69,10 @@ class Reader:
         rows = range(len(split)) if rows is None else rows
         files = zip(rows, split.files(rows), strict=True)
         chunks = iter(lambda: list(islice(files, _CHUNK)), [])
-        for kept in ahead(read_chunk, chunks, 0 if are_small(split, self.side) else torch.get_num_threads()):
-            yield from kept
-
-    def read_all(
-        self, name: str, split: Split, keep: Callable[[Image.Image], Kept], progress: bool, rows: Sequence[int]
-    ) -> Iterator[tuple[int, Kept]]:
-        """`read`, with a progress bar."""
         with progress_bar(f"Reading {name}", len(rows), progress) as bar:
-            for row_and_kept in self.read(name, split, keep, rows):
-                bar.update()
-                yield row_and_kept
+            for kept in ahead(read_chunk, chunks, 0 if are_small(split, self.side) else torch.get_num_threads()):
+                bar.update(len(kept))
+                yield from kept
 
     def kept_pixels(self, split: Split, row: int) -> np.ndarray | None:
         """An image [H, W, 3] that need not be decoded again."""

@@ -77,7 +77,7 @@ class Clues:
     @staticmethod
     def of(split: Split) -> "Clues":
         scan = scan_of(split)
-        paths = (file and file["path"] for file in split.files(range(len(split))))
+        paths = (file["path"] if file else None for file in split.files(range(len(split))))
         names = torch.tensor(list(map(_name_parts, paths, split.labels.tolist())))
         return Clues(scan.pixel_digests, scan.hashes, scan.colours, torch.tensor(split.labels), names)
 
@@ -293,7 +293,7 @@ def _have_own_marks(split: Split, label: int) -> bool:
     greys = [grey for _, grey in reader.read("", split, lambda image: image.convert("L").resize((side, side)), rows)]
     marked = []
     for one, other in pairwise(greys):
-        levels = np.asarray(one) - np.mean(one) + np.mean(other)
+        levels = np.asarray(one) - np.asarray(one).mean() + np.asarray(other).mean()
         darkest, brightest = (
             np.asarray(other.filter(kind(5))) for kind in (ImageFilter.MinFilter, ImageFilter.MaxFilter)
         )

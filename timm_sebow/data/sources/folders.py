@@ -32,7 +32,7 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
 
     known = in_natural_order(map(nfc, groups.get("train", {})))
     has_splits = bool(folders) or list(groups) != ["train"]
-    examples = {}
+    examples: dict[Path, Example] = {}
     for split, classes in groups.items():
         names = {name: _match(nfc(name), known) for name in classes}
         alone = known and len(classes) < 2 and not set(names.values()) & set(known)

@@ -59,7 +59,7 @@ def _table_of_frame(frame: pd.DataFrame, reading: Reading) -> datasets.Dataset:
 
 
 def _table_of_pairs(source: object, reading: Reading) -> datasets.Dataset:
-    files = []
+    files: list[ImageFile] = []
     labels = []
     stated = []
     for items, names in _parts(source):
