@@ -32,3 +32,5 @@ def test_its_card_states_its_record():
     record = json.loads((CARDS / NAME / "record.json").read_text())
     card = (CARDS / NAME / "README.md").read_text()
     assert f"{record['final']['accuracy_single_path']:.2%}" in card and f"{record['resnet']['accuracy']:.2%}" in card
+    picture = (CARDS / NAME / "tree.svg").read_text()
+    assert all(f"{share:.1%}" in picture for share in record["final"]["leaf_traffic"]) and "resnet50" in picture
