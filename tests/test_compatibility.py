@@ -11,6 +11,8 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+import timm_sebow
+
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
@@ -37,11 +39,21 @@ def test_a_tree_of_format_3_answers_as_it_did():
     assert tree.hierarchy.classes == 10
 
 
-@pytest.mark.parametrize("name", ["format4/tree", "format4/looks", "format5/tree", "format6/tree"])
+@pytest.mark.parametrize(
+    "name", ["format4/tree", "format4/looks", "format5/tree", "format6/tree", "format7/tree", "format7/looks"]
+)
 def test_trees_of_later_formats_and_a_look_tree_answer_as_they_did(name):
     recorded = load_file(FIXTURES / f"{name}-outputs.safetensors")
     model = timm.create_model(f"local-dir:{FIXTURES / name}", pretrained=True).eval()
     torch.testing.assert_close(model(recorded["images"].float()), recorded["output"], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["format7/tree", "format7/looks"])
+def test_a_tree_that_cannot_tell_its_recall_bias_predicts_with_it_as_it_did(name):
+    recorded = load_file(FIXTURES / f"{name}-outputs.safetensors")
+    predictions = timm_sebow.predict(FIXTURES / name, list(recorded["images"].float()))
+    confidences = [prediction.confidence for prediction in predictions]
+    assert confidences == pytest.approx(recorded["output"].exp().amax(1).tolist(), abs=1e-4)
 
 
 def test_a_search_that_began_by_narrowing_goes_on_by_the_new_method_and_loses_no_file(sebow, mothers, tmp_path):
