@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 import timm
-import torch
 
 import timm_sebow
 from timm_sebow.looks.backbones import Look
@@ -47,16 +46,3 @@ def test_weights_that_do_not_fit_a_size_are_not_blamed_on_the_network(colours, m
     monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *_, **__: dict(weights))
     with pytest.raises(ValueError, match=r"do not fit 128-pixel images: give levit_128s\.fb_dist_in1k@224"):
         timm_sebow.fit(colours, looks="levit_128s@128")
-
-
-def test_a_recall_target_is_saved_with_the_tree(shades, mothers, fitted):
-    look = "test_resnet.r160_in1k@32"
-    plain = timm_sebow.fit(shades, looks=look, tune=False, reuse=fitted.folder)
-    keen = timm_sebow.fit(shades, looks=look, tune=False, reuse=fitted.folder, recall={"dark blue": 0.85})
-    label = keen.metrics["class_names"].index("dark blue")
-    (met,) = keen.metrics["recall"]
-    assert met["lower_bound"] >= 0.85 > plain.metrics["cross_validation"]["per_class_accuracy"][label]
-    assert met["false_alarms"] > met["false_alarms_before"]
-    assert keen.metrics["cross_validation"]["per_class_accuracy"][label] == met["recall"]
-    assert torch.count_nonzero(keen.model.solvers[0].bias) == 1 and keen.model.solvers[0].bias[label] > 0
-    assert "A recall of 85% for dark blue is met" in str(keen)

@@ -43,9 +43,22 @@ def test_the_saved_model_catches_what_was_asked_however_it_is_run(faint, tmp_pat
         labels = loaded(torch.stack(list(map(Preprocessing(data_config(loaded)), paths)))).argmax(1)
     predictions = timm_sebow.predict(tmp_path, paths)
     assert [("crack", "good")[label] for label in labels] == [prediction.label for prediction in predictions]
+    tipped = [prediction for prediction in predictions if prediction.most_probable]
+    assert tipped and all(prediction.label == "crack" and prediction.confidence <= 0.5 for prediction in tipped)
+    assert timm_sebow.evaluate(tmp_path, faint)["recall"][0]["recall"] == pytest.approx(met["recall"], abs=0.005)
     if "max_macs" in model:
+        tuned = timm_sebow.train(faint, **QUICK | {"epochs": 1}, init=tmp_path, output=tmp_path / "tuned")
+        assert "recall" not in tuned.metrics["final"] and tuned.model.solver_list()[0].recall_bias is None
         assert loaded.exit_margins() and final["macs_single_path"] <= model["max_macs"]
         assert predictions[0].unknown is not None
+
+
+def test_a_tree_is_no_surer_than_its_validation_split_can_show(colours, tmp_path):
+    result = timm_sebow.train(colours, **QUICK, width=8, topology=[[0]], output=tmp_path)
+    held_out = result.metrics["images"]["validation"]
+    with torch.no_grad():
+        output = result.model.eval()(100 * torch.randn(16, *result.model.pretrained_cfg["input_size"]))
+    assert 0.5 < output.exp().max() <= (held_out + 1) / (held_out + 2) + 1e-5
 
 
 def test_a_search_says_when_its_validation_split_is_too_small_to_promise(sebow, colours, tmp_path):

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from scipy.optimize import minimize, minimize_scalar
 from torch import Tensor
 
-from .solver import with_logit_limit
+from .solver import Solver, with_lead_limit, with_logit_limit
 
 # With fewer mistakes, a limit would let the temperature fall to zero, and make every image as sure as any other.
 LEAST_MISTAKES_FOR_A_LIMIT = 200
@@ -71,3 +72,22 @@ def best_logit_limit(logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[f
 def lead_limit_for(cases: float, classes: int) -> float:
     """The limit under which no probability exceeds (n + 1) / (n + 2): all that n right answers can show (Laplace)."""
     return math.log((max(1.0, cases) + 1) * max(1, classes - 1) - 1)
+
+
+class Calibration(NamedTuple):
+    """What a solver does to a ridge probe's logits: the results of `best_logit_limit` and of `lead_limit_for`."""
+
+    factor: float
+    logit_limit: float | None
+    lead_limit: float
+
+    def applied_to(self, logits: Tensor) -> Tensor:
+        if self.logit_limit is not None:
+            logits = with_logit_limit(self.factor * logits, torch.tensor(self.logit_limit))
+        return with_lead_limit(logits, torch.tensor(self.lead_limit))
+
+    def give_to(self, solver: Solver) -> None:
+        if self.logit_limit is not None:
+            solver.scale_logits(self.factor)
+            solver.logit_limit = solver.weight.new_tensor(self.logit_limit)
+        solver.lead_limit = solver.weight.new_tensor(self.lead_limit)

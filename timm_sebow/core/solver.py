@@ -155,9 +155,9 @@ def with_logit_limit(logits: Tensor, limit: Tensor) -> Tensor:
 
 
 def with_lead_limit(logits: Tensor, limit: Tensor) -> Tensor:
-    """Logits [B, K] in the same order, with a floor at `limit` below the best of each row."""
-    best = logits.float().amax(1, keepdim=True)
-    return best + ((logits - best).exp() + (-limit.float()).exp()).log()
+    """Logits [B, K] in the same order, with the best of each row near zero, and a floor at `limit` below that."""
+    behind_best = logits.float() - logits.float().amax(1, keepdim=True)
+    return (behind_best.exp() + (-limit.float()).exp()).log()
 
 
 def lead(logits: Tensor, classes: int) -> Tensor:

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..core.calibration import brier
+from ..core.calibration import Calibration, best_logit_limit, brier, lead_limit_for
 from ..core.held_out import HeldOut
 from ..core.hierarchy import Hierarchy
+from ..core.recall import cases_among
 from .candidates import path_macs
 from .cascade import HOLD, answering_look, outputs_by_look, route
 from .policy import POLICY
@@ -64,6 +65,7 @@ class Cascades:
         hierarchy: The class tree.
         by_fold: The class tree that was found without each fold, if it was found from the images.
         blends: A later solver weighs the logits of the solver before it, and those of its own look, by one of these.
+        calibrated: Whether each solver gets a `Calibration`, which needs true labels.
         hold, prototypes: As for a `LookTree`.
     """
 
@@ -75,6 +77,7 @@ class Cascades:
         blends: Sequence[tuple[float, float]] = POLICY.blends,
         hold: float = HOLD,
         prototypes: int = 0,
+        calibrated: bool = False,
     ) -> None:
         self.held_out = held_out
         self.places = held_out.places()
@@ -84,7 +87,10 @@ class Cascades:
         self.blends = blends
         self.hold = hold
         self.prototypes = prototypes
+        self.calibrated = calibrated
         self.solvers = lru_cache(maxsize=4)(self._solvers)
+        self.calibration = cache(self._calibration)
+        self.logits = lru_cache(maxsize=1)(self._logits)
 
     def _solvers(self, wiring: Wiring) -> Solvers:
         """Each fold's logits are blended as the other folds prefer."""
@@ -103,6 +109,21 @@ class Cascades:
         factors = [*(old * factor for factor in earlier.factors[-1]), new]
         return Solvers([*earlier.logits, logits], [*earlier.factors, factors])
 
+    def _calibration(self, wiring: Wiring) -> Calibration:
+        """That of the wiring's last solver."""
+        held_out = self.held_out
+        logits = self.solvers(wiring).logits[-1]
+        factor, logit_limit = best_logit_limit(logits, held_out.labels, held_out.weights)
+        cases = cases_among(logits, held_out.labels, held_out.subjects)
+        return Calibration(factor, logit_limit, lead_limit_for(cases, self.classes))
+
+    def _logits(self, wiring: Wiring) -> list[Tensor]:
+        """Each solver's held-out logits [n, K], as the finished solver would give them."""
+        blended = self.solvers(wiring).logits
+        if not self.calibrated:
+            return blended
+        return [self.calibration(wiring[: look + 1]).applied_to(logits) for look, logits in enumerate(blended)]
+
     def answers(self, by_fold: Mapping[int, Option], bias: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
         """With each fold's own tree: the log-probabilities [n, K], and the look that answered [n].
 
@@ -113,7 +134,7 @@ class Cascades:
         taken = torch.empty(len(self.held_out), dtype=torch.long)
         for fold, places in self.places.items():
             option = by_fold[fold]
-            logits = [solver[places] + bias for solver in self.solvers(option.wiring).logits]
+            logits = [solver[places] + bias for solver in self.logits(option.wiring)]
             output[places], taken[places] = route(logits, self.hierarchies[fold].layout, option.threshold, self.hold)
         return output, taken
 
@@ -122,7 +143,7 @@ class Cascades:
         held_out = self.held_out
         outputs = torch.empty(len(wiring), len(held_out), self.classes)
         for fold, places in self.places.items():
-            logits = [solver[places] + bias for solver in self.solvers(wiring).logits]
+            logits = [solver[places] + bias for solver in self.logits(wiring)]
             layout = self.hierarchies[fold].layout
             outputs[:, places] = torch.stack(outputs_by_look(logits, layout, thresholds[-1], self.hold))
         right = (outputs.argmax(2) == held_out.labels).float()

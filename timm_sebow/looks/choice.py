@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ..core.targets import Target, bias_of
 from ..errors import InputError
 from ..runs.job import Job
 from .backbones import Look
@@ -21,12 +22,17 @@ class Choice(NamedTuple):
     """
     Args:
         by_fold: The tree that answers for each fold's images, in the estimate.
-        bias: Of every solver [K].
+        targets: The recall targets, each with its bias.
     """
 
     tree: Option
     by_fold: dict[int, Option]
-    bias: Tensor
+    targets: Sequence[Target] = ()
+
+    @property
+    def bias(self) -> Tensor:
+        """Of every solver [K]."""
+        return bias_of(self.targets, self.tree.wiring[0].logits.shape[1])
 
 
 @dataclass(frozen=True)

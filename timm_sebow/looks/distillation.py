@@ -97,7 +97,7 @@ class Distillation:
 
     def choose(self) -> Choice:
         tree = keep_promise(self.cascades, self.probes, self.teacher, self.promised)
-        return Choice(tree, dict.fromkeys(self.cascades.places, tree), torch.zeros(self.cascades.classes))
+        return Choice(tree, dict.fromkeys(self.cascades.places, tree))
 
     def finish_solvers(self, tree: LookTree, choice: Choice, looks: Sequence[Candidate]) -> None:
         rows = self.pool.training_rows

@@ -19,12 +19,14 @@ def held_out_answers(cascades: Cascades, choice: Choice) -> Predictions:
     output, _ = cascades.answers(choice.by_fold, choice.bias)
     _, taken = cascades.answers(dict.fromkeys(choice.by_fold, choice.tree), choice.bias)
     labels = cascades.held_out.labels
-    columns: dict[str, Tensor] = {}
+    columns = {"subjects": cascades.held_out.subjects}
     for fold, places in cascades.places.items():
         outcome = Outcome(output[places], output[places], taken[places])
-        for name, values in outcome_columns(outcome, labels[places], cascades.hierarchies[fold]).items():
-            columns.setdefault(name, values.new_empty(len(labels)))[places] = values
-    return Predictions(columns, cascades.classes, len(choice.tree.wiring))
+        for name, values in outcome_columns(
+            outcome, labels[places], cascades.hierarchies[fold], choice.targets
+        ).items():
+            columns.setdefault(name, values.new_empty(len(labels), *values.shape[1:]))[places] = values
+    return Predictions(columns, cascades.classes, len(choice.tree.wiring), choice.targets)
 
 
 def learning_gain(

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from torch import Tensor
 
@@ -11,17 +10,13 @@ from ..core.recall import Met, RecallTuner
 from ..core.targets import Target, bias_of
 from ..errors import InputError
 from .cascades import Cascades, Option
-from .choice import Limits
+from .choice import Choice, Limits
 
 
-class Biased(NamedTuple):
-    option: Option
-    bias: Tensor
-    met: list[Met]
-
-
-def with_recall(chosen: Option, targets: Sequence[Target], cascades: Cascades, limits: Limits) -> Biased:
-    """The chosen tree under the targets' bias, the targets with that bias, and how they fare.
+def with_recall(
+    chosen: Option, targets: Sequence[Target], cascades: Cascades, limits: Limits
+) -> tuple[Choice, list[Met]]:
+    """The chosen tree under the targets' bias, and how they fare on the held-out images.
 
     A bias changes which images go on, so the threshold falls if the budget asks for that.
     """
@@ -38,5 +33,5 @@ def with_recall(chosen: Option, targets: Sequence[Target], cascades: Cascades, l
         tuned = tuner.tune(targets)
         (option,) = cascades.options(chosen.wiring, [threshold], bias_of(tuned, limits.classes))
         if limits.affords(option):
-            return Biased(option, bias_of(tuned, cascades.classes), tuner.record(tuned))
+            return Choice(option, dict.fromkeys(cascades.places, option), tuned), tuner.record(tuned)
     raise InputError("With --recall, no tree keeps --max-macs at this --threshold: leave one of them out.")

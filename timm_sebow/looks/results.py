@@ -20,11 +20,11 @@ def is_tuned(look: str) -> bool:
     return look.endswith("(tuned)")
 
 
-def looks_sentences(looks: LooksRecord) -> list[str]:
-    """What was chosen and why, and how well it is expected to do."""
+def looks_sentences(looks: LooksRecord, biased: bool = False) -> list[str]:
+    """What was chosen and why, and how well it is expected to do. A tree that is `biased` is compared with no other."""
     if looks.get("subjects", 1) is None:
         return [f"With no subjects to hold out, the choice of {' and '.join(looks['chosen']['looks'])} is untested."]
-    return [_choice(looks["chosen"]), *_tuning(looks), _estimate(looks), *_best_probe(looks)]
+    return [_choice(looks["chosen"]), *_tuning(looks), _estimate(looks), *(() if biased else _best_probe(looks))]
 
 
 def _choice(chosen: Point) -> str:

@@ -26,6 +26,10 @@ class FitSummary(RunSummary):
     def _is_estimated(self) -> bool:
         return self.metrics["looks"].get("subjects", 1) is not None
 
+    def _is_comparable(self) -> bool:
+        """With the looks that it tried. A recall target gives up accuracy on purpose, and they have none."""
+        return self._is_estimated() and not self.has_targets
+
     def warnings(self) -> list[str]:
         return imitation_warnings(self.metrics) if "imitation" in self.metrics else super().warnings()
 
@@ -33,24 +37,26 @@ class FitSummary(RunSummary):
         if "imitation" in self.metrics:
             yield from imitation_sentences(self.metrics)
         else:
-            yield from looks_sentences(self.metrics["looks"])
+            yield from looks_sentences(self.metrics["looks"], self.has_targets)
         yield from super().comparisons()
 
     def tables(self) -> list[str]:
         if "imitation" in self.metrics:
             return [imitation_table(self.metrics["imitation"])]
-        return [looks_table(self.metrics["looks"])] if self._is_estimated() else []
+        return [looks_table(self.metrics["looks"])] if self._is_comparable() else []
 
     def history(self) -> list[str]:
         images = training_images(self.metrics)
         if "imitation" in self.metrics:
             teacher = self.metrics["imitation"]["looks"][-1].partition(" ")[0]
             return [f"`sebow fit` made it from the answers of `{teacher}` for {images}."]
+        if not self.tables():
+            return [f"`sebow fit` made it from {images}."]
         hardware = markdown_text(str(self.metrics["hardware"]["name"]))
         return [f"`sebow fit` made it from {images}. The times above are those of {hardware}."]
 
     def plots_html(self) -> str:
-        if "imitation" in self.metrics or not self._is_estimated():
+        if "imitation" in self.metrics or not self._is_comparable():
             return ""
         plots = tradeoff_plots(self.metrics["looks"], self.final)
         return render("looks/plots.html", plots=plots, hardware=self.metrics["hardware"]["name"])

@@ -11,6 +11,7 @@ from ..core.hierarchy import Hierarchy
 from ..core.novelty import remember
 from ..core.probes import class_sums
 from ..core.recall import recall_targets
+from ..core.targets import add_targets
 from ..data.decoding import find_pixel_range
 from ..data.findings import Findings
 from ..data.subjects import describe_subjects
@@ -68,7 +69,7 @@ class Supervised:
         stated = job.plan.hierarchy
         hierarchy = stated or _class_tree(torch.stack(list(sums.values())).sum(0))
         by_fold = {fold: stated or _class_tree(sums[fold]) for fold in sums}
-        self.cascades = Cascades(held_out, hierarchy, by_fold)
+        self.cascades = Cascades(held_out, hierarchy, by_fold, calibrated=True)
 
     def whether_to_tune(self, cheap: Probe) -> Tuning:
         error = 1 - self.cv.held_out.accuracy(cheap.logits)
@@ -86,18 +87,20 @@ class Supervised:
         targets = recall_targets(self.job.config.recall, self.data.class_names, cascades.hierarchy)
         if not targets:
             by_fold = {fold: choose(self.options, self.limits, fold) for fold in cascades.places}
-            return Choice(chosen, by_fold, torch.zeros(cascades.classes))
-        biased = with_recall(chosen, targets, cascades, self.limits)
-        self.job.metrics["recall"] = biased.met
-        return Choice(biased.option, dict.fromkeys(cascades.places, biased.option), biased.bias)
+            return Choice(chosen, by_fold)
+        choice, self.job.metrics["recall"] = with_recall(chosen, targets, cascades, self.limits)
+        return choice
 
     def finish_solvers(self, tree: LookTree, choice: Choice, looks: Sequence[Candidate]) -> None:
         pool = self.pool
         sums = []
         for solver, candidate in zip(tree.solvers, looks, strict=True):
-            solver.bias.copy_(choice.bias)
+            solver.bias.zero_()
             features = self.extractor.streamed(candidate.key)
             sums.append(class_sums(features, pool.training_rows, pool.labels, pool.classes, solver.remembered))
+        for look, solver in enumerate(tree.solvers):
+            self.cascades.calibration(choice.tree.wiring[: look + 1]).give_to(solver)
+        add_targets(tree, choice.targets)
         _, taken = self.cascades.answers(dict.fromkeys(choice.by_fold, choice.tree), choice.bias)
         likeness = torch.stack([probe.likeness for probe in choice.tree.wiring], 1)
         remember(tree.solvers, [torch.zeros(total.shape[1]) for total in sums], sums, likeness, taken)

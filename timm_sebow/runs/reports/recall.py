@@ -169,8 +169,9 @@ def _plot_choices(axes: Axes, choices: Sequence[Choice]) -> None:
         titles.setdefault(point, []).append(f"{choice.met['target']:g}")
         if choice.is_chosen:
             axes.plot(*point, "o", mfc="none", mec="C1", mew=2, ms=13, clip_on=False, label="the chosen target")
-    for point, shares in titles.items():
-        axes.annotate(", ".join(shares), point, (4, -16), textcoords="offset points", size=9)
+    for place, (point, shares) in enumerate(titles.items()):
+        offset = (9, -13) if place % 2 else (-9, 6)  # Neighbours may lie close together.
+        axes.annotate(", ".join(shares), point, offset, textcoords="offset points", ha="left" if place % 2 else "right")
 
 
 def _finish_plot(axes: Axes, target: float) -> None:

@@ -43,7 +43,7 @@ def key_figures(final: Final) -> list[tuple[str, str]]:
     balanced = f"{final.get('balanced_accuracy', final['accuracy_single_path']):.1%}"
     if balanced != accuracy and not final.get("against_teacher") and "recall" not in final:
         figures.append((balanced, "balanced accuracy, where every class counts alike"))
-    figures += [(value, meaning) for meaning, value in recall_rows(final)]
+    figures = [*((value, meaning) for meaning, value in recall_rows(final)), *figures]
     figures.append((in_words(final["macs_single_path"]), "multiply-accumulates (MACs) for an average image"))
     return [*figures, (in_words(final["params"]), "parameters")]
 

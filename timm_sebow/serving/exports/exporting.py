@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import asdict
 from itertools import chain
 
 import torch
@@ -12,6 +13,7 @@ from ...core.hierarchy import SURE, sure_node
 from ...core.labels import class_names
 from ...core.memory import Remembering
 from ...core.routed import hierarchy_of, with_routes
+from ...core.targets import bias_of, targets_of
 from ...data.batches import CPU
 from ...data.pictures import STEPS, data_config
 from ...errors import InputError, summary
@@ -81,6 +83,9 @@ def _check_size(model: nn.Module) -> None:
 def _metadata(model: nn.Module, inputs: InputConfig, route_names: list[str] | None) -> dict[str, str]:
     names = class_names(model)
     values = {"format_version": METADATA_VERSION, "label_names": names, "preprocessing": inputs | {"steps": STEPS}}
+    targets = targets_of(model)
+    if targets:
+        values["recall"] = list(map(asdict, targets))
     if route_names is not None:
         values["routes"] = route_names
         hierarchy = hierarchy_of(model)
@@ -114,12 +119,13 @@ def _program(model: nn.Module, images: Tensor, expected: Tensor, metadata: dict[
 
 
 class _Grouper(nn.Module):
-    def __init__(self, layout: list[list[int]]) -> None:
+    def __init__(self, layout: list[list[int]], bias: Tensor) -> None:
         super().__init__()
         self.layout = layout
+        self.bias = bias
 
     def forward(self, output: Tensor) -> Tensor:
-        return sure_node(output, self.layout, SURE)[0]
+        return sure_node((output - self.bias).log_softmax(1), self.layout, SURE)[0]
 
 
 def _onnx(
@@ -148,7 +154,8 @@ def _onnx(
             _check(piece.name, torch.from_numpy(output), piece.part(*few)[0])
             bar.update()
     hierarchy = hierarchy_of(model)
-    grouper = to_onnx(_Grouper(hierarchy.layout), [expected]) if config.routes and hierarchy else None
+    bias = bias_of(targets_of(model), expected.shape[1])
+    grouper = to_onnx(_Grouper(hierarchy.layout, bias), [expected]) if config.routes and hierarchy else None
 
     joined = join(root, graphs, grouper)
     runner = session(joined)
