@@ -2,11 +2,13 @@ import json
 import shutil
 
 import pytest
+import timm
 from PIL import Image
 
 import timm_sebow
 from timm_sebow.benchmark import fitting, serving
 from timm_sebow.benchmark.timing import Ratio, take_turns
+from timm_sebow.runs.saved.saving import save_model
 
 
 def ratios_of(path):
@@ -83,11 +85,12 @@ def test_a_look_tree_is_compared_with_a_fine_tune_and_a_probe(sebow, mothers, ma
     assert [ratio["theirs"] for ratio in ratios_of(tmp_path / "claims.json").values()] == [87.5] * 3
 
 
-def test_exports_are_measured_on_the_test_split(sebow, mothers, make_classes, tmp_path):
+def test_exports_are_measured_on_the_test_split(sebow, make_classes, tmp_path):
     make_classes(tmp_path / "data" / "train", {"red": 8, "green": 8})
     make_classes(tmp_path / "data" / "test", {"red": 3, "green": 3}, seed=1)
-    fitted = timm_sebow.fit(tmp_path / "data", looks="test_resnet.r160_in1k@32", tune=False, output=tmp_path / "run")
-    printed = sebow("benchmark", "--only", "export", "--data", tmp_path / "data", "--model", fitted.folder)
+    chain = timm.create_model("sebow_tree", sections=1, width=4, num_classes=2, img_size=16)
+    save_model(chain, tmp_path / "tree", ["green", "red"], {}, "")
+    printed = sebow("benchmark", "--only", "export", "--data", tmp_path / "data", "--model", tmp_path / "tree")
     fp32, int8 = (line for line in printed.splitlines() if line.startswith(("| fp32", "| int8")))
     assert "On 6 test images" in printed and int8.count("%") == 2
-    assert fp32.endswith(f"{fitted.metrics['final']['accuracy_single_path']:.2%} |")
+    assert fp32.endswith(f"{timm_sebow.evaluate(tmp_path / 'tree', tmp_path / 'data')['accuracy_single_path']:.2%} |")
