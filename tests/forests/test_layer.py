@@ -70,7 +70,8 @@ def test_the_leaf_update_never_raises_the_training_loss(make):
 
 
 def test_hard_routing_is_the_limit_of_soft_routing():
-    forest, (x, _) = grown().eval().requires_grad_(False), samples()
+    forest, (x, _) = complete(4, max_features=3).eval().requires_grad_(False), samples()
+    forest.counts.uniform_(0.01, 1)
     forest.hard = True
     hard = forest(x)
     forest.hard = False

@@ -114,26 +114,17 @@ class Forest(nn.Module):
         return reach
 
     def descend(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Hard routing, which reads one split per round: [B, C] -> leaves [T, B] and split values [T, B, rounds].
-
-        The value is 0 for a round that does not divide the sample's leaf.
-        """
+        """Hard routing of complete trees: [B, C] -> leaves [T, B], and the splits' values on the way [T, B, depth]."""
         inputs = self.inputs(x).transpose(1, 2)
         tree = torch.arange(inputs.shape[0], device=x.device).unsqueeze(1)
         leaves = torch.zeros_like(inputs[:, :, 0], dtype=torch.long)
-        divides = self.divided_leaves()
         values: list[Tensor] = []
-        done = 0
         for count in self.rounds:
-            divided = divides[:, done : done + count]
-            numbers = torch.arange(done, done + count, device=x.device).expand_as(divided)
-            found = divided.new_full((divided.shape[0], done + 1), -1).scatter(1, divided, numbers).gather(1, leaves)
-            split = found.clamp(min=0)
+            split = leaves + (count - 1)  # The earlier rounds have one split fewer than this one.
             weight = self.weight[tree, split].float() * self.mask[tree, split]
-            value = ((weight * inputs).sum(2) + self.bias[tree, split].float()).masked_fill(found < 0, 0.0)
+            value = (weight * inputs).sum(2) + self.bias[tree, split].float()
             leaves = torch.where(value > 0, split + 1, leaves)
             values.append(value)
-            done += count
         return leaves, torch.stack(values, 2)
 
     def _normalize(self, counts: Tensor) -> Tensor:
