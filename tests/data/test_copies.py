@@ -16,9 +16,9 @@ from timm_sebow.data.appearance import with_scans
 from timm_sebow.data.augmentation import Request
 from timm_sebow.data.batches import open_sets
 from timm_sebow.data.copies import Seen, look_alike_figures
-from timm_sebow.data.findings import _duplicates
 from timm_sebow.data.sources import load_data
 from timm_sebow.data.subjects import find_subjects
+from timm_sebow.runs.findings import _duplicates
 
 TINY = {"width": 4, "topology": [[0]], "epochs": 1}
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from ..data.findings import Findings, doubt, examine
 from ..data.splits import Data
+from ..runs.findings import Findings, doubt, examine
 from ..training.evaluation import Predictions, outcome_columns
 from ..training.tasks import Outcome
 from .cascades import Cascades

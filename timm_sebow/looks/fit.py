@@ -15,13 +15,13 @@ from accelerate.utils import broadcast_object_list
 from ..core.class_tree import folder_hierarchy, given_hierarchy
 from ..core.hierarchy import Hierarchy
 from ..core.recall import recall_targets
-from ..data.photo_index import PhotoIndex
 from ..data.splits import Data
 from ..errors import InputError
 from ..runs.folder import RunFolder
 from ..runs.holding_out import HeldOutRows
 from ..runs.inputs import EarlierSplit, hold_out, read_labelled
 from ..runs.job import Job, Made
+from ..runs.photo_index import PhotoIndex
 from ..runs.plan import Plan
 from ..runs.reports.answers import Measured
 from ..runs.reports.results import final_figures

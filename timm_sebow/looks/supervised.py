@@ -13,9 +13,9 @@ from ..core.probes import class_sums
 from ..core.recall import recall_targets
 from ..core.targets import add_targets
 from ..data.decoding import find_pixel_range
-from ..data.findings import Findings
 from ..data.subjects import describe_subjects
 from ..progress import say, warn
+from ..runs.findings import Findings
 from ..runs.job import Job
 from ..training.evaluation import Predictions
 from .candidates import Candidate, Reading, file_bytes, named_looks, pretrained_candidates

@@ -8,14 +8,14 @@ import numpy as np
 from accelerate import Accelerator
 
 from ..core.targets import target_notes
-from ..data.findings import Findings
-from ..data.photo_index import PhotoIndex
 from ..data.pictures import range_notes
 from ..data.splits import Data
 from ..files import atomic, write_json
 from ..input_config import InputConfig
 from ..progress import warn
+from .findings import Findings
 from .folder import RunFolder
+from .photo_index import PhotoIndex
 from .plan import Plan
 from .remembering import finish_memory
 from .reports.answers import Measured

@@ -12,11 +12,11 @@ from ..core.probes import fit_probe
 from ..core.recall import cases_among
 from ..core.topology import Topology, node_name
 from ..data.chunks import Columns
-from ..data.findings import MOST_EXAMINED, Findings, doubt, examine
 from ..data.folds import even_sample
-from ..data.photo_index import PhotoIndex
 from ..progress import say
+from ..runs.findings import MOST_EXAMINED, Findings, doubt, examine
 from ..runs.job import Job
+from ..runs.photo_index import PhotoIndex
 from ..training.evaluation import Predictions
 from ..training.loop import Trainer
 from ..training.recipe import Recipe

@@ -16,11 +16,11 @@ from ..core.labels import class_names
 from ..core.routed import with_routes
 from ..core.solver import KEEP_KNOWN
 from ..core.targets import targets_of, without_bias
-from ..data.photo_index import Similar, similar_photos
 from ..data.pictures import ImageInput, Preprocessing, data_config
 from ..errors import InputError
 from ..input_config import InputConfig
 from ..progress import printable, show_probability
+from ..runs.photo_index import Similar, similar_photos
 from ..runs.reports.pages import picture_uri, render
 from ..runs.saved.loading import NOT_FINITE, as_model, run_folder_of, undeployed
 from .dials import set_threshold

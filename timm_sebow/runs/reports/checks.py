@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ...data.findings import Findings
 from ...input_config import PixelRange
+from ..findings import Findings
 from .gallery import Example, example
 
 MOST_SUSPECTS = 30

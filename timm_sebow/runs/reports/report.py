@@ -8,10 +8,10 @@ from torch import nn
 
 from ...core.labels import class_names
 from ...core.routed import hierarchy_of
-from ...data.findings import Findings
 from ...data.pictures import data_config
 from ...files import atomic
 from ...input_config import PixelRange
+from ..findings import Findings
 from .answers import Measured
 from .checks import data_checks
 from .figures import reliability_plot

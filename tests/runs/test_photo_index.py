@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from timm_sebow.data.photo_index import FILE_NAME, PhotoIndex, Place, similar_photos
 from timm_sebow.data.sources import load_data
 from timm_sebow.data.splits import Data, Split
+from timm_sebow.runs.photo_index import FILE_NAME, PhotoIndex, Place, similar_photos
 
 FEATURES = torch.eye(6)
 

@@ -15,15 +15,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from ..data.chunks import stacked
+from ..data.pictures import decode
+from ..data.reading import Source
 from ..errors import InputError
 from ..files import atomic
 from ..input_config import PixelRange
-from .chunks import stacked
-from .pictures import decode
-from .reading import Source
 
 if TYPE_CHECKING:  # Most explanations do without `datasets`, which is slow to import.
-    from .splits import Data, Split
+    from ..data.splits import Data, Split
 
 FILE_NAME = "photos.safetensors"
 # Version 1 listed the paths and digests in the header, which safetensors limits to 100 MB.
@@ -162,7 +162,7 @@ def similar_photos(folder: Path, features: Tensor, names: list[str], pixel_range
 
 def _stored(source: Source | None) -> dict[str, tuple["Split", int]]:
     """The training images of a local table, by their digests. Nothing is downloaded for an explanation."""
-    from .sources import load_data
+    from ..data.sources import load_data
 
     if source and (source.data == "digits" or Path(source.data).exists()):
         with suppress(InputError, KeyError):

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.appearance import scan_of
+from ..data.folds import members_of
+from ..data.splits import Data
+from ..data.subjects import cells_of
 from ..input_config import PixelRange
-from .appearance import scan_of
-from .folds import members_of
-from .splits import Data
-from .subjects import cells_of
 
 MOST_EXAMINED = 20_000
 MOST_SUSPECTS = 10_000
