@@ -66,7 +66,7 @@ def test_a_tree_takes_the_weights_of_its_own_nodes():
     images = torch.randn(4, 3, 32, 32)
     torch.testing.assert_close(tree.trace(images).solver_output, supernet.trace(images).solver_output[:, [1, 3]])
     maps = torch.randn(4, tree.blueprint.width[2], 2, 2)
-    torch.testing.assert_close(tree.senders["2_0"](maps), supernet.senders["2_1"](maps)[:, [1, 3]].log_softmax(1))
+    torch.testing.assert_close(tree.senders["2_0"](maps), supernet.senders["2_1"](maps)[:, [1, 3]])
 
 
 def test_a_search_inherits_and_its_tree_loads_without_the_mother(sebow, colours, weights, tmp_path):

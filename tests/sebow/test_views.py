@@ -51,7 +51,7 @@ def test_a_strip_is_seen_whole_and_timms_transform_sees_the_same(strips):
 def planned_view(data, **settings):
     config = TrainConfig(**settings)
     plan = plan_train(config, with_validation(load_data(str(data)), config), 1)
-    return plan["config"]["crop_mode"], plan["config"]["crop_pct"]
+    return plan.config["crop_mode"], plan.config["crop_pct"]
 
 
 @pytest.mark.parametrize("settings", [{}, PRETRAINED, {"inherit": True, "mother": "test_resnet", "img_size": 32}])
@@ -112,6 +112,13 @@ def test_pretrained_weights_train_on_the_views_that_keep_the_class(mothers, tmp_
     marks = {name: (place, (120, -60, -60)) for name, place in zip("ab", places, strict=True)}
     result = timm_sebow.train(write_marked(tmp_path, (32, 32), marks, count=20), **PRETRAINED)
     assert result.metrics["views"] == views
+
+
+@pytest.mark.parametrize(("places", "mirror"), [((np.s_[:, :8], np.s_[:, 8:]), False), ((np.s_[:8], np.s_[8:]), True)])
+def test_from_scratch_images_are_mirrored_only_if_that_keeps_their_class(tmp_path, places, mirror):
+    marks = {name: (place, (120, -60, -60)) for name, place in zip("ab", places, strict=True)}
+    result = timm_sebow.train(write_marked(tmp_path, (16, 16), marks, count=20), **TINY | {"epochs": 1})
+    assert result.metrics["views"] == {"mirror": mirror, "turns": False}
 
 
 def test_the_flag_decides_on_mirrors_and_a_rerun_may_repeat_it(sebow, colours, mothers, tmp_path):

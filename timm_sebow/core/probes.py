@@ -107,10 +107,6 @@ class Fitted:
         weight = self.weight / self.lengths.mean().clamp(min=1e-6)
         return weight, -weight @ self.centre
 
-    def linear_held_out(self) -> Tensor:
-        """The held-out logits of that layer."""
-        return self.held_out * (self.lengths / self.lengths.mean().clamp(min=1e-6))[:, None]
-
 
 def fit_probe(features: Tensor, labels: Tensor, classes: int, subjects: Tensor | None = None) -> Fitted:
     """For features [n, D] that fit in memory. An image that cannot be judged gets held-out logits of zero."""

@@ -49,5 +49,8 @@ def harmless_views(features: Mapping[str, Tensor], labels: Tensor, subjects: Ten
     def loss(view: str) -> float:
         return min(held_out.mean(held_out.losses(factor * scores[view])) for factor in INVERSE_TEMPERATURES)
 
-    allowed = MORE_LOSS * loss("plain") + SLACK
+    # A weak probe's loss is too near that of guessing to grow by much, so it may instead lose half of its lead.
+    plain_loss = loss("plain")
+    guessing = 1 - 1 / classes
+    allowed = min(MORE_LOSS * plain_loss, (plain_loss + max(plain_loss, guessing)) / 2) + SLACK
     return Symmetry(mirror=loss("mirrored") <= allowed, turns=loss("turned") <= allowed)

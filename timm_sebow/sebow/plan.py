@@ -17,7 +17,7 @@ class TrainingPlan(Plan):
     Args:
         config: timm's data config for the model.
         recipe: How the run's own model is trained.
-        flip: Whether to train on mirrored images too. None leaves that to a probe on the pretrained model.
+        flip: Whether to train on mirrored images too. None leaves that to a probe.
         exit_budget: The mean MACs that the tree's exits are to keep, if it is to have any.
     """
 

@@ -257,9 +257,7 @@ def _shared_plan(
         inputs["crop_mode"] = "squash" if whole else "center"
         inputs["crop_pct"] = defaults.CENTRE_CROP if crops and not whole else 1.0
 
-    flip = config.flip
-    if flip is None and not (config.pretrained and data.flip):
-        flip = data.flip
+    flip = False if config.flip is None and not data.flip else config.flip
     settings = config.requested() | {
         "epochs": recipe.epochs,
         "batch_size": recipe.batch_size,

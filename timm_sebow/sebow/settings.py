@@ -48,8 +48,8 @@ class TrainingConfig(RunConfig):
     img_size: Annotated[int, Field(ge=8, le=1024)] | None = None
     """The side of the model's input, in pixels."""
     flip: bool | None = None
-    """Whether to train on mirrored images too. Say no for text and digits. Default: yes, except on digits. For
-    pretrained weights, a probe decides on mirrors and on quarter turns."""
+    """Whether to train on mirrored images too. Default: a probe decides, and for pretrained weights also on quarter
+    turns."""
     train_share: Probability | None = None
     """Train on only this share of the training images, for a quicker run. Default: all."""
     balance: bool | None = None

@@ -75,7 +75,7 @@ def start_trainer(job: TrainingJob, pretrained: nn.Module | None = None) -> Trai
         config.checkpoint_seconds,
         loss=config.loss,
     )
-    if plan.flip is not None or pretrained is None:
+    if plan.flip is not None:
         return trainer
 
     stored = decided_once(job, job.folder.views, lambda: probe_views(trainer, pretrained, plan.recipe)._asdict())

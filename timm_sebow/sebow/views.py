@@ -1,8 +1,10 @@
-"""Which views of an image keep its class, as a pretrained model's inner maps show."""
+"""Which views of an image keep its class, as a linear probe shows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.readings import MOST_GRID, layout, usual_depths
@@ -19,22 +21,15 @@ MIN_IMAGES = 400
 MAX_IMAGES = 2000
 
 
-def probe_views(trainer: Trainer, pretrained: nn.Module, recipe: Recipe) -> Symmetry:
+def probe_views(trainer: Trainer, pretrained: nn.Module | None, recipe: Recipe) -> Symmetry:
     """Ask a probe on training images about other subjects' mirrored and turned ones.
 
     Args:
-        pretrained: A timm model. One that offers no inner maps gets mirrors and no turns, as a new model does.
+        pretrained: A timm model. With none, or one that offers no inner maps, the probe reads random filters. Those
+            are too weak to vouch for turns, so they decide on mirrors alone.
     """
-    backbone: Any = getattr(pretrained, "backbone", pretrained)  # That of a deep forest
-    has_maps = hasattr(backbone, "forward_intermediates") and isinstance(backbone.feature_info, list)
-    depths = usual_depths([level["reduction"] for level in backbone.feature_info]) if has_maps else ()
-    if not depths:
-        return Symmetry(mirror=True, turns=False)
-    place(backbone, trainer.accelerator.device).eval()
-
-    def layouts(images: Tensor) -> Tensor:
-        maps = backbone.forward_intermediates(images, indices=list(depths), intermediates_only=True)
-        return torch.cat([layout(level, min(MOST_GRID, *level.shape[2:])) for level in maps], 1)
+    by_model = _inner_layouts(pretrained, trainer.accelerator.device)
+    layouts = by_model or _random_layouts
 
     def read(images: Tensor, _: Tensor) -> Columns:
         thirds = images.tensor_split(3)
@@ -45,7 +40,30 @@ def probe_views(trainer: Trainer, pretrained: nn.Module, recipe: Recipe) -> Symm
     classes = int(train.labels.max()) + 1
     rows = even_sample(train.labels, min(MAX_IMAGES, max(MIN_IMAGES, IMAGES_PER_CLASS * classes)), train.subjects)
     features = trainer.over("train", recipe).collect(read, rows)
-    return harmless_views(features, train.labels[rows], train.subjects[rows], classes)
+    views = harmless_views(features, train.labels[rows], train.subjects[rows], classes)
+    return views if by_model else views._replace(turns=False)
+
+
+def _inner_layouts(pretrained: nn.Module | None, device: torch.device) -> Callable[[Tensor], Tensor] | None:
+    backbone: Any = getattr(pretrained, "backbone", pretrained)  # That of a deep forest
+    has_maps = hasattr(backbone, "forward_intermediates") and isinstance(backbone.feature_info, list)
+    depths = usual_depths([level["reduction"] for level in backbone.feature_info]) if has_maps else ()
+    if not depths:
+        return None
+    place(backbone, device).eval()
+
+    def layouts(images: Tensor) -> Tensor:
+        maps = backbone.forward_intermediates(images, indices=list(depths), intermediates_only=True)
+        return torch.cat([layout(level, min(MOST_GRID, *level.shape[2:])) for level in maps], 1)
+
+    return layouts
+
+
+def _random_layouts(images: Tensor) -> Tensor:
+    """Where 64 random 5×5 filters respond in a small copy of each image. It needs no download, and takes seconds."""
+    filters = torch.randn(64, images.shape[1], 5, 5, generator=torch.Generator().manual_seed(0))
+    small = F.interpolate(images, 24, mode="bilinear", antialias=True)
+    return layout(F.conv2d(small, filters.to(small)).relu(), MOST_GRID)
 
 
 def describe_views(views: Symmetry) -> str:
