@@ -27,6 +27,7 @@ from ..runs.reports.answers import Measured
 from ..runs.reports.results import final_figures
 from ..runs.run import Method
 from ..runs.saved.checkpoints import is_checkpoint, load_checkpoint
+from ..training.step import check_divisible
 from .agreement import check_enough
 from .backbones import MOST_CLASSES
 from .building import Objective, build_tree, solver_features
@@ -151,6 +152,8 @@ def _load_models(config: FitConfig) -> FitConfig:
 
 
 def _read(config: FitConfig, accelerator: Accelerator) -> Data:
+    if config.tune is not False:
+        check_divisible(POLICY.batch_size, accelerator.gradient_accumulation_steps)
     if config.teacher is None:
         return read_labelled(config, accelerator, nested=config.hierarchy == "folders")
     return read_for_teacher(config, accelerator)
