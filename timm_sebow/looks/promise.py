@@ -71,7 +71,7 @@ def imitation_table(record: ImitationRecord) -> str:
     """The tree along its dial, and the teacher."""
     rows = []
     for point in record["dial"]:
-        name = "chosen: the tree at" if point["threshold"] == record["threshold"] else "the tree at"
+        name = "chosen, at" if point["threshold"] == record["threshold"] else "the tree at"
         rows.append((f"{name} threshold {point['threshold']:g}", point["agreement"], point["macs"]))
     rows.append(("the teacher", 1.0, record["teacher_macs"]))
     cells = [[name, f"{agreement:.1%}", f"{macs / 1e6:,.1f}"] for name, agreement, macs in rows]
