@@ -36,7 +36,7 @@ class Sight:
     def of(cls, backbone: Backbone, image: Tensor, centre: Tensor) -> "Sight":
         with torch.no_grad():
             maps = backbone.maps(image)
-        return cls(backbone, maps, backbone.read([own.requires_grad_().clone() for own in maps]), centre)
+        return cls(backbone, maps, backbone.read([level.requires_grad_().clone() for level in maps]), centre)
 
     def heat(self, score: Tensor) -> Tensor:
         """[SIDE, SIDE], for a score that is made of `view`. Its sum over the looks is the score's heat map."""
@@ -57,7 +57,7 @@ class Sight:
                 grids.append(layout_heat(maps, backbone.grid, own_weights, centre))
 
         densities = [(grid.detach().float().cpu() * grid.numel())[None, None] for grid in grids]
-        total = torch.cat([F.interpolate(own, SIDE, mode="bilinear") for own in densities]).sum(0)
+        total = torch.cat([F.interpolate(density, SIDE, mode="bilinear") for density in densities]).sum(0)
         return gaussian_blur(total, 2 * [BLUR_SPAN], 2 * [BLUR])[0]
 
 
