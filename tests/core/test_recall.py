@@ -95,6 +95,14 @@ def test_a_class_with_no_held_out_image_gets_no_bias():
     assert not bias.any() and "no held-out image" in said(record)
 
 
+def test_nothing_is_promised_where_no_subject_was_held_out():
+    _, record = with_targets(*noisy(100, gap=6), [Target("crack", (0,), 0.9)])
+    final = {"recall": record, "images": 300, "split": "cross-validation"}
+    assert "is met" in " ".join(recall_sentences({"recall": record, "final": final}))
+    (sentence,) = recall_sentences({"recall": record, "final": final | {"no_estimate": True}})
+    assert "cannot be promised" in sentence
+
+
 def test_each_alternative_is_what_its_own_target_gives():
     logits, labels = noisy(100)
     _, (met,) = with_targets(logits, labels, [Target("crack", (0,), 0.9)])

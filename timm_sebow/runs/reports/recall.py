@@ -30,7 +30,7 @@ class Choice(NamedTuple):
 def recall_rows(final: Mapping[str, Any]) -> list[tuple[str, str]]:
     """For a table of the figures."""
     rows = []
-    for met in final.get("recall", ()):
+    for met in _judged(final):
         rows.append((f"recall for {met['name']}, of {_percent(met['target'])} asked", _share(met["recall"])))
         rows.append((f"false alarms for {met['name']}", _share(met["false_alarms"])))
     return rows
@@ -38,14 +38,17 @@ def recall_rows(final: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 def missed_targets(final: Mapping[str, Any]) -> list[str]:
     """A sentence for each target that the measured images miss."""
-    return [_measured(met, final) for met in final.get("recall", ()) if shortfall(met)]
+    return [_measured(met, final) for met in _judged(final) if shortfall(met)]
 
 
 def recall_sentences(metrics: Mapping[str, Any]) -> Iterator[str]:
     """The targets that the measured images meet, and what the held-out images, on which they were set, promise."""
     final = metrics.get("final", {})
     held_out = {met["name"]: met for met in metrics.get("recall", ())}
-    for met in final.get("recall", ()):
+    if final.get("no_estimate"):
+        yield from (f"{_title(met)} cannot be promised, as no subject could be held out." for met in held_out.values())
+        return
+    for met in _judged(final):
         is_held_out = met["name"] in held_out and _counts(met) == _counts(held_out[met["name"]])
         if is_held_out:
             yield _promise(held_out.pop(met["name"]), is_all_the_evidence=True)
@@ -53,6 +56,11 @@ def recall_sentences(metrics: Mapping[str, Any]) -> Iterator[str]:
             yield _measured(met, final)
     for met in held_out.values():
         yield _promise(met, is_all_the_evidence=False)
+
+
+def _judged(final: Mapping[str, Any]) -> Sequence[Met]:
+    """A recall on the very subjects that the model learned from says nothing."""
+    return () if final.get("no_estimate") else final.get("recall", ())
 
 
 def _counts(met: Met) -> tuple[int | None, float | None]:
@@ -109,7 +117,7 @@ def recall_html(metrics: Mapping[str, Any], measured: Measured | None) -> str:
     """The report's section on each target, from which a user chooses among targets."""
     held_out = {met["name"]: met for met in metrics.get("recall", ())}
     sections = []
-    for index, met in enumerate(metrics.get("final", {}).get("recall", ())):
+    for index, met in enumerate(_judged(metrics.get("final", {}))):
         choices = _choices(held_out[met["name"]]) if met["name"] in held_out else []
         figure = Figure(figsize=(9, 5), layout="constrained")
         axes = figure.subplots(subplot_kw={"xlabel": "false alarms, of the other images", "ylabel": "recall"})
