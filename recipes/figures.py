@@ -1,4 +1,4 @@
-"""Draw the README's pictures from a fit: `python recipes/figures.py runs/caltech101 PHOTO`."""
+"""Draw the docs' pictures from a fit: `python recipes/figures.py runs/caltech101 PHOTO`."""
 
 import textwrap
 from pathlib import Path
@@ -12,19 +12,19 @@ from timm_sebow.looks.plots import plot_tradeoff
 
 
 def main(run: Path, photo: Path, /, output: Path = Path("docs/images")) -> None:
-    """Write `looks.png`, the run's accuracy against its cost, and `explained.png`, its explanation of a photo."""
+    """Write the run's picture, its accuracy against its cost, and its explanation of a photo."""
+    (output / "looks.svg").write_text(timm_sebow.draw(run), encoding="utf-8")
+
     metrics = read_json(run / "metrics.json")
-    figure = Figure(figsize=(9.6, 4.2), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    plot_tradeoff(left, metrics["looks"], "macs", metrics["final"])
-    plot_tradeoff(right, metrics["looks"], "milliseconds", metrics["final"])
+    figure = Figure(figsize=(6, 4.4), layout="constrained")
+    plot_tradeoff(figure.subplots(), metrics["looks"], "macs", metrics["final"])
     figure.savefig(output / "looks.png", dpi=100)
 
-    told = timm_sebow.explain(run, photo)
-    pictures = [("the photo", told.picture), (f"what spoke for {told.predictions[0][0]}", told.heat_map)]
-    pictures += [(f"similar: {match.label}", match.picture) for match in told.similar[:3]]
+    explanation = timm_sebow.explain(run, photo)
+    pictures = [("the photo", explanation.picture), (f"evidence for {explanation.label}", explanation.heat_map)]
+    pictures += [(f"similar: {match.label}", match.picture) for match in explanation.similar[:3]]
     figure = Figure(figsize=(9.6, 2.7), layout="constrained")
-    figure.suptitle(textwrap.fill(told.story, 115), size=11, parse_math=False)
+    figure.suptitle(textwrap.fill(explanation.story, 115), size=11, parse_math=False)
     for axes, (title, picture) in zip(figure.subplots(1, len(pictures)), pictures, strict=True):
         axes.imshow(picture)
         axes.set_title(title, size=9, y=-0.14, parse_math=False)

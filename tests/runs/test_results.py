@@ -2,7 +2,7 @@ import pytest
 import timm
 
 import timm_sebow
-from timm_sebow.runs.reports.report import summary_html, write_report
+from timm_sebow.runs.reports.report import key_figures, summary_html, write_report
 from timm_sebow.runs.reports.results import results_table
 from timm_sebow.runs.reports.summary import summary_of
 from timm_sebow.runs.saved.card import write_card
@@ -83,6 +83,14 @@ def test_every_account_leads_with_a_shortfall_and_counts_the_copies_left_out(fit
         assert "MACs" not in before and "-path" not in text
 
 
+def test_the_key_figures_give_a_teachers_saving_and_no_accuracy_that_is_not_known():
+    figures = final([0.9, 0.9])
+    taught = summary_of({"job": "fit", "final": figures, "imitation": {"teacher_macs": 2000}})
+    assert [value for value, _ in key_figures(taught)] == ["90.0%", "25%", "500", "9"]
+    unknown = summary_of({"final": figures | {"no_estimate": True}})
+    assert [value for value, _ in key_figures(unknown)] == ["500", "9"]
+
+
 def test_a_reports_top_is_a_few_figures_and_the_picture_of_the_looks(fitted):
     top = (fitted.folder / "report.html").read_text().partition("<body>")[2].partition("<h2>")[0]
     before_picture, _, picture = top.partition("<svg")
@@ -90,3 +98,4 @@ def test_a_reports_top_is_a_few_figures_and_the_picture_of_the_looks(fitted):
     assert before_picture.count("<p") == 1
     assert all(look.mother in picture for look in fitted.model.looks)
     assert all(f"{share:.1%}" in picture for share in fitted.model.shares)
+    assert "shares are of held-out images" in picture

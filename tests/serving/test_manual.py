@@ -125,8 +125,8 @@ def test_the_snippets_on_predicting_and_explaining_tell_of_the_same_answer(fitte
     save_photo("rotated", "photo.jpg")
     page = MANUAL.with_name("explaining.md").read_text(encoding="utf-8")
     names = {}
-    for mark in ("predict(", "explain("):
-        exec(snippet(page, mark).replace("runs/flowers", fitted.folder.as_posix()), names)
+    for mark in ("predict(", 'explain("runs'):
+        exec(snippet(page, mark).replace("runs/caltech101", fitted.folder.as_posix()), names)
     fields, probabilities, headline, *_ = capsys.readouterr().out.splitlines()
     label = names["answer"].label
     assert fields.startswith(label) and probabilities.startswith(f"{{'{label}'") and headline.startswith(label)

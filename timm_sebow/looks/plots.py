@@ -45,10 +45,10 @@ def plot_tradeoff(axes: Axes, looks: LooksRecord, cost: Cost, final: Final | Non
     )
     if final and final["split"] == "test" and "balanced_accuracy" in final:
         x = final["macs_single_path"] if cost == "macs" else looks["chosen"][cost]
-        label = "the same, on the test split"
+        label = "the chosen tree, on the test split"
         axes.plot(x / unit, final["balanced_accuracy"], "x", color="C3", ms=8, mew=2, label=label, zorder=4)
 
-    axes.set(xscale="log", xlabel="million MACs an image" if cost == "macs" else "milliseconds an image")
+    axes.set(xscale="log", xlabel="million MACs per image" if cost == "macs" else "milliseconds per image")
     axes.set(ylabel="balanced accuracy, held out")
     axes.margins(0.1)
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())

@@ -116,7 +116,7 @@ def _story(tree: LookTree, route: Sequence[LookStep]) -> str:
     for step in route:
         look = step.look.capitalize()
         if len(step.classes) < tree.num_classes:
-            sentences.append(f"By then all but {len(step.classes):,} classes were ruled out.")
+            sentences.append(f"That look had narrowed the choice to {len(step.classes):,} classes.")
         if step.went_on == "unfamiliar":
             sentences.append(f"{look} had learned from no image like this one, so the image went on.")
         elif step.went_on == "unsure":

@@ -33,6 +33,12 @@ class FitSummary(RunSummary):
     def warnings(self) -> list[str]:
         return imitation_warnings(self.metrics) if "imitation" in self.metrics else super().warnings()
 
+    def key_figures(self) -> list[tuple[str, str]]:
+        if "imitation" not in self.metrics:
+            return []
+        share = self.final["macs_single_path"] / self.metrics["imitation"]["teacher_macs"]
+        return [(f"{share:.0%}", "of the teacher's MACs")]
+
     def comparisons(self) -> Iterator[str]:
         if "imitation" in self.metrics:
             yield from imitation_sentences(self.metrics)

@@ -19,8 +19,8 @@ from .mistakes import class_scores, confusion, saved_class_scores, surest_mistak
 from .overview import draw, in_words, overview_of
 from .pages import render
 from .recall import recall_html, recall_rows
-from .results import Final, Metrics, copies_left_out, figures_table, remarks, score_name
-from .summary import summary_of
+from .results import Metrics, copies_left_out, figures_table, remarks, score_name
+from .summary import RunSummary, summary_of
 
 # Past this many classes, a browser is slow to lay the tables out.
 MOST_ROWS = 2_000
@@ -34,18 +34,25 @@ def sections_of(model: nn.Module, input_size: Sequence[int], names: Sequence[str
     return ""
 
 
-def key_figures(final: Final) -> list[tuple[str, str]]:
+def key_figures(summary: RunSummary) -> list[tuple[str, str]]:
     """The few figures at the top of a report, each with what it means."""
+    final = summary.final
     if not final:
         return []
+    costs = [
+        (in_words(final["macs_single_path"]), "multiply-accumulates (MACs) for an average image"),
+        (in_words(final["params"]), "parameters"),
+    ]
+    if final.get("no_estimate"):
+        return costs
+
+    figures = [(value, meaning) for meaning, value in recall_rows(final)]
     accuracy = f"{final['accuracy_single_path']:.1%}"
-    figures = [(accuracy, f"{score_name(final)} on {final['images']:,} images ({final['split']})")]
+    figures.append((accuracy, f"{score_name(final)} on {final['images']:,} images ({final['split']})"))
     balanced = f"{final.get('balanced_accuracy', final['accuracy_single_path']):.1%}"
     if balanced != accuracy and not final.get("against_teacher") and "recall" not in final:
         figures.append((balanced, "balanced accuracy, where every class counts alike"))
-    figures = [*((value, meaning) for meaning, value in recall_rows(final)), *figures]
-    figures.append((in_words(final["macs_single_path"]), "multiply-accumulates (MACs) for an average image"))
-    return [*figures, (in_words(final["params"]), "parameters")]
+    return [*figures, *summary.key_figures(), *costs]
 
 
 def summary_html(model: nn.Module, metrics: Metrics) -> str:
@@ -55,7 +62,7 @@ def summary_html(model: nn.Module, metrics: Metrics) -> str:
         "summary.html",
         title=overview_of(model).summary,
         summary=summary,
-        key_figures=key_figures(summary.final),
+        key_figures=key_figures(summary),
         sentences=[*summary.comparisons(), *copies_left_out(summary.final)],
         diagram=draw(model, class_names(model)),
     )
@@ -89,7 +96,7 @@ def write_report(
         "report.html",
         overview=overview_of(model),
         summary=summary,
-        key_figures=key_figures(summary.final),
+        key_figures=key_figures(summary),
         names=names,
         metrics=metrics,
         measured=measured.name if measured else None,

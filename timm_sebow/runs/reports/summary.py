@@ -36,6 +36,10 @@ class RunSummary:
         shortfall = _shortfall(self.final, estimate, error) if self.final and estimate else []
         return [*seen_subjects(self.final), *missed_targets(self.final), *shortfall]
 
+    def key_figures(self) -> list[tuple[str, str]]:
+        """What the method adds to the top of the report: each figure, and what it means."""
+        return []
+
     def comparisons(self) -> Iterator[str]:
         """The model beside all else that its run measured."""
         yield from recall_sentences(self.metrics)
