@@ -34,7 +34,8 @@ def report_on(config: ExplainConfig) -> Path:
                 model.record_traffic(measured.predictions.class_traffic())
         elif config.threshold is not None:
             metrics = {}  # The run's figures are those of its own threshold.
-        write_report(output, model, data_config(model)["input_size"], class_names(model), metrics, measured, new=True)
+        size = data_config(model)["input_size"]
+        write_report(output, model, size, class_names(model), metrics, measured, new=True, recounted=bool(measured))
     return output
 
 

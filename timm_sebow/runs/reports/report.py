@@ -77,6 +77,7 @@ def write_report(
     measured: Measured | None = None,
     findings: Findings | None = None,
     new: bool = False,
+    recounted: bool = False,
 ) -> None:
     """Write a page that shows what there is.
 
@@ -89,6 +90,7 @@ def write_report(
         measured: Answers that the model was not fitted to, for each class's figures and for its mistakes.
         findings: What a run found in its data.
         new: Refuse to replace a file.
+        recounted: Whether the shares in the model's picture are those of `measured`, and not those that it saved.
     """
     pixel_range = data_config(model, pictures=False)["pixel_range"]
     summary = summary_of(metrics)
@@ -101,6 +103,7 @@ def write_report(
         metrics=metrics,
         measured=measured.name if measured else None,
         diagram=draw(model, names),
+        recounted=recounted,
         groups=hierarchy_of(model) if len(names) <= MOST_ROWS else None,
         figures=figures_table(summary.final) if "final" in metrics else None,
         remarks=list(remarks(summary.final)) if "final" in metrics else [],
