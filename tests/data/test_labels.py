@@ -120,7 +120,7 @@ def test_an_image_with_no_label_is_set_aside_with_a_line(read, blank):
 @pytest.mark.parametrize(
     ("content", "message", "advice", "labels"),
     [
-        (CLEAN + "site1/IMG_9.jpg,fox\n", "Row 14 .*IMG_9.*--skip-unreadable", {"skip_missing": True}, LABELS),
+        (CLEAN + "site1/IMG_9.jpg,fox\n", "Row 14 .*IMG_9.*--skip-unreadable", {"skip_unreadable": True}, LABELS),
         (
             CLEAN.replace("fox", "Möwe").encode("cp1252"),
             "labels.csv .*--encoding",

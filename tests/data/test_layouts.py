@@ -123,7 +123,7 @@ def test_parquet_under_brackets_and_with_several_configs(tmp_path):
     (tmp_path / "set" / "README.md").write_text(f"---\nconfigs:\n{configs}---\n")
     with pytest.raises(InputError, match=r"--data-config.*'cats', 'dogs'"):
         load_data(str(tmp_path / "set"))
-    assert load_data(str(tmp_path / "set"), config="dogs").class_names == ["dogs", "other"]
+    assert load_data(str(tmp_path / "set"), data_config="dogs").class_names == ["dogs", "other"]
 
 
 def test_what_is_skipped_is_counted_by_kind(tmp_path, make_classes):

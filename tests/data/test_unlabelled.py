@@ -81,4 +81,4 @@ def test_a_list_that_names_a_missing_image_stops_the_run(tmp_path):
     (tmp_path / "list.txt").write_text("\n".join(NAMES))
     with pytest.raises(InputError, match=r"Row 4 .*--skip-unreadable"):
         load_unlabelled(str(tmp_path / "list.txt"))
-    assert sizes(load_unlabelled(str(tmp_path / "list.txt"), skip_missing=True)) == {"train": 3}
+    assert sizes(load_unlabelled(str(tmp_path / "list.txt"), skip_unreadable=True)) == {"train": 3}

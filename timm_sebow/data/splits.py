@@ -1,13 +1,11 @@
 """Images and their labels by split, whatever their source."""
 
 import hashlib
-import io
-import itertools
 import json
 import re
 import statistics
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -80,15 +78,9 @@ def number_of(name: object) -> int:
     return int.from_bytes(hashlib.sha256(str(name).encode(errors="replace")).digest()[:7])
 
 
-def number_subjects(names: Mapping[str, Sequence[str | None]]) -> dict[str, np.ndarray | None]:
-    """Numbers for each split's subjects, which hold in all data. An image with no name gets a negative one."""
-    if not any(name for split in names.values() for name in split):
-        return dict.fromkeys(names)
-    unnamed = itertools.count(-1, -1)
-    return {
-        split: np.array([number_of(name) if name else next(unnamed) for name in subjects], np.int64)
-        for split, subjects in names.items()
-    }
+def image_column(images: Sequence[str | ImageFile], name: str = "image") -> datasets.Dataset:
+    """From paths, or from encoded files as `{"bytes": ...}`."""
+    return datasets.Dataset.from_dict({name: images}, datasets.Features({name: datasets.Image(decode=False)}))
 
 
 @dataclass(frozen=True)
@@ -141,19 +133,7 @@ class Split:
 
     @classmethod
     def of(cls, images: Sequence[str | ImageFile], labels: Sequence[int] | np.ndarray) -> "Split":
-        """From paths, or from encoded files as `{"bytes": ...}`."""
-        features = datasets.Features(image=datasets.Image(decode=False))
-        return Split(datasets.Dataset.from_dict({"image": images}, features), np.asarray(labels, dtype=np.int64))
-
-    @classmethod
-    def of_pixels(cls, images: Iterable[np.ndarray], labels: np.ndarray) -> "Split":
-        """From uint8 arrays [H, W] or [H, W, 3]. They are stored uncompressed, so their bytes never vary."""
-        files = []
-        for pixels in images:
-            file = io.BytesIO()
-            Image.fromarray(pixels).save(file, "PPM")
-            files.append({"bytes": file.getvalue()})
-        return cls.of(files, labels)
+        return Split(image_column(images), np.asarray(labels, dtype=np.int64))
 
     @classmethod
     def joined(cls, splits: Sequence["Split"]) -> "Split":

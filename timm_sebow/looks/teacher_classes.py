@@ -12,7 +12,7 @@ from ..core.labels import stated_names
 from ..data.splits import Data, Split
 from ..errors import InputError, NoLabelsError
 from ..progress import say, warn
-from ..runs.inputs import load_source, read_unlabelled
+from ..runs.inputs import load_source, read_data
 from ..runs.matching import class_numbers
 from .settings import FitConfig
 
@@ -30,7 +30,7 @@ def named_classes(checkpoint: Checkpoint) -> list[str] | None:
 def read_for_teacher(config: FitConfig, accelerator: Accelerator) -> Data:
     """Every image of the source, with the teacher's classes. Until the teacher has answered, all have the first."""
     teacher = cast(Checkpoint, config.teacher)
-    data = read_unlabelled(config, accelerator)
+    data = read_data(config, accelerator, ignore_labels=True)
     if "train" not in data.splits:
         raise InputError(f"{data.name} has no images to learn from, only {' and '.join(data.splits)} images.")
     say(f"{data.name}: " + ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items()) + " images.")

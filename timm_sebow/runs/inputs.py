@@ -1,7 +1,7 @@
 """The data that a job's settings name."""
 
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,39 +38,14 @@ def with_validation(data: Data, config: DataConfig, run_format: int | None = Non
 
 def load_source(config: DataConfig, **options: bool) -> Data:
     """As the settings say. The `options` are further fields of `Reading`."""
-    stated = {
-        "image_column": config.image_column,
-        "label_column": config.label_column,
-        "subject_column": config.subject_column,
-        "config": config.data_config,
-        "top_folders": config.top_folders,
-        "labels_from": config.labels_from,
-        "encoding": config.encoding,
-        "skip_missing": config.skip_unreadable,
-    }
-    return load_data(config.data, **stated, **options)
+    stated = {field.name: getattr(config, field.name) for field in fields(DataConfig)}
+    return load_data(stated.pop("data"), **stated, **options)
 
 
-def read_data(config: DataConfig, accelerator: Accelerator | None = None, nested: bool = False) -> Data:
-    with _first_process_first(accelerator):
-        data = load_source(config, nested=nested)
-    return _usable(data, config, accelerator)
-
-
-def read_unlabelled(config: DataConfig, accelerator: Accelerator | None = None) -> Data:
-    """Every image, whatever label it has or lacks, as if all were of one class with no name."""
-    with _first_process_first(accelerator):
-        data = load_source(config, ignore_labels=True)
-    splits = {name: split.with_labels(np.zeros(len(split), np.int64)) for name, split in data.splits.items()}
-    return _usable(replace(data, splits=splits, class_names=[]), config, accelerator)
-
-
-def _first_process_first(accelerator: Accelerator | None) -> AbstractContextManager[object]:
-    """One process downloads, and the others find it cached."""
-    return accelerator.local_main_process_first() if accelerator else nullcontext()
-
-
-def _usable(data: Data, config: DataConfig, accelerator: Accelerator | None) -> Data:
+def read_data(config: DataConfig, accelerator: Accelerator | None = None, **options: bool) -> Data:
+    """`load_source`, with its notes as warnings. One process downloads, and the others find the data cached."""
+    with accelerator.local_main_process_first() if accelerator else nullcontext():
+        data = load_source(config, **options)
     for note in data.notes:
         warn(note)
     return _without_unreadable(data, accelerator) if config.skip_unreadable else data
@@ -92,7 +67,7 @@ def _without_unreadable(data: Data, accelerator: Accelerator | None) -> Data:
 
 def read_labelled(config: DataConfig, accelerator: Accelerator, nested: bool = False) -> Data:
     """The data of a run that learns from labels, after a line on what it holds."""
-    data = read_data(config, accelerator, nested)
+    data = read_data(config, accelerator, nested=nested)
     data.check_trainable()
     say(overview(data))
     if accelerator.is_main_process:

@@ -166,7 +166,9 @@ def _stored(source: Source | None) -> dict[str, tuple["Split", int]]:
 
     if source and (source.data == "digits" or Path(source.data).exists()):
         with suppress(InputError, KeyError):
-            data = load_data(source.data, image_column=source.image_column, config=source.config, ignore_labels=True)
+            data = load_data(
+                source.data, image_column=source.image_column, data_config=source.config, ignore_labels=True
+            )
             train = data.splits["train"]
             return {digest.hex(): (train, row) for row, digest in enumerate(train.digests)}
     return {}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from ...errors import InputError
 from ..listing import NOT_IMAGES, Listing, is_table, list_files, unread_format
@@ -19,7 +20,7 @@ from ..tables import check_encoding
 from .archives import unpack, unpacking
 from .columns import load_parquet, load_parts, read_parts
 from .labelling import read_files
-from .objects import read_objects
+from .objects import read_objects, uncompressed
 
 # The paper's four data sets: a Hub id and its label column.
 PRESETS = {
@@ -43,34 +44,35 @@ def load_data(source: object, **options: Any) -> Data:
     """Read data in memory, a local path, or else a preset or a Hub id. With no source, read the digits.
 
     Args:
-        options: The fields of `Reading`.
+        options: The other fields of `Reading`.
 
     Raises:
         NoLabelsError: The source has images and no labels, so it can only be read with `ignore_labels`.
     """
-    reading = Reading(**options)
+    reading = Reading(source, **options)
     if reading.ignore_labels:
         reading = replace(reading, label_column=None, labels_from=None)
     check_encoding(reading.encoding)
-    data = replace(_read(source, reading), source=_stated_source(source, reading))
+    data = replace(_read(reading), source=_stated_source(reading))
     if reading.subject_column and data.subject_column is None:
         raise InputError(
             f"--subject-column needs a table with the column {reading.subject_column!r}, and {data.name} has none."
         )
-    return data if reading.subject_column or reading.ignore_labels else _without_classes_as_subjects(data)
+    return data
 
 
-def _stated_source(source: object, reading: Reading) -> Source | None:
-    name = "digits" if source is None else source
+def _stated_source(reading: Reading) -> Source | None:
+    name = "digits" if reading.data is None else reading.data
     if not isinstance(name, str):
         return None
     path = Path(name).expanduser()
     if path.exists():
         name = str(path.resolve())
-    return Source(name, reading.image_column, reading.label_column, reading.config)
+    return Source(name, reading.image_column, reading.label_column, reading.data_config)
 
 
-def _read(source: object, reading: Reading) -> Data:
+def _read(reading: Reading) -> Data:
+    source = reading.data
     if source is None:
         return _digits()
     if not isinstance(source, str):
@@ -85,10 +87,10 @@ def _read(source: object, reading: Reading) -> Data:
     if source in PRESETS:
         name, preset_column = PRESETS[source]
         reading = replace(reading, label_column=reading.label_column or preset_column)
-        parts = load_parts(f"{name} from the Hub", name, reading.config)
+        parts = load_parts(f"{name} from the Hub", name, reading.data_config)
     elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not path.parent.is_dir():
         name = source
-        parts = load_parts(f"{source}, which is not a folder here, from the Hub", source, reading.config)
+        parts = load_parts(f"{source}, which is not a folder here, from the Hub", source, reading.data_config)
     else:
         raise InputError(f"{source!r} is not a folder, a Hub id, or one of digits, {', '.join(PRESETS)}.")
     return replace(read_parts(name, parts, reading), credit=CREDITS.get(name))
@@ -114,7 +116,7 @@ def _read_directory(root: Path, reading: Reading) -> Data:
     parquet = listing.image_tables()
     # Either kind of folder may hold a few files of the other, such as a picture for a README.
     if parquet and len({image.parent for image in listing.images}) <= 1:
-        return read_parts(root.name, load_parquet(root, parquet, reading.config), reading)
+        return read_parts(root.name, load_parquet(root, parquet, reading.data_config), reading)
     if parquet:
         listing.skipped["Parquet file(s) beside the folders of images"] += parquet
     return _read_files(root, listing, reading)
@@ -133,27 +135,13 @@ def _read_files(root: Path, listing: Listing, reading: Reading, table: Path | No
         raise type(error)(f"{error} {found}".rstrip()) from error
 
 
-def _without_classes_as_subjects(data: Data) -> Data:
-    """Where people are the classes, `person_id` repeats the label, and holding one out would hold out a class."""
-    pairs = {
-        pair
-        for split in data.splits.values()
-        if split.subjects is not None
-        for pair in zip(split.labels.tolist(), split.subjects.tolist(), strict=True)
-    }
-    if not pairs or not len(pairs) == len({label for label, _ in pairs}) == len({subject for _, subject in pairs}):
-        return data
-    note = f"The column {data.subject_column!r} has one value for each class, so it is not taken for the subjects."
-    splits = {name: replace(split, subjects=None) for name, split in data.splits.items()}
-    return replace(data, splits=splits, subject_column=None, notes=[*data.notes, note])
-
-
 def _digits() -> Data:
     """scikit-learn's 8×8 digits, with a fixed fifth as the test split."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    train, test = Split.of_pixels((digits.images * 255 / 16).astype(np.uint8), digits.target).hold_out(0.2, seed=0)
+    pictures = map(Image.fromarray, (digits.images * 255 / 16).astype(np.uint8))
+    train, test = Split.of(list(map(uncompressed, pictures)), digits.target).hold_out(0.2, seed=0)
     return Data(
         "digits",
         {"train": train, "test": test},

@@ -4,19 +4,17 @@ import glob
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import datasets
-import numpy as np
 import pandas as pd
 import pyarrow.parquet
 
 from ...errors import InputError, NoLabelsError, hub_summary, summary
 from ..reading import ANY_CLASS, Reading
 from ..records import as_cell, plain_value
-from ..splits import SPLIT_NAMES, Data, Split, in_natural_order, number_subjects, split_named
+from ..splits import SPLIT_NAMES, Data, split_named
+from .examples import as_data
 from .label_columns import ONE_CLASS_ONLY, checked_labels
 from .roles import may_hold_splits, named, no_such_column, stated_splits, subject_columns, subject_of
 
@@ -63,14 +61,6 @@ def load_parquet(source: Path, files: list[Path], config: str | None) -> Parts:
     return [part for alike in by_features.values() for part in load_parts(str(source), "parquet", files=dict(alike))]
 
 
-class _Rows(NamedTuple):
-    """Some rows of one part: the `image` column, and for each row its label and its subject."""
-
-    images: datasets.Dataset
-    labels: np.ndarray
-    subjects: np.ndarray
-
-
 def read_parts(name: str, parts: Parts, reading: Reading) -> Data:
     """A column may hold out rows of the training part."""
     notes = [f"Ignored the split {key!r}." for key, _ in parts if key.lower() not in SPLIT_NAMES]
@@ -93,37 +83,31 @@ def read_parts(name: str, parts: Parts, reading: Reading) -> Data:
     classes = _stated_classes(features.get(label_column))
 
     sources = ["the data set's parts"] if any(split != "train" for split, _ in parts) else []
-    pieces: dict[str, list[_Rows]] = {split: [] for split in SPLIT_NAMES.values()}
+    images = []
+    tables = []
     for own_split, part in parts:
-        labels = np.array(_labels(part, label_column, own_split, classes), dtype=object)
-        has_label = labels != ""
-        if not has_label.any():
+        labels = _labels(part, label_column, own_split, classes)
+        if not any(labels):
             notes.append(f"Ignored the {own_split} split, which has no labels.")
             continue
-        if not has_label.all():
-            notes.append(
-                f"Set aside {(~has_label).sum():,} image(s) that have no label, such as row {has_label.argmin()} of "
-                f"the {own_split} split."
-            )
         flags = [column for column in part.features if may_hold_splits(column) and column != label_column]
         cells = {column: _cells(part, column) for column in flags if own_split == "train"}
         stated = stated_splits(
             pd.DataFrame(cells, range(len(part)), dtype=object), True, lambda row: f"Row {row} of {name}"
         )
-        splits = stated.values.mask(stated.values == "", own_split).to_numpy()
+        splits = stated.replace("", own_split).to_numpy()
         if (splits != own_split).any():
-            sources.append(f"the column {stated.column!r}")
-        images = _images(part, image_column)
-        names = np.array([subject_of(cell) for cell in _cells(part, subject_column)], dtype=object)
-        for split in set(splits[has_label]):
-            rows = np.flatnonzero(has_label & (splits == split))
-            chosen = images if len(rows) == len(part) else images.select(rows, keep_in_memory=True)
-            pieces[split].append(_Rows(chosen, labels[rows], names[rows]))
+            sources.append(f"the column {stated.name!r}")
+        images.append(_images(part, image_column))
+        rows = {"label": labels, "split": splits, "subject": list(map(subject_of, _cells(part, subject_column)))}
+        places = [f"row {row} of the {own_split} split" for row in range(len(part))]
+        tables.append(pd.DataFrame(rows, places, dtype=object))
 
-    if not any(pieces.values()):
+    if not tables:
         raise NoLabelsError(f"No row of {name} has both an image and a label.")
-    data = Data(name, *_numbered(pieces, classes), notes=notes, subject_column=subject_column)
-    return replace(data, labels_from=f"the column {label_column!r}", splits_from=" and ".join(sources) or None)
+    about = {"name": name, "labels_from": f"the column {label_column!r}", "splits_from": " and ".join(sources) or None}
+    joined = datasets.concatenate_datasets(images)
+    return as_data(joined, pd.concat(tables), classes, reading, notes, subject_column, **about)
 
 
 def _values(part: datasets.Dataset, column: str) -> list[object]:
@@ -173,22 +157,6 @@ def _stated_classes(feature: object) -> list[str]:
     """The names of a `ClassLabel`, or of a list of them."""
     item = getattr(feature, "feature", feature)
     return list(item.names) if isinstance(item, datasets.ClassLabel) else []
-
-
-def _numbered(pieces: dict[str, list[_Rows]], classes: list[str]) -> tuple[dict[str, Split], list[str]]:
-    """The splits, and the classes' names. Stated `classes` keep their order, and the others get the natural one."""
-    pieces = {split: rows for split, rows in pieces.items() if rows}
-    labels = {split: [label for piece in rows for label in piece.labels] for split, rows in pieces.items()}
-    classes = in_natural_order(set().union(*labels.values()), first=classes)
-    number = {name: index for index, name in enumerate(classes)}
-    subjects = number_subjects(
-        {split: [name for piece in rows for name in piece.subjects] for split, rows in pieces.items()}
-    )
-    splits = {}
-    for split, rows in pieces.items():
-        images = rows[0].images if len(rows) == 1 else datasets.concatenate_datasets([piece.images for piece in rows])
-        splits[split] = Split(images, np.array([number[label] for label in labels[split]], np.int64), subjects[split])
-    return splits, classes
 
 
 def choose_column(role: str, given: str | None, features: Mapping[str, object], kind: type | None = None) -> str:

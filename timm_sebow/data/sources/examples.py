@@ -1,23 +1,29 @@
-"""What folders, names and tables say of each image, on its way to becoming `Data`."""
+"""What a source of any kind says of each image, and the one way from there to `Data`."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import datasets
+import numpy as np
+import pandas as pd
 
 from ...errors import NoLabelsError
-from ..splits import SPLIT_NAMES, Data, Split, fold, in_natural_order, nfc, number_subjects, split_named
+from ..reading import Reading
+from ..splits import SPLIT_NAMES, Data, Split, fold, in_natural_order, nfc, number_of, split_named
+from .label_columns import one_to_one
 
 FROM_FOLDERS = "the folders' names"
 
 
-@dataclass(frozen=True)
-class Example:
-    """What is stated of one image, with None for the rest. `place` is the table's row that says so, if one does."""
+class Example(NamedTuple):
+    """What is stated of one image. The rest is empty. `place` is the table's row that says so, if one does."""
 
-    label: str | None
-    split: str | None = None
-    subject: str | None = None
+    label: str = ""
+    split: str = ""
+    subject: str = ""
     place: str = ""
 
 
@@ -43,35 +49,54 @@ class Labelling:
 
     def label(self, image: Path) -> str:
         """The image's label, or an empty string."""
-        return (self.examples[image].label or "") if image in self.examples else ""
-
-    def as_data(self, name: str, splits_from: str | None) -> Data:
-        """Examples with no split are for training, and those with no label are set aside with a note."""
-        members: dict[str, dict[Path, Example]] = {split: {} for split in SPLIT_NAMES.values()}
-        aside = []
-        for image, example in self.examples.items():
-            if example.label:
-                members[example.split or "train"][image] = example
-            else:
-                aside.append(image)
-        if len(aside) == len(self.examples):
-            raise NoLabelsError("No image of the data has a label.")
-        notes = [f"Set aside {len(aside):,} image(s) that have no label, such as {aside[0]}."] if aside else []
-
-        number = {label: index for index, label in enumerate(self.classes)}
-        subjects = number_subjects({split: [row.subject for row in rows.values()] for split, rows in members.items()})
-        splits = {}
-        for split, rows in members.items():
-            if rows:
-                labels = [number[nfc(example.label)] for example in rows.values()]
-                images = Split.of([str(image.absolute()) for image in rows], labels)
-                splits[split] = replace(images, subjects=subjects[split])
-        data = Data(name, splits, self.classes, labels_from=self.source, splits_from=splits_from)
-        groups = [self.groups.get(label, []) for label in self.classes] if self.groups else None
-        return replace(data, notes=self.notes + notes, groups=groups)
+        return self.examples[image].label if image in self.examples else ""
 
 
-def split_above(image: Path, root: Path, classes: Collection[str] = ()) -> str | None:
+def as_data(
+    images: datasets.Dataset,
+    rows: pd.DataFrame,
+    first: Sequence[str],
+    reading: Reading,
+    notes: list[str],
+    subject_column: str | None,
+    **about: Any,
+) -> Data:
+    """Images with no split are for training, and those with no label are set aside with a note.
+
+    Args:
+        rows: The `label`, `split` and `subject` of each image. The index has what a note may call it.
+        first: The classes that come before those in natural order.
+        about: The other fields of `Data`.
+    """
+    has_label = (rows["label"] != "").to_numpy()
+    if not has_label.any():
+        raise NoLabelsError("No image of the data has a label.")
+    if not has_label.all():
+        aside = rows.index[~has_label]
+        notes = [*notes, f"Set aside {len(aside):,} image(s) that have no label, such as {aside[0]}."]
+    classes = in_natural_order(rows["label"][has_label].unique(), first)
+    labels = pd.Index(classes, dtype=object).get_indexer(rows["label"]).astype(np.int64)
+    row_splits = rows["split"].replace("", "train").to_numpy()
+    masks = {name: has_label & (row_splits == name) for name in SPLIT_NAMES.values()}
+
+    subjects = None
+    if rows["subject"][has_label].any():
+        subjects = np.array([number_of(name) if name else -1 for name in rows["subject"]], np.int64)
+        unnamed = np.concatenate([np.flatnonzero(mask & (subjects < 0)) for mask in masks.values()])
+        subjects[unnamed] = -1 - np.arange(len(unnamed))  # Each is a subject of its own.
+        # Where people are the classes, `person_id` repeats the label, and holding one out would hold out a class.
+        is_the_label = one_to_one(pd.Series(labels[has_label]), pd.Series(subjects[has_label]))
+        if is_the_label and not (reading.subject_column or reading.ignore_labels):
+            note = f"The column {subject_column!r} has one value for each class, so it is not taken for the subjects."
+            notes = [*notes, note]
+            subjects = subject_column = None
+
+    whole = Split(images, labels, subjects)
+    splits = {name: whole.select(mask) for name, mask in masks.items() if mask.any()}
+    return Data(splits=splits, class_names=classes, notes=notes, subject_column=subject_column, **about)
+
+
+def split_above(image: Path, root: Path, classes: Collection[str] = ()) -> str:
     """The split that a folder between `root` and the image names, unless it is one of these folded class names."""
     folders = (part for part in image.parts[len(root.parts) : -1] if fold(part) not in classes)
-    return next(filter(None, map(split_named, folders)), None)
+    return next(filter(None, map(split_named, folders)), "")

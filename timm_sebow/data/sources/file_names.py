@@ -30,7 +30,7 @@ def read_names(root: Path, images: list[Path], asked: bool) -> Labelling | None:
         asked: The user says that the labels are in the names, so any word there is one.
     """
     splits = [split_above(image, root) for image in images]
-    training = [row for row, split in enumerate(splits) if split in (None, "train")] or range(len(images))
+    training = [row for row, split in enumerate(splits) if split in ("", "train")] or range(len(images))
     for pattern in _PATTERNS:
         labels = [_label(image, pattern, asked) for image in images]
         counts = Counter(labels[row] for row in training if labels[row])
@@ -40,10 +40,10 @@ def read_names(root: Path, images: list[Path], asked: bool) -> Labelling | None:
     return None
 
 
-def _label(image: Path, pattern: re.Pattern[str], asked: bool) -> str | None:
+def _label(image: Path, pattern: re.Pattern[str], asked: bool) -> str:
     found = pattern.fullmatch(image.stem)
     if found is None:
-        return None
+        return ""
     word = plain(found[1])
     means_nothing = word in SPLIT_NAMES or _GENERIC.fullmatch(word) or (len(word) < 3 and word.isascii())
-    return None if means_nothing and not asked else found[1]
+    return "" if means_nothing and not asked else found[1]

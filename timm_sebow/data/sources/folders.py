@@ -43,7 +43,7 @@ def read_folder(root: Path, images: list[Path], top_folders: str | None = None, 
             continue
         known = in_natural_order(names.values(), first=known)
         for name, paths in classes.items():
-            examples |= dict.fromkeys(paths, Example(names[name], split if has_splits else None))
+            examples |= dict.fromkeys(paths, Example(names[name], split if has_splits else ""))
     if not examples:
         raise no_classes(root)
     if not has_splits and {"train", "test"} <= {split_named(name) for name in known}:

@@ -9,12 +9,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from ...errors import InputError, NoLabelsError
 from ..listing import Listing
 from ..reading import ANY_CLASS, Reading
-from ..splits import Data, fold, split_named
+from ..splits import Data, fold, image_column, nfc, split_named
 from ..tables import plain
-from .examples import FROM_FOLDERS, Example, Labelling, split_above
+from .examples import FROM_FOLDERS, Example, Labelling, as_data, split_above
 from .file_index import FileIndex
 from .file_names import FROM_NAMES, read_names
 from .folders import no_classes, read_folder
@@ -74,9 +76,20 @@ def read_files(root: Path, listing: Listing, reading: Reading, table: Path | Non
         if table and reading.ignore_labels:
             own = replace(own, examples={image: own.examples[image] for image in rows})
         found = _by_own_labels(root, own, rows, [], {})
-    subject_column = next(filter(None, (manifest.subject_column for manifest in manifests)), None)
-    data = found.as_data(root.resolve().name, _splits_from(found, manifests, rows))
-    return replace(data, notes=[*data.notes, *notes, *reader.notes], subject_column=subject_column)
+    examples = pd.DataFrame(list(found.examples.values()), list(found.examples), Example._fields, dtype=object)
+    data = as_data(
+        image_column([str(image.absolute()) for image in found.examples]),
+        examples.assign(label=examples["label"].map(nfc)),
+        found.classes,
+        reading,
+        found.notes,
+        subject_column=next(filter(None, (manifest.subject_column for manifest in manifests)), None),
+        name=root.resolve().name,
+        groups=[found.groups.get(label, []) for label in found.classes] if found.groups else None,
+        labels_from=found.source,
+        splits_from=_splits_from(found, manifests, rows),
+    )
+    return replace(data, notes=[*data.notes, *notes, *reader.notes])
 
 
 def _own_labelling(root: Path, images: list[Path], reading: Reading) -> Labelling:
@@ -86,7 +99,7 @@ def _own_labelling(root: Path, images: list[Path], reading: Reading) -> Labellin
     if reading.ignore_labels:
         splits = {image: split_above(image, root) for image in images}
         if "train" not in splits.values():  # With no training folder beside it, `test_tubes` is just a folder.
-            splits = dict.fromkeys(images)
+            splits = dict.fromkeys(images, "")
         return Labelling({image: Example(ANY_CLASS, split) for image, split in splits.items()}, "nowhere")
 
     notes: list[str] = []
@@ -180,10 +193,10 @@ def _by_tables(
 ) -> Labelling:
     classes = {fold(row.label) for row in rows.values() if row.label}
     examples = {
-        image: replace(row, split=_split_of(image, row, split_above(image, root, classes)))
+        image: row._replace(split=_split_of(image, row, split_above(image, root, classes)))
         for image, row in rows.items()
     }
-    examples |= {image: Example(None) for image in images if image not in rows}
+    examples |= {image: Example() for image in images if image not in rows}
     source = " and ".join(_phrases((str(manifest.labels), manifest.name) for manifest in labelling))
     return Labelling(examples, source, groups=rival.groups if rival else {})
 
@@ -206,9 +219,9 @@ def _by_own_labels(
     return replace(own, examples=examples, source=" and ".join(sources))
 
 
-def _split_of(image: Path, row: Example, by_folder: str | None) -> str | None:
+def _split_of(image: Path, row: Example, by_folder: str) -> str:
     """A row may hold out an image of the training folder, but not the reverse."""
-    if row.split == "train" and by_folder not in (None, "train"):
+    if row.split == "train" and by_folder not in ("", "train"):
         raise InputError(
             f"{image} is in a {by_folder} folder, and {row.place} makes it a training image: correct the row, or move "
             "the image."

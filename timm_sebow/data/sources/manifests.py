@@ -205,9 +205,9 @@ class ManifestReader:
         subjects = subject_columns(cells, reading.subject_column, taken=[files, *label_columns])
         others = cells.drop(columns=[files, *subjects])
         splits = stated_splits(others.drop(columns=label_columns, errors="ignore"), bool(label_columns), table.place)
-        others = others.drop(columns=splits.column or [])
+        others = others.drop(columns=splits.name or [])
         own_split = self._own_split(sheet)
-        row_splits = splits.values.mask(splits.values == "", own_split or "")
+        row_splits = splits.replace("", own_split or "")
         images = self._images(table, row_splits)
 
         labels = None
@@ -227,7 +227,7 @@ class ManifestReader:
                 self.broken.append(f"{sheet} has no labels in {labels}")
             labels = None
         chooses_images = reading.ignore_labels and self.was_named
-        if labels is None and not (splits.column or own_split or subjects or chooses_images):
+        if labels is None and not (splits.name or own_split or subjects or chooses_images):
             self.notes.append(f"Ignored {sheet}, which gives no labels, splits or subjects for its images.")
             return None
 
@@ -242,12 +242,12 @@ class ManifestReader:
             cells.index, images, row_labels, row_splits, cells[subjects[0]] if subjects else blank, strict=True
         )
         rows = [
-            (found[0], Example(label or None, split or None, subject_of(subject), f"row {row:,} of {sheet}"))
+            (found[0], Example(label, split, subject_of(subject), f"row {row:,} of {sheet}"))
             for row, found, label, split, subject in stated
             if found
         ]
         name = str(replace(sheet, path=sheet.path.relative_to(self.index.root)))
-        splits_from = f"the column {splits.column!r}" if splits.column else own_split and "the name"
+        splits_from = f"the column {splits.name!r}" if splits.name else own_split and "the name"
         return Manifest(name, rows, labels, splits_from, subjects[0] if subjects else None)
 
     def _own_split(self, sheet: Sheet) -> str | None:
@@ -283,7 +283,7 @@ class ManifestReader:
         if not missing:
             return
         first = f"{table.place(missing[0])} names {files[missing[0]]!r}, which is not among the images"
-        if not self.reading.skip_missing:
+        if not self.reading.skip_unreadable:
             raise InputError(
                 f"{first} ({len(missing):,} such row(s)): correct or delete it, or give --skip-unreadable."
             )
@@ -316,11 +316,8 @@ def merged_rows(manifests: list[Manifest]) -> dict[Path, Example]:
                     f"{image} has the {what} {first!r} in {earlier.place} and {second!r} in {later.place}{reason}: "
                     "correct or delete one row, or give the table that counts as --data."
                 )
-        merged[image] = replace(
-            earlier if earlier.label else later,
-            split=earlier.split or later.split,
-            subject=earlier.subject or later.subject,
-        )
+        labelled = earlier if earlier.label else later
+        merged[image] = labelled._replace(split=earlier.split or later.split, subject=earlier.subject or later.subject)
     return merged
 
 

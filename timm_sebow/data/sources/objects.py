@@ -109,7 +109,7 @@ def _parts(source: Any, rows: Sequence[int] | None = None) -> Iterator[tuple[Ite
 
 
 def _file(image: object, row: int) -> ImageFile:
-    """An entry of an undecoded image column. Pixels are stored uncompressed, so their bytes never vary."""
+    """An entry of an undecoded image column."""
     if isinstance(image, str | os.PathLike):
         return {"bytes": None, "path": str(Path(image).expanduser().absolute())}
     if isinstance(image, bytes):
@@ -131,12 +131,14 @@ def _file(image: object, row: int) -> ImageFile:
         )
     if is_deep_colour(image):
         return {"bytes": file_content(image), "path": None}
+    try:
+        return uncompressed(ImageOps.exif_transpose(image) if is_deep(image) else as_shown(image))
+    except ValueError as error:
+        raise InputError(f"Cannot read image {row}: {error}.") from error
+
+
+def uncompressed(picture: Image.Image) -> ImageFile:
+    """A file whose bytes are the same with every version of Pillow."""
     content = io.BytesIO()
-    if is_deep(image):
-        ImageOps.exif_transpose(image).save(content, "TIFF")
-    else:
-        try:
-            as_shown(image).save(content, "PPM")
-        except ValueError as error:
-            raise InputError(f"Cannot read image {row}: {error}.") from error
+    picture.save(content, "TIFF" if is_deep(picture) else "PPM")
     return {"bytes": content.getvalue(), "path": None}

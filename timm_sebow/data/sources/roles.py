@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
 
 import pandas as pd
 
@@ -61,8 +60,8 @@ def no_such_column(role: str, given: str, columns: Iterable[str]) -> InputError:
     )
 
 
-def subject_of(cell: str) -> str | None:
-    return None if cell.strip().casefold() in _NO_SUBJECT else cell.strip()
+def subject_of(cell: str) -> str:
+    return "" if cell.strip().casefold() in _NO_SUBJECT else cell.strip()
 
 
 def may_hold_splits(column: str) -> bool:
@@ -70,15 +69,10 @@ def may_hold_splits(column: str) -> bool:
     return any(kind.fullmatch(plain(column)) for kind in (_SPLIT_COLUMN, _PERHAPS_SPLIT_COLUMN, _FLAG_COLUMN))
 
 
-class StatedSplits(NamedTuple):
-    """`values` has each row's split, or an empty string where the `column`, if there is one, leaves it open."""
-
-    column: str | None
-    values: pd.Series
-
-
-def stated_splits(cells: pd.DataFrame, has_labels: bool, place: Callable[[int], str]) -> StatedSplits:
+def stated_splits(cells: pd.DataFrame, has_labels: bool, place: Callable[[int], str]) -> pd.Series:
     """Read a column of split names, or one of ticks such as fastai's `is_valid`. An odd cell is an error.
+
+    Returns each row's split, or an empty string, under the name of that column if there is one.
 
     Args:
         cells: Text, without the columns of images and labels.
@@ -90,17 +84,17 @@ def stated_splits(cells: pd.DataFrame, has_labels: bool, place: Callable[[int], 
         flagged = _flagged_split(name, cells[name], has_labels)
         if flagged:
             otherwise = "test" if flagged == "train" else ""
-            found.append(StatedSplits(name, _ticks(name, cells[name], place).map({True: flagged, False: otherwise})))
+            found.append(_ticks(cells[name], place).map({True: flagged, False: otherwise}))
         elif _holds_split_names(name, cells[name]):
-            found.append(StatedSplits(name, _split_names(name, cells[name], place)))
+            found.append(_split_names(cells[name], place))
     for other in found[1:]:
-        clash = found[0].values.replace("", "train") != other.values.replace("", "train")
+        clash = found[0].replace("", "train") != other.replace("", "train")
         if clash.any():
             raise InputError(
-                f"{place(clash.idxmax())} is in one split by the column {found[0].column!r} and in another by "
-                f"{other.column!r}: keep one column, with train, validation or test in each row."
+                f"{place(clash.idxmax())} is in one split by the column {found[0].name!r} and in another by "
+                f"{other.name!r}: keep one column, with train, validation or test in each row."
             )
-    return found[0] if found else StatedSplits(None, pd.Series("", index=cells.index, dtype=object))
+    return found[0] if found else pd.Series("", index=cells.index, dtype=object)
 
 
 def _flagged_split(name: str, column: pd.Series, has_labels: bool) -> str | None:
@@ -113,14 +107,14 @@ def _flagged_split(name: str, column: pd.Series, has_labels: bool) -> str | None
     return (SPLIT_NAMES | _HELD_OUT)[flag[2]]
 
 
-def _ticks(name: str, column: pd.Series, place: Callable[[int], str]) -> pd.Series:
+def _ticks(column: pd.Series, place: Callable[[int], str]) -> pd.Series:
     text = column.str.lower()
     odd = ~text.isin(YES + NO)
     if text.isin(set(NO) - {""}).any():  # Where other rows say no, a blank says nothing.
         odd |= text == ""
     if odd.any():
         row = odd.idxmax()
-        raise InputError(f"{place(row)} has {column[row]!r} in the column {name!r}: write true or false there.")
+        raise InputError(f"{place(row)} has {column[row]!r} in the column {column.name!r}: write true or false there.")
     return text.isin(YES)
 
 
@@ -142,7 +136,7 @@ def _holds_split_names(name: str, column: pd.Series) -> bool:
     return splits.sum() == len(filled) or (len(splits) > 1 and 2 * splits.sum() > len(filled))
 
 
-def _split_names(name: str, column: pd.Series, place: Callable[[int], str]) -> pd.Series:
+def _split_names(column: pd.Series, place: Callable[[int], str]) -> pd.Series:
     splits = column.map({cell: _split_in(cell) for cell in column.unique()})
     odd = splits == ""
     if not (splits == "train").any():  # Only the held-out rows are marked.
@@ -151,7 +145,7 @@ def _split_names(name: str, column: pd.Series, place: Callable[[int], str]) -> p
         row = odd.idxmax()
         advice = "" if (splits != "").any() else ", or rename the column if it does not say which images to hold out"
         raise InputError(
-            f"{place(row)} has {column[row]!r} in the column {name!r} ({odd.sum():,} such row(s)): write train, "
+            f"{place(row)} has {column[row]!r} in the column {column.name!r} ({odd.sum():,} such row(s)): write train, "
             f"validation or test there{advice}."
         )
     return splits

@@ -15,7 +15,7 @@ from ...data.batches import CPU, ImageSet, open_sets
 from ...data.splits import Split
 from ...errors import InputError, NoLabelsError
 from ...input_config import InputConfig
-from ...runs.inputs import read_data, read_unlabelled
+from ...runs.inputs import read_data
 from ...runs.matching import is_nested, renumbered, training_copies
 from ...training.runtime import Normalizer
 from ..settings import ExportConfig
@@ -80,7 +80,7 @@ class Sampler:
         try:
             self.data = read_data(config, nested=is_nested(model, config))
         except NoLabelsError:
-            self.data = read_unlabelled(config)
+            self.data = replace(read_data(config, ignore_labels=True), class_names=[])
         self.normalize = Normalizer(inputs, CPU)
         self.generator = torch.Generator().manual_seed(config.seed)
 
