@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from timm_sebow.data import batches
 from timm_sebow.data.augmentation import Augmentation, Request, cut_out
-from timm_sebow.data.batches import MemorySet, StreamedSet, open_sets
+from timm_sebow.data.batches import ImageSet, open_sets
 from timm_sebow.data.decoding import Reader
 from timm_sebow.data.pictures import decode
 from timm_sebow.data.sources import load_data
@@ -23,7 +23,9 @@ def read(path):
 
 
 def in_memory(split, crops=False):
-    return MemorySet(split, CONFIG, crops).load("train", split, Reader(16), progress=False)
+    images = ImageSet(split, CONFIG, crops=crops)
+    images.load("train", Reader(16), progress=False)
+    return images
 
 
 def only(images, request):
@@ -66,19 +68,19 @@ def test_memory_and_streamed_sets_evaluate_the_same_pixels(tmp_path, make_classe
     split, request = load_data(str(tmp_path)).splits["train"], Request(torch.arange(4))
     pixels = only(in_memory(split), request)
     assert (pixels.shape, pixels.dtype) == ((4, 3, 16, 16), torch.uint8)
-    assert torch.equal(pixels, only(StreamedSet(split, CONFIG, workers=0), request))
+    assert torch.equal(pixels, only(ImageSet(split, CONFIG, workers=0), request))
 
 
 def test_a_streamed_batch_depends_on_its_seed_and_not_on_the_workers(colours):
     split = load_data(str(colours)).splits["train"]
     request = Request(torch.arange(8), Augmentation(flip=True, shift=2, min_crop=0.3, alternate=True), seed=5)
-    here = only(StreamedSet(split, CONFIG, workers=0), request)
-    assert torch.equal(here, only(StreamedSet(split, CONFIG, workers=2), request))
-    assert not torch.equal(here, only(StreamedSet(split, CONFIG, workers=0), request._replace(seed=6)))
+    here = only(ImageSet(split, CONFIG, workers=0), request)
+    assert torch.equal(here, only(ImageSet(split, CONFIG, workers=2), request))
+    assert not torch.equal(here, only(ImageSet(split, CONFIG, workers=0), request._replace(seed=6)))
 
 
 def test_streaming_starts_no_process_which_would_run_an_unguarded_script_again(colours):
-    images = StreamedSet(load_data(str(colours)).splits["train"], CONFIG, workers=2)
+    images = ImageSet(load_data(str(colours)).splits["train"], CONFIG, workers=2)
     requests = [Request(rows) for rows in torch.arange(110).split(10)]
     before = multiprocessing.active_children()
     for request, (pixels, _) in zip(requests, images.batches(requests), strict=True):

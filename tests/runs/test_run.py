@@ -96,7 +96,7 @@ def test_the_fast_recipe_keeps_no_more_leaves_than_classes(sebow, colours, tmp_p
 
 def test_a_large_set_is_streamed(sebow, colours, tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "MEMORY_LIMIT", 0)
-    monkeypatch.delattr(batches.MemorySet, "load")
+    monkeypatch.delattr(batches.ImageSet, "load")
     sebow("train", *TINY, "--epochs", 6, "--data", colours, "--output", tmp_path, "--workers", 1)
     assert accuracy(load(tmp_path), colours) > 0.9
 

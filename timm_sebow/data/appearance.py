@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,15 +24,6 @@ ALIKE = 0.98
 # Added to a pixel before its logarithm is taken, so that noise in the dark does not count.
 DARK = 8.0
 _BATCH_SIZE = 1024
-
-
-class _Reduced(NamedTuple):
-    """One picture: the digest of its pixels, the bytes of two thumbnails, and perhaps the pixels themselves."""
-
-    digest: bytes
-    grey: bytes
-    colour: bytes
-    pixels: np.ndarray | None
 
 
 def with_scans(data: Data, memory: int = 0) -> Data:
@@ -87,16 +77,15 @@ def fill_scan(scan: Scan, reader: Reader, name: str, split: Split, rows: Sequenc
             scan.pixels[row] = kept
 
 
-def _reduced(picture: Image.Image, most_kept: int) -> _Reduced:
+def _reduced(picture: Image.Image, most_kept: int) -> tuple[bytes, bytes, bytes, np.ndarray | None]:
+    """The digest of the picture's pixels, a grey and a coloured thumbnail, and perhaps the pixels themselves."""
     content = picture.tobytes()
+    digest = hashlib.sha256(b"%d %d %b" % (*picture.size, content)).digest()[:DIGEST_BYTES]
+    grey = picture.convert("F").resize((HASH_SIDE,) * 2, Image.Resampling.BOX).tobytes()
+    colour = picture.resize((COLOUR_SIDE,) * 2, Image.Resampling.BOX).tobytes()
     # A JPEG that was decoded at a reduced scale may be too small for a model.
     is_kept = len(content) <= most_kept and "full_size" not in picture.info
-    return _Reduced(
-        digest=hashlib.sha256(b"%d %d %b" % (*picture.size, content)).digest()[:DIGEST_BYTES],
-        grey=picture.convert("F").resize((HASH_SIDE,) * 2, Image.Resampling.BOX).tobytes(),
-        colour=picture.resize((COLOUR_SIDE,) * 2, Image.Resampling.BOX).tobytes(),
-        pixels=np.ndarray((picture.height, picture.width, 3), np.uint8, content) if is_kept else None,
-    )
+    return digest, grey, colour, np.ndarray((picture.height, picture.width, 3), np.uint8, content) if is_kept else None
 
 
 def _stacked(contents: Sequence[bytes], dtype: torch.dtype, *shape: int) -> Tensor:

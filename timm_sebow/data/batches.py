@@ -1,7 +1,6 @@
 """Batches of pixels, the same from memory as from the disk."""
 
 import os
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -28,15 +27,23 @@ MOST_WORKERS = 8
 CPU = torch.device("cpu")
 
 
-class ImageSet(ABC):
-    """One split, at the input size of a data config. With `crops`, its images are kept larger, to warp or to crop."""
+class ImageSet:
+    """One split, at the input size of a data config. With `crops`, its images are kept larger, to warp or to crop.
 
-    def __init__(self, split: Split, config: InputConfig, crops: bool = False) -> None:
+    They are decoded as needed, some batches ahead, unless `load` has decoded them all.
+    """
+
+    def __init__(self, split: Split, config: InputConfig, workers: int | None = None, crops: bool = False) -> None:
+        self.split = split
         self.labels = torch.tensor(split.labels)
         self.subjects = torch.arange(len(split)) if split.subjects is None else torch.tensor(split.subjects)
         self.config = config
         self.crops = crops
         self.preprocessing = Preprocessing(config)
+        self.pixels: Tensor | None = None
+        share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        most = 1 if are_small(split, self.preprocessing.side) else MOST_WORKERS
+        self.workers = min(most, max(1, share)) if workers is None else workers
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -47,10 +54,6 @@ class ImageSet(ABC):
         pixels = self.preprocessing.squeezed(picture, side) if self.crops else self.preprocessing.pixels(picture)
         return pixels, picture.width / picture.height
 
-    @abstractmethod
-    def _fetch(self, requests: list[Request]) -> Iterator[tuple[Tensor, Tensor]]:
-        """What is `_kept` of each request's images, stacked."""
-
     def batches(self, requests: Iterable[Request], device: torch.device = CPU) -> Iterator[tuple[Tensor, Tensor]]:
         """Pixels [B, C, H, W] from 0 to 255, and labels [B], for each request."""
         requests = list(requests)
@@ -60,7 +63,7 @@ class ImageSet(ABC):
         def moved(tensor: Tensor) -> Tensor:
             return tensor.pin_memory().to(device, non_blocking=True) if pinned else tensor.to(device)
 
-        for request, (pixels, aspects) in zip(requests, self._fetch(requests), strict=True):
+        for request, (pixels, aspects) in zip(requests, ahead(self._fetch, requests, self.workers), strict=True):
             pixels = moved(pixels)
             labels = moved(self.labels[request.rows])
             if self.crops and self.config["crop_mode"] == "squash":
@@ -69,11 +72,9 @@ class ImageSet(ABC):
                 pixels = crop(pixels, aspects, request, size, self.config["crop_pct"])
             yield augment(pixels, request, shifted=not self.crops), labels
 
-
-class MemorySet(ImageSet):
-    """Decoded once."""
-
-    def load(self, name: str, split: Split, reader: Reader, progress: bool) -> "MemorySet":
+    def load(self, name: str, reader: Reader, progress: bool) -> None:
+        split = self.split
+        self.workers = 0
         channels, *size = self._kept(Image.new("RGB", (1, 1)))[0].shape
         self.pixels = torch.empty(len(split), *size, channels, dtype=torch.uint8)
         self.aspects = torch.ones(len(split))
@@ -89,27 +90,11 @@ class MemorySet(ImageSet):
         for row, (pixels, aspect) in reader.read(name, split, self._kept, rest, progress):
             self.pixels[row] = pixels.permute(1, 2, 0)
             self.aspects[row] = aspect
-        return self
 
-    def _fetch(self, requests: list[Request]) -> Iterator[tuple[Tensor, Tensor]]:
-        for request in requests:
-            yield self.pixels[request.rows].permute(0, 3, 1, 2), self.aspects[request.rows]
-
-
-class StreamedSet(ImageSet):
-    """Decoded as needed, some batches ahead."""
-
-    def __init__(self, split: Split, config: InputConfig, workers: int | None, crops: bool = False) -> None:
-        super().__init__(split, config, crops)
-        self.split = split
-        share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        most = 1 if are_small(split, self.preprocessing.side) else MOST_WORKERS
-        self.workers = min(most, max(1, share)) if workers is None else workers
-
-    def _fetch(self, requests: list[Request]) -> Iterator[tuple[Tensor, Tensor]]:
-        return ahead(self._decoded, requests, self.workers)
-
-    def _decoded(self, request: Request) -> tuple[Tensor, Tensor]:
+    def _fetch(self, request: Request) -> tuple[Tensor, Tensor]:
+        """What is `_kept` of the request's images, stacked."""
+        if self.pixels is not None:
+            return self.pixels[request.rows].permute(0, 3, 1, 2), self.aspects[request.rows]
         rows = request.rows.tolist()
         kept = []
         for row, file in zip(rows, self.split.files(rows), strict=True):
@@ -152,10 +137,9 @@ def open_sets(
     if is_streamed and not checked:
         reader = find_unreadable(data, progress, accelerator)
     for name, split in data.splits.items():
-        if is_streamed:
-            sets[name] = StreamedSet(split, config, workers, cropped[name])
-        else:
-            sets[name] = MemorySet(split, config, cropped[name]).load(name, split, reader, progress)
+        sets[name] = ImageSet(split, config, workers, cropped[name])
+        if not is_streamed:
+            sets[name].load(name, reader, progress)
         if split.scan:
             split.scan.pixels.fill(None)  # They have served, and would double the memory.
     reader.check()

@@ -6,7 +6,7 @@ import re
 import reprlib
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -19,7 +19,7 @@ from PIL import ExifTags, Image, ImageOps
 from timm.data import create_transform, resolve_input_data_config
 from timm.data.transforms import str_to_pil_interp
 from torch import Tensor
-from torchvision.transforms.functional import pil_to_tensor
+from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 
 from ..errors import InputError, summary
 from ..input_config import InputConfig, PixelRange
@@ -313,14 +313,7 @@ def _content(file: Encoded | IO[bytes]) -> bytes:
 
 def _from_pixels(pixels: Tensor | np.ndarray) -> Image.Image:
     """Tensors have their channels first, as in torchvision, and arrays have them last, as in Pillow."""
-    described = f"{pixels.dtype} of shape {list(pixels.shape)}"
-    if pixels.dtype not in (torch.uint8, np.uint8) or pixels.ndim not in (2, 3):
-        raise InputError(f"{_KINDS}, not {described}.")
-    if isinstance(pixels, Tensor):
-        pixels = pixels.cpu().numpy()
-        if pixels.ndim == 3:
-            pixels = pixels.transpose(1, 2, 0)
-    channels = pixels.shape[2] if pixels.ndim == 3 else 1
-    if channels > 4 or pixels.size == 0:
-        raise InputError(f"{_KINDS}, not {described}.")
-    return Image.fromarray(pixels.reshape(pixels.shape[:2]) if channels == 1 else pixels)
+    if pixels.dtype in (torch.uint8, np.uint8) and all(pixels.shape):
+        with suppress(ValueError):
+            return to_pil_image(pixels)
+    raise InputError(f"{_KINDS}, not {pixels.dtype} of shape {list(pixels.shape)}.")

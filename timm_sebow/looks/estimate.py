@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ..data.splits import Data
-from ..runs.findings import Findings, doubt, examine
+from ..runs.findings import Findings, examine
 from ..training.evaluation import Predictions, outcome_columns
 from ..training.tasks import Outcome
 from .cascades import Cascades
@@ -58,5 +58,5 @@ def findings_of(data: Data, cv: CrossValidation, logits: Tensor) -> Findings:
     """The labels that these held-out logits [n, K] dispute, and the images that are nearly the same."""
     rows = cv.rows[cv.held_out.rows]
     trained = rows < len(data.splits["train"])
-    doubts = doubt(rows[trained], logits[trained], cv.held_out.labels[trained])
-    return examine(data, doubts, pixel_range=None)  # Every split has its scan, so no image is read.
+    # Every split has its scan, so no image is read.
+    return examine(data, rows[trained], logits[trained], cv.held_out.labels[trained], pixel_range=None)

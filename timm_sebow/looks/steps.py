@@ -8,7 +8,7 @@ from pathlib import Path
 from accelerate.utils import broadcast_object_list
 
 from ..data.appearance import HASH_SIDE
-from ..data.batches import StreamedSet
+from ..data.batches import ImageSet
 from ..data.copies import Seen, describe_copies, look_alike_figures
 from ..data.decoding import Reader
 from ..data.splits import Split
@@ -80,7 +80,7 @@ def open_extractor(job: Job, candidates: Sequence[Candidate]) -> Iterator[Extrac
 
 def answers_on(job: Job, made: Made, split: Split, title: str) -> Predictions:
     device = job.accelerator.device
-    images = StreamedSet(split, made.data_config, job.config.workers)
+    images = ImageSet(split, made.data_config, job.config.workers)
     over = Pass(images, Normalizer(made.data_config, device), job.accelerator, 4 * job.config.batch_size, title)
     return predict_split(made.model.to(device), over)
 

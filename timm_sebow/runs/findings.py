@@ -1,6 +1,6 @@
 """What may be wrong with the data: labels that a probe disputes, and images that are nearly the same."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -58,20 +58,15 @@ class Findings:
             }
 
 
-def doubt(rows: Tensor, held_out: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    """The fields of `Suspect` for these training rows, from the logits of a probe that was fitted without them."""
+def examine(data: Data, rows: Tensor, held_out: Tensor, labels: Tensor, pixel_range: PixelRange | None) -> Findings:
+    """`held_out` has the logits of these training `rows`, from a probe that was fitted without them."""
     probabilities = held_out.softmax(1)
+    own = probabilities.gather(1, labels[:, None])[:, 0]
     best, suggested = probabilities.scatter(1, labels[:, None], -1).max(1)
-    return dict(
-        zip(Suspect._fields, (rows, probabilities.gather(1, labels[:, None])[:, 0], suggested, best), strict=True)
-    )
-
-
-def examine(data: Data, doubts: Mapping[str, Tensor], pixel_range: PixelRange | None) -> Findings:
-    table = [doubts[name] for name in Suspect._fields]
     # All that are disputed, and at least the most doubtful tenth.
-    count = max(int((table[1] < table[3]).sum()), -(-len(table[0]) // 10))
-    order = (table[1] - table[3]).argsort(stable=True)[: min(count, MOST_SUSPECTS)]
+    count = max(int((own < best).sum()), -(-len(rows) // 10))
+    order = (own - best).argsort(stable=True)[: min(count, MOST_SUSPECTS)]
+    table = (rows, own, suggested, best)
     suspects = [Suspect(*fields) for fields in zip(*(column[order].tolist() for column in table), strict=True)]
     return Findings(data, suspects, _duplicates(data, pixel_range))
 

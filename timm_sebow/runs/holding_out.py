@@ -9,7 +9,6 @@ from safetensors.numpy import load_file, save
 
 from ..config.shared import DataConfig
 from ..data.appearance import with_scans
-from ..data.batches import MEMORY_LIMIT
 from ..data.copies import Seen
 from ..data.folds import can_judge, held_out_share
 from ..data.splits import MOST_COMPARED, VALIDATION_SHARE, Data
@@ -84,11 +83,6 @@ class HeldOutRows:
 
     def left_out(self) -> dict[str, int]:
         return {name: int(mask.sum()) for name, mask in self.copies.items()}
-
-
-def decoded_once(data: Data) -> Data:
-    """With scans that serve both `HeldOutRows.find` and training, as far as the pixels fit in memory."""
-    return data if len(data.splits["train"]) > MOST_COMPARED else with_scans(data, MEMORY_LIMIT)
 
 
 def _validation(data: Data, subjects: np.ndarray | None, config: DataConfig) -> np.ndarray:

@@ -10,14 +10,15 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list
 
 from ..config.shared import DataConfig
+from ..data.appearance import with_scans
 from ..data.audit import doubts, overview
-from ..data.batches import find_unreadable
+from ..data.batches import MEMORY_LIMIT, find_unreadable
 from ..data.copies import describe_copies
 from ..data.sources import load_data
-from ..data.splits import Data
+from ..data.splits import MOST_COMPARED, Data
 from ..errors import InputError
 from ..progress import say, warn
-from .holding_out import HeldOutRows, decoded_once
+from .holding_out import HeldOutRows
 
 # Run folders of earlier formats held out single images.
 FIRST_WITH_SUBJECTS = 4
@@ -97,7 +98,8 @@ def hold_out(
     if accelerator.is_main_process and earlier.rows and earlier.rows.exists():
         rows = HeldOutRows.load(earlier.rows)
     elif accelerator.is_main_process:
-        data = decoded_once(data) if keep_pixels else data
+        if keep_pixels and len(data.splits["train"]) <= MOST_COMPARED:
+            data = with_scans(data, MEMORY_LIMIT)
         rows = HeldOutRows.find(data, config)
     (rows,) = broadcast_object_list([rows])
     for line in describe_copies(rows.left_out()):

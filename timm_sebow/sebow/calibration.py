@@ -14,7 +14,7 @@ from ..core.topology import Topology, node_name
 from ..data.chunks import Columns
 from ..data.folds import even_sample
 from ..progress import say
-from ..runs.findings import MOST_EXAMINED, Findings, doubt, examine
+from ..runs.findings import MOST_EXAMINED, Findings, examine
 from ..runs.job import Job
 from ..runs.photo_index import PhotoIndex
 from ..training.evaluation import Predictions
@@ -84,8 +84,7 @@ def remember_training(
         return None, None
 
     probe = fit_probe(train["pooled"], train["labels"], tree.num_classes, subjects[train_rows])
-    doubts = doubt(train_rows, probe.held_out, train["labels"])
-    findings = examine(job.data, doubts, trainer.config.get("pixel_range"))
+    findings = examine(job.data, train_rows, probe.held_out, train["labels"], trainer.config.get("pixel_range"))
     return findings, PhotoIndex.of(job.data, probe.centre, train_rows, [train["pooled"]])
 
 

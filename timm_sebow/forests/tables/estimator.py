@@ -22,7 +22,7 @@ from ..subsets import random_columns, random_patches, shifted_columns
 from .fitting import Schedule, fit_forest, predict_forest
 from .growth import plan_rounds
 from .scaling import Scaling
-from .storage import Saved, read_forest, write_forest
+from .storage import read_forest, write_forest
 
 MAX_LEAVES = 2**15
 MAX_VALUES = 500_000_000
@@ -142,24 +142,13 @@ class BackpropForestClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one new safetensors file. It holds no pickle, and an existing file is never replaced."""
         check_is_fitted(self)
-        params = self.get_params()
-        if isinstance(self.random_state, np.random.RandomState):
-            params["random_state"] = None
-        names = getattr(self, "feature_names_in_", None)
-        write_forest(Path(path), Saved(self._forest, self._scaling, self.classes_, names, params))
+        write_forest(Path(path), self)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file from `save`, or the folder that `sebow forest` wrote."""
-        saved = read_forest(Path(path))
         self = cls()
-        self.set_params(**{name: saved.params[name] for name in self.get_params() if name in saved.params})
-        self._forest = saved.forest
-        self._scaling = saved.scaling
-        self.classes_ = saved.classes
-        self.n_features_in_ = len(saved.scaling.center)
-        if saved.feature_names is not None:
-            self.feature_names_in_ = saved.feature_names
+        read_forest(Path(path), self)
         return self
 
     def _rearrange(self, names: list[str]) -> None:

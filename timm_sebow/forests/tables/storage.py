@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,33 +20,28 @@ FILE_NAME = "forest.safetensors"
 _HEADER_KEY = "timm_sebow.forest"
 
 
-class Saved(NamedTuple):
-    forest: Forest
-    scaling: Scaling
-    classes: np.ndarray
-    feature_names: np.ndarray | None
-    params: dict[str, object]
-
-
-def write_forest(path: Path, saved: Saved) -> None:
+def write_forest(path: Path, model: Any) -> None:
     if path.exists():
         raise InputError(f"{path} exists already: save the forest under another name.")
-    if not all(isinstance(label, str | int | float) for label in saved.classes.tolist()):
+    if not all(isinstance(label, str | int | float) for label in model.classes_.tolist()):
         raise InputError("Only a forest whose labels are text or numbers can be saved.")
+    params = model.get_params()
+    if isinstance(model.random_state, np.random.RandomState):
+        params["random_state"] = None
     header = {
         "format_version": FORMAT_VERSION,
-        "rounds": saved.forest.rounds,
-        "classes": saved.classes,
-        "feature_names": saved.feature_names,
-        "params": saved.params,
+        "rounds": model._forest.rounds,
+        "classes": model.classes_,
+        "feature_names": getattr(model, "feature_names_in_", None),
+        "params": params,
     }
-    tensors = saved.forest.state_dict() | {name: torch.tensor(values) for name, values in vars(saved.scaling).items()}
+    tensors = model._forest.state_dict() | {name: torch.tensor(values) for name, values in vars(model._scaling).items()}
     with atomic(path) as partial:
         partial.write_bytes(save(tensors, {_HEADER_KEY: json.dumps(header, default=lambda array: array.tolist())}))
 
 
-def read_forest(path: Path) -> Saved:
-    """The file is untrusted. Nothing larger than its own tensors is allocated."""
+def read_forest(path: Path, model: Any) -> None:
+    """Into a new estimator. The file is untrusted. Nothing larger than its own tensors is allocated."""
     path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"There is no saved forest at {path}.")
@@ -57,14 +52,14 @@ def read_forest(path: Path) -> Saved:
                 raise InputError(f"{path} holds the weights of something other than a table forest.")
             header = json.loads(text)
             check_format(path, header["format_version"], FORMAT_VERSION)
-            return _assemble(header, {name: file.get_tensor(name).clone() for name in file.keys()})  # noqa: SIM118
+            _restore(model, header, {name: file.get_tensor(name).clone() for name in file.keys()})  # noqa: SIM118
     except InputError:
         raise
     except (SafetensorError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged, or is not a saved forest ({summary(error)}).") from error
 
 
-def _assemble(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Saved:
+def _restore(model: Any, header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
     scaling = Scaling(tensors.pop("center").numpy(), tensors.pop("scale").numpy())
     classes = np.array(header["classes"], dtype=object if isinstance(header["classes"][0], str) else None)
     names = None if header["feature_names"] is None else np.array(header["feature_names"], dtype=object)
@@ -75,9 +70,13 @@ def _assemble(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Saved
         raise ValueError("its scaling is not a centre and a positive spread")
     if sum(header["rounds"]) != tensors["divides"].shape[1]:
         raise ValueError("its rounds do not add up to its splits")
-    forest = Forest.from_state(tensors, len(classes), header["rounds"])
-    forest.check(len(scaling.center))
-    params = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in dict(header["params"]).items()
-    }
-    return Saved(forest, scaling, classes, names, params)
+    model._forest = Forest.from_state(tensors, len(classes), header["rounds"])
+    model._forest.check(len(scaling.center))
+    model._scaling = scaling
+    model.classes_ = classes
+    model.n_features_in_ = len(scaling.center)
+    if names is not None:
+        model.feature_names_in_ = names
+    for name in model.get_params().keys() & header["params"]:
+        value = header["params"][name]
+        setattr(model, name, tuple(value) if isinstance(value, list) else value)

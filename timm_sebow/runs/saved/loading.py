@@ -6,7 +6,7 @@ import reprlib
 import sys
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import timm
 from huggingface_hub import hf_hub_download
@@ -73,11 +73,7 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _pretrained_cfg(model: nn.Module) -> dict[str, Any]:
-    return cast(dict, model.pretrained_cfg)
-
-
-def _check_files(model: nn.Module) -> None:
+def _check_files(model: Any) -> None:
     """What timm loads without a word."""
     config_file = _saved_file(model, "config.json")
     if config_file is None:
@@ -91,19 +87,19 @@ def _check_files(model: nn.Module) -> None:
     names = config.get("label_names")
     if names and "num_classes" in config and not listed_names(names, config["num_classes"]):
         raise InputError(f"its config.json has {len(names)} label_names for {config['num_classes']} classes")
-    channels = _pretrained_cfg(model)["input_size"][0]
+    channels = model.pretrained_cfg["input_size"][0]
     for key in ("mean", "std"):
         values = config.get("pretrained_cfg", {}).get(key, [1])
         if not isinstance(values, list) or len(values) not in (1, 3, channels) or (key == "std" and min(values) <= 0):
             raise InputError(f"its config.json needs a {key} for each channel, with std above 0, not {values}")
 
 
-def _saved_file(model: nn.Module, name: str) -> Path | None:
+def _saved_file(model: Any, name: str) -> Path | None:
     """One of the files that a model was loaded from, in its folder or in the Hub's cache."""
     folder = folder_of(model)
     if folder:
         return folder / name
-    cfg = _pretrained_cfg(model)
+    cfg = model.pretrained_cfg
     if cfg.get("source") != "hf-hub":
         return None
     return hub_file(cfg["hf_hub_id"], name)
@@ -115,9 +111,9 @@ def hub_file(hub_id: str, name: str) -> Path:
     return Path(hf_hub_download(repo, name, revision=revision or None))
 
 
-def folder_of(model: nn.Module) -> Path | None:
+def folder_of(model: Any) -> Path | None:
     """Where a model that `load_model` gave lies, unless it came from the Hub or is gone."""
-    file = _pretrained_cfg(model).get("file")
+    file = model.pretrained_cfg.get("file")
     if not file or not Path(file).exists():
         return None
     return Path(file) if Path(file).is_dir() else Path(file).parent
