@@ -2,7 +2,8 @@
 
 import re
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -40,6 +41,15 @@ def summary(error: BaseException) -> str:
     """The first line of another library's error, to quote inside one of our sentences."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
+
+
+@contextmanager
+def as_input_error(problem: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Within the block, another library's error of these `kinds` becomes a sentence that begins with the `problem`."""
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"{problem}: {summary(error)}.") from error
 
 
 def hub_summary(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError, summary
+from .errors import InputError, as_input_error
 
 
 def check_new(path: Path | None) -> None:
@@ -66,7 +66,5 @@ def write_json(path: Path, value: object, new: bool = False) -> None:
 
 
 def read_json(path: Path) -> Any:
-    try:
+    with as_input_error(f"{path} is damaged", ValueError):
         return json.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {summary(error)}.") from error

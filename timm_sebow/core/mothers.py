@@ -9,7 +9,7 @@ import timm
 import torch
 from timm.models import PretrainedCfg, get_pretrained_cfg, split_model_name_tag
 
-from ..errors import InputError, check_int, summary
+from ..errors import InputError, as_input_error, check_int
 
 MAX_PARAMS = 1_000_000_000
 MIN_SIZE = 16
@@ -67,12 +67,11 @@ def pretrained_mother(
     """With timm's weights, or with those of a `Checkpoint`, whose `overlay` is then given."""
     if overlay is None:
         check_pretrained(name)
-    try:
+    # The Hub client, torch.hub and safetensors each raise their own.
+    with as_input_error(f"Cannot get the pretrained weights of {name!r}", Exception):
         return create(
             name, img_size, in_chans, pretrained=True, num_classes=num_classes, pretrained_cfg_overlay=overlay
         )
-    except Exception as error:  # The Hub client, torch.hub and safetensors each raise their own.
-        raise InputError(f"Cannot get the pretrained weights of {name!r}: {summary(error)}.") from error
 
 
 def sized_mother(value: str) -> tuple[str, int, PretrainedCfg]:

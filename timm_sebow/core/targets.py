@@ -12,7 +12,7 @@ import torch
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, ValidationError
 from torch import Tensor, nn
 
-from ..errors import InputError, summary
+from ..errors import InputError, as_input_error
 from ..progress import warn
 from .memory import Remembering
 from .solver import CALIBRATION
@@ -70,10 +70,8 @@ def targets_of(model: Any) -> list[Target]:
     text = next((note for note in _notes(model) if note.startswith(_NOTE)), None)
     if text is None:
         return []
-    try:
+    with as_input_error("The model's note of its recall targets is damaged", ValidationError):
         note = _Note.model_validate_json(text.removeprefix(_NOTE))
-    except ValidationError as error:
-        raise InputError(f"The model's note of its recall targets is damaged: {summary(error)}.") from error
     if not _has_bias(model, note):
         return []
     for target in note.targets:

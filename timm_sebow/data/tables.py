@@ -17,7 +17,7 @@ from pathlib import Path
 import pandas as pd
 from pandas.io.common import get_handle
 
-from ..errors import InputError, summary
+from ..errors import InputError, as_input_error, summary
 from .listing import EXTENSIONS, JSON_SUFFIXES, WORKBOOK_SUFFIXES
 from .records import as_cell, json_rows
 
@@ -166,10 +166,8 @@ def read_sheets(path: Path, encoding: str = "utf-8", separator: str | None = Non
 
 
 def _workbook(path: Path) -> list[Sheet]:
-    try:
+    with as_input_error(f"Cannot read {path} as a workbook", Exception):  # The reader of each format raises its own.
         tabs = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="calamine")
-    except Exception as error:  # The reader of each format raises its own.
-        raise InputError(f"Cannot read {path} as a workbook: {summary(error)}.") from error
     sheets = []
     for tab, cells in tabs.items():
         rows = ([tidy(str(cell)) for cell in row] for row in cells.itertuples(index=False, name=None))
@@ -179,10 +177,8 @@ def _workbook(path: Path) -> list[Sheet]:
 
 def _parquet(path: Path) -> Sheet:
     """Its columns' names are row 0, like the keys of JSON records."""
-    try:
+    with as_input_error(f"Cannot read {path}", OSError, ValueError):
         table = pd.read_parquet(path, dtype_backend="pyarrow")
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {summary(error)}.") from error
     records = ([tidy(as_cell(value)) for value in record.values()] for record in table.to_dict("records"))
     return Sheet.of(path, enumerate([[str(name) for name in table.columns], *records]))
 

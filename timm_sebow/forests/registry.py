@@ -10,7 +10,7 @@ from torch import nn
 
 from ..core.build import CfgFields, Family, Size, State, build_model, preprocessing_of, stem_names
 from ..core.mothers import check_mother, create
-from ..errors import InputError, summary
+from ..errors import InputError, as_input_error
 from .deep import FORMAT_VERSION, DeepForest, MultiLevelForest
 
 _CFG = {"paper_name": "Deep Neural Decision Forests"}
@@ -39,10 +39,8 @@ class BackboneFeatures(FeatureGetterNet):
 
 def _construct(backbone: str, aux_levels: Sequence[int] = (), **kwargs: Any) -> DeepForest:
     make = DeepForest if aux_levels in ((), []) else partial(MultiLevelForest, aux_levels)
-    try:
+    with as_input_error(f"{backbone} cannot be built with these settings", AssertionError, RuntimeError):
         return make(backbone=backbone, **kwargs)
-    except (AssertionError, RuntimeError) as error:
-        raise InputError(f"{backbone} cannot be built with these settings: {summary(error)}.") from error
 
 
 def _describe(model: DeepForest, size: Size) -> CfgFields:

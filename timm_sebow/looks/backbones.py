@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ..core.arguments import Arguments, checked_arguments
 from ..core.mothers import MAX_SIZE, MIN_SIZE, check_mother, pools_token, sized_mother
 from ..core.readings import MOST_GRID, STATISTICS, layout, texture, usual_depths, usual_grid
-from ..errors import InputError, check_int, summary
+from ..errors import InputError, as_input_error, check_int
 
 MOST_DEPTHS = 4
 MOST_CLASSES = 10_000
@@ -161,10 +161,8 @@ class Backbone(nn.Module):
         if look.has_fixed_size:
             # At several sizes, it resamples the largest one's position embedding, which hardly changes the features.
             arguments |= {"img_size": max(sizes)} | ({"dynamic_img_size": True} if len(sizes) > 1 else {})
-        try:
+        with as_input_error(f"{look.mother} cannot be built for {sorted(sizes)} pixels", AssertionError, TypeError):
             self.mother: Any = timm.create_model(look.mother, **arguments)
-        except (AssertionError, TypeError) as error:
-            raise InputError(f"{look.mother} cannot be built for {sorted(sizes)} pixels: {summary(error)}.") from error
         self.prefix = self.mother.num_prefix_tokens if look.patches else 0
         self.classifies = look.classes > 0
         self._set_reading(look)

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..core.checkpoint import Checkpoint
 from ..core.costs import run_counted
 from ..core.resizing import adapted
-from ..errors import InputError, summary
+from ..errors import InputError, as_input_error
 from ..input_config import InputConfig, PixelRange
 from ..training.runtime import Normalizer, place
 from .backbones import Backbone, Look
@@ -94,10 +94,8 @@ class Candidate:
 
     @classmethod
     def of(cls, look: Look, backbone: Backbone, reading: Reading) -> "Candidate":
-        try:
+        with as_input_error(f"{look.mother} does not run on {look.size}-pixel images", AssertionError, RuntimeError):
             _, cost = run_counted(backbone, next(backbone.parameters()).new_zeros(1, 3, look.size, look.size))
-        except (AssertionError, RuntimeError) as error:
-            raise InputError(f"{look.mother} does not run on {look.size}-pixel images: {summary(error)}.") from error
         if backbone.width > MAX_FEATURES:
             raise InputError(f"{look} has {backbone.width:,} features, and the limit is {MAX_FEATURES:,}.")
         weights = backbone.state_dict().values()

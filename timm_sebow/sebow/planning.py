@@ -17,7 +17,7 @@ from ..core.topology import Topology
 from ..data.decoding import find_pixel_range
 from ..data.pictures import data_config
 from ..data.splits import Data
-from ..errors import InputError, summary
+from ..errors import InputError, as_input_error, summary
 from ..runs.saved.loading import as_model
 from ..runs.saved.rebuilding import check_rebuilds, why_not_rebuilt
 from ..runs.settings import typed_as
@@ -157,7 +157,7 @@ def _plan_tree(config: TrainConfig, data: Data) -> TrainPlan:
 def _plan_named(config: TrainConfig, data: Data, tagged: str) -> TrainPlan:
     name = check_registered("model", tagged)
     arguments = (config.model_kwargs or {}) | {"model_name": tagged, "num_classes": len(data.class_names)}
-    try:
+    with as_input_error(f"Cannot build {name}", *_MODEL_ERRORS):
         if config.img_size:
             img_size = config.img_size
         elif config.pretrained:
@@ -167,8 +167,6 @@ def _plan_named(config: TrainConfig, data: Data, tagged: str) -> TrainPlan:
         if is_ours(name) or getattr(get_pretrained_cfg(tagged), "fixed_input_size", False):
             arguments["img_size"] = img_size
         model = timm.create_model(**arguments).eval()
-    except _MODEL_ERRORS as error:
-        raise InputError(f"Cannot build {name}: {summary(error)}.") from error
 
     shared = _plan_classifier(config, data, model, name, img_size)
     if is_ours(name):

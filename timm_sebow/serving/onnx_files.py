@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..core.hierarchy import Hierarchy
 from ..core.targets import note_of
 from ..data.pictures import range_notes
-from ..errors import InputError, check_format, summary
+from ..errors import InputError, as_input_error, check_format
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -90,7 +90,5 @@ def load_onnx(source: "str | os.PathLike[str] | InferenceSession") -> OnnxModel:
         raise InputError(f"There is no file {source}.")
     if path and not find_spec("onnxruntime"):
         raise InputError(NEEDS_EXTRA)
-    try:
+    with as_input_error(f"Cannot load {path or 'the session'}", Exception):  # onnxruntime's errors have no common base.
         return OnnxModel(session(path) if path else source)
-    except Exception as error:  # onnxruntime's errors have no common base.
-        raise InputError(f"Cannot load {path or 'the session'}: {summary(error)}.") from error

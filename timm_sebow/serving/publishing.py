@@ -13,7 +13,7 @@ from torch import nn
 
 from ..core.labels import stated_names
 from ..core.shipped import card_path
-from ..errors import InputError, summary
+from ..errors import InputError, as_input_error, summary
 from ..progress import say, warn
 from ..runs.saved.card import PICTURE, add_results, for_repository, write_card
 from ..runs.saved.loading import as_model, folder_of, hub_file, run_metrics
@@ -55,10 +55,8 @@ def check_destination(repo_id: str, license: str | None = None) -> None:
         repo_id: The repository to publish to.
         license: The licence to state. The Hub keeps the list of them, so it is asked.
     """
-    try:
+    with as_input_error(f"{repo_id!r} is not a Hub id such as user/pets-tree", HFValidationError):
         validate_repo_id(repo_id)
-    except HFValidationError as error:
-        raise InputError(f"{repo_id!r} is not a Hub id such as user/pets-tree: {summary(error)}.") from error
     if get_token() is None:
         raise InputError("Publishing needs a Hugging Face token that may write: run `hf auth login`, or set HF_TOKEN.")
     if not license:
@@ -116,10 +114,8 @@ def _saved_card(model: Any) -> ModelCard | None:
             return None
     if not path.is_file():
         return None
-    try:
+    with as_input_error(f"Cannot read the card {path}", Exception):  # Decoding, YAML and the Hub's own checks.
         card: Any = ModelCard(path.read_text(encoding="utf-8-sig"))
-    except Exception as error:  # Decoding, YAML and the Hub's own checks.
-        raise InputError(f"Cannot read the card {path}: {summary(error)}.") from error
     metrics = None if card.data.eval_results else run_metrics(model)
     if metrics:
         add_results(card.data, "model", metrics)

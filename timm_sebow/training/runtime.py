@@ -16,7 +16,7 @@ from accelerate.utils import parse_flag_from_env
 from torch import Tensor, nn
 
 from ..config.shared import MachineConfig
-from ..errors import InputError, summary
+from ..errors import InputError, as_input_error
 from ..input_config import InputConfig
 from ..machine import best_precision, cores, memory_format
 
@@ -205,11 +205,9 @@ def _patient(device: torch.device) -> Iterator[None]:
 
 
 def _installed_trackers(names: Sequence[str]) -> list[str]:
-    try:
+    with as_input_error("--log-with", ValueError):
         # Some trackers are refused without a folder, though this writes nothing.
         found = [str(tracker) for tracker in filter_trackers(list(names), ".")]
-    except ValueError as error:
-        raise InputError(f"--log-with: {summary(error)}.") from error
     missing = set(names) - set(found) - {"all"}
     if missing:
         raise InputError(f"The tracker {min(missing)!r} is not installed.")

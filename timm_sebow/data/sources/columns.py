@@ -10,7 +10,7 @@ import datasets
 import pandas as pd
 import pyarrow.parquet
 
-from ...errors import InputError, NoLabelsError, hub_summary, summary
+from ...errors import InputError, NoLabelsError, as_input_error, hub_summary
 from ..reading import ANY_CLASS, Reading
 from ..records import as_cell, plain_value
 from ..splits import SPLIT_NAMES, Data, split_named
@@ -44,10 +44,8 @@ def load_parquet(source: Path, files: list[Path], config: str | None) -> Parts:
     """
     by_features: dict[bytes | None, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
-        try:
+        with as_input_error(f"Cannot load {file}", OSError, ValueError):
             features = (pyarrow.parquet.read_schema(file).metadata or {}).get(b"huggingface")
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load {file}: {summary(error)}.") from error
         in_path = (split_named(part) for part in reversed(file.relative_to(source).parts if len(files) > 1 else ()))
         # `datasets` takes a path for a pattern.
         by_features[features][next(filter(None, in_path), "train")].append(glob.escape(str(file.absolute())))
@@ -179,8 +177,6 @@ def choose_column(role: str, given: str | None, features: Mapping[str, object], 
 
 
 def _images(part: datasets.Dataset, column: str) -> datasets.Dataset:
-    try:
+    with as_input_error(f"The column {column!r} does not hold images", TypeError, ValueError, NotImplementedError):
         images = part.with_format(None).select_columns(column).cast_column(column, datasets.Image(decode=False))
-    except (TypeError, ValueError, NotImplementedError) as error:
-        raise InputError(f"The column {column!r} does not hold images: {summary(error)}.") from error
     return images if column == "image" else images.rename_column(column, "image")

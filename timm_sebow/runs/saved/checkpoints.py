@@ -17,7 +17,7 @@ from ...core.arguments import OF_THE_LOOK, Arguments, checked_arguments
 from ...core.checkpoint import Checkpoint
 from ...core.mothers import check_mother, check_pretrained
 from ...data.pictures import data_config
-from ...errors import InputError, summary
+from ...errors import InputError, as_input_error, summary
 from ...input_config import InputConfig
 from ...progress import say
 from .grey import has_grey_weights, widen_if_grey
@@ -96,11 +96,10 @@ def _from_file(path: Path, architecture: str | None, size: int | None) -> tuple[
     """`train.py` saves its flags beside the weights. Like timm, this takes the averaged weights if there are any."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    try:
+    # pickle, zipfile and safetensors each raise their own.
+    with as_input_error(f"Cannot read {path} as weights alone, without running code", Exception):
         state = load_state_dict(str(path), weights_only=True)
         saved = _contents(path)
-    except Exception as error:  # pickle, zipfile and safetensors each raise their own.
-        raise InputError(f"Cannot read {path} as weights alone, without running code: {summary(error)}.") from error
     flags = vars(saved["args"]) if isinstance(saved.get("args"), argparse.Namespace) else {}
     if saved.get("state_dict_ema") or saved.get("model_ema"):
         say(f"{path} has averaged (EMA) weights beside the last ones. As timm does, this takes the averaged ones.")
@@ -120,11 +119,9 @@ def _from_file(path: Path, architecture: str | None, size: int | None) -> tuple[
     arguments = dict(checked_arguments({key: value for key, value in given.items() if key not in OF_THE_LOOK}))
     arguments |= {"global_pool": flags.get("gp"), "bn_eps": flags.get("bn_eps"), "in_chans": stated[0]}
     arguments |= {"num_classes": _classes(state, cfg.classifier), "img_size": side if cfg.fixed_input_size else None}
-    try:
+    with as_input_error(f"The weights in {path} do not fit {name}", AssertionError, RuntimeError, TypeError):
         model = timm.create_model(name, **arguments).eval()
         model.load_state_dict(state)
-    except (AssertionError, RuntimeError, TypeError) as error:
-        raise InputError(f"The weights in {path} do not fit {name}: {summary(error)}.") from error
     model.pretrained_cfg.pop("label_names", None)
     config = resolve_data_config(flags | {"img_size": side}, model=model)
     if not flags:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import timm
 from torch import nn
 
-from ...errors import InputError, summary
+from ...errors import InputError, as_input_error
 from .base import Mother, Stage
 
 # Below this a ResNeXt's groups, or the first layer of a tiered stem, would have no channels.
@@ -34,10 +34,9 @@ class ResNetMother(Mother):
         # timm narrows only deep stems, so ask for one and put its plain convolution back in its place.
         stem_type = {} if self.deep_stem else {"stem_type": "deep"}
         narrowed = {"channels": tuple(planes), "stem_width": widths[0] // 2, "drop_path_rate": drop_path_rate}
-        try:
+        # GroupNorm, for one, takes only multiples of its groups.
+        with as_input_error(f"{self.name!r} cannot be narrowed to this width", ValueError):
             model = timm.create_model(self.name, in_chans=in_chans, num_classes=0, **narrowed, **stem_type)
-        except ValueError as error:  # GroupNorm, for one, takes only multiples of its groups.
-            raise InputError(f"{self.name!r} cannot be narrowed to this width: {summary(error)}.") from error
         channels = [level["num_chs"] for level in model.feature_info]
 
         if small_stem:

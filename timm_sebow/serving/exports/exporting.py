@@ -16,7 +16,7 @@ from ...core.routed import hierarchy_of, with_routes
 from ...core.targets import bias_of, targets_of
 from ...data.batches import CPU
 from ...data.pictures import STEPS, data_config
-from ...errors import InputError, summary
+from ...errors import InputError, as_input_error
 from ...files import atomic, check_new
 from ...input_config import InputConfig
 from ...progress import progress_bar, say, warn
@@ -55,13 +55,11 @@ def export_model(config: ExportConfig) -> None:
         if expected.isnan().any():
             raise InputError(NOT_FINITE)
         metadata = _metadata(model, inputs, route_names)
-        try:
+        with as_input_error("torch cannot export this model", RuntimeError):
             if as_onnx:
                 content = _onnx(config, model, images, expected, metadata, samples)
             else:
                 content = _program(model, images, expected, metadata)
-        except RuntimeError as error:
-            raise InputError(f"torch cannot export this model: {summary(error)}.") from error
     with atomic(config.path, new=True) as partial:
         partial.write_bytes(content)
     if config.int8 and getattr(model, "has_teacher", False):
