@@ -104,6 +104,17 @@ def test_groups_that_decide_nothing_are_no_part_of_the_story_the_route_or_the_pi
     assert not re.search(r"\bround\b", f"{told.story} {told.route} {picture}")
 
 
+def test_a_group_that_binds_the_next_look_is_part_of_the_story():
+    groups = {"parents": [3, 3, 4, 4], "names": [None, None]}
+    tree = timm.create_model(
+        "sebow_look_tree", looks=["test_resnet@32", "test_resnet@48"], num_classes=3, hierarchy=groups
+    )
+    tree.solvers[0].bias.data[:2] = 20
+    told = timm_sebow.explain(tree, torch.randn(3, 48, 48))
+    assert [step.classes for step in told.route] == [["2", "0", "1"], ["0", "1"]]
+    assert "narrowed the choice to 2 classes" in told.story
+
+
 def test_similar_photos_need_the_runs_folder_and_its_data(fitted, shades, tmp_path):
     path = shades / "train" / "dark red" / "3.png"
     told = timm_sebow.explain(fitted.folder, Image.open(path))
