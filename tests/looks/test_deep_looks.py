@@ -76,7 +76,7 @@ def test_heat_lies_on_the_patch_that_a_solver_reads_at_an_inner_depth(deep, look
     tree.eval().requires_grad_(False)
     plain = torch.zeros(1, 3, 96, 96)
     marked = plain.clone()
-    marked[..., 8:32, 64:88] = 3
+    marked[..., 8:32, 64:88] = 2.5
     tree.centre.copy_(tree.view(0, plain)[0])
     tree.solvers[0].weight.copy_(torch.tensor([[1.0], [-1.0]]) * tree.embed(marked))
 

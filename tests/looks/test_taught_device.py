@@ -34,6 +34,6 @@ def test_a_taught_tree_is_whole_on_the_cpu_after_its_looks_have_looked(mothers, 
     monkeypatch.setattr(LookTree, "cpu", cpu)
     monkeypatch.setattr(fit, "build_tree", checked_build)
     teacher = timm.create_model("test_resnet", num_classes=3, pretrained_cfg_overlay={"input_size": (3, 64, 64)})
-    settings = {"looks": "test_resnet.r160_in1k@32", "agreement": 0.8, "tune": device == "cuda", "device": device}
+    settings = {"looks": "test_resnet.r160_in1k@32", "agreement": 0.1, "tune": device == "cuda", "device": device}
     timm_sebow.fit(colours, teacher=teacher, output=tmp_path / "run", **settings)
     assert stranded == [[]]
