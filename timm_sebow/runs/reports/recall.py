@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -185,7 +186,7 @@ def _plot_choices(axes: Axes, choices: Sequence[Choice]) -> None:
 def _finish_plot(axes: Axes, target: float) -> None:
     axes.axhline(target, color="0.6", linestyle=":", label="the recall that was asked for")
     # The choice is among high recalls, but every marked point must show.
-    marked = [min(line.get_ydata()) for line in axes.lines if line.get_marker() != "None"]  # type: ignore[arg-type]
+    marked = [float(np.min(line.get_ydata())) for line in axes.lines if line.get_marker() != "None"]
     axes.set(xlim=(0, 1), ylim=(max(0, min(0.6, target, *marked) - 0.1), 1.005))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
