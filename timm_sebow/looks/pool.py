@@ -1,4 +1,4 @@
-"""The images that a fit learns from and is judged on, with the subjects that they show."""
+"""The images that a fit learns from and cross-validates on, with the subjects that they show."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ POOLED = ("train", "validation")
 
 @dataclass(frozen=True)
 class Pool:
-    """The training images, and after them those of a validation split, which are only judged. Each tensor is [n].
+    """The training images, and after them those of a validation split, which never train. Each tensor is [n].
 
     Args:
         by_subject: False if there are too few subjects to hold any out, so that each image stands for one.
