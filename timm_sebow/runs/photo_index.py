@@ -76,7 +76,9 @@ class PhotoIndex:
             "codes": stacked(chunks, len(rows))["codes"],
             "labels": torch.tensor(train.labels)[rows],
         }
-        return cls(tensors | _packed(_places(train, rows)), data.source)
+        paths = [file["path"] if file and not file["bytes"] else None for file in train.files(rows.tolist())]
+        places = [Place(path or train.digests[row].hex(), bool(path)) for row, path in zip(rows, paths, strict=True)]
+        return cls(tensors | _packed(places), data.source)
 
     @classmethod
     def load(cls, folder: Path) -> "PhotoIndex | None":
@@ -110,16 +112,6 @@ class PhotoIndex:
         start = int(ends[position - 1]) if position else 0
         name = self.tensors["names"][start : int(ends[position])].numpy().tobytes().decode(errors="replace")
         return Place(name, bool(self.tensors["is_file"][position]))
-
-
-def _places(train: "Split", rows: Tensor) -> list[Place]:
-    places = []
-    for row, file in zip(rows.tolist(), train.files(rows.tolist()), strict=True):
-        if file and not file["bytes"]:
-            places.append(Place(file["path"], True))
-        else:
-            places.append(Place(train.digests[row].hex(), False))
-    return places
 
 
 def _packed(places: Sequence[Place]) -> dict[str, Tensor]:
