@@ -180,8 +180,8 @@ def run_seed(settings: Settings, seed: int, accelerator: Accelerator) -> Iterato
             "topology": tree.topology.parents,
             "counts": tree.topology.counts,
             "params": count_params(tree),
-            "multi_path": result.accuracy_multi_path,
-            "single_path": None if variant == "no senders" else result.accuracy_single_path,
+            "multi_path": result["accuracy_multi_path"],
+            "single_path": None if variant == "no senders" else result["accuracy_single_path"],
             "curve": [record["accuracy_multi_path"] for record in curve],
         }
 

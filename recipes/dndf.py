@@ -113,7 +113,7 @@ def train(model: nn.Module, trainer: Trainer, recipe: Recipe, diagnosed: bool) -
         if diagnosed and isinstance(model, DeepForest):
             epochs.append(diagnose(model, trainer))
     result = trainer.evaluate(model, "test" if "test" in trainer.sets else "validation", recipe)
-    return {"soft": 100 * result.accuracy_multi_path, "hard": 100 * result.accuracy_single_path, "epochs": epochs}
+    return {"soft": 100 * result["accuracy_multi_path"], "hard": 100 * result["accuracy_single_path"], "epochs": epochs}
 
 
 def draw(epochs: list[Diagnosis], path: Path) -> None:

@@ -11,7 +11,7 @@ from timm_sebow.training.tasks import Outcome
 def calibration_error(logits, labels):
     output = logits.log_softmax(1)
     columns = outcome_columns(Outcome(output, output), labels, None)
-    return Predictions(columns, logits.shape[1]).figures().calibration_error
+    return Predictions(columns, logits.shape[1]).figures()["calibration_error"]
 
 
 @pytest.mark.parametrize("classes", [2, 6, 200])

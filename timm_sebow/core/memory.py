@@ -1,6 +1,7 @@
 """When a tree may say "unknown": only while its weights are those that its solvers' memory was made with."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -42,6 +43,15 @@ class Remembering(RoutedModel):
             return False
         sealed = self.solver_list()[0].fingerprint
         return sealed is None or torch.equal(sealed.float(), self._fingerprint().float())
+
+    def unknown_in(self, x: Tensor, features: Sequence[Tensor], taken: Tensor, keep_known: float) -> Tensor | None:
+        """Whether the solver that each image took finds it unknown [B], if it can tell. Each solver has `features`."""
+        if not self.can_tell_unknown():
+            return None
+        contrasts = contrast(x)
+        pairs = zip(self.solver_list(), features, strict=True)
+        flags = torch.stack([solver.is_unknown(own, contrasts, keep_known) for solver, own in pairs], 1)
+        return flags.long().gather(1, taken[:, None])[:, 0] > 0  # Not every runtime gathers bools.
 
     def seal_memory(self) -> None:
         """Note the present weights as those of the memory, unless it is sealed already."""

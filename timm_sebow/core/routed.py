@@ -111,8 +111,3 @@ def name_routes(taken: Tensor, route_names: Sequence[str]) -> list[str]:
     if taken.ndim == 2:
         return ["leaves " + " ".join(map(str, leaves)) for leaves in taken.tolist()]
     return [route_names[solver] for solver in taken.tolist()]
-
-
-def at_route(flags: Sequence[Tensor], taken: Tensor) -> Tensor:
-    """A flag [B] for each solver -> each image's flag at the solver that it took [B]."""
-    return torch.stack(list(flags), 1).long().gather(1, taken[:, None])[:, 0] > 0  # Not every runtime gathers bools.

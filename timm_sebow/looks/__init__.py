@@ -1,3 +1,3 @@
 """Look trees: cascades of pretrained models with early exits. Start with `fit.py`."""
 
-from . import registry, task  # noqa: F401
+from . import registry  # noqa: F401

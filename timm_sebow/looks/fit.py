@@ -110,7 +110,7 @@ def _fit_tree(job: Job, objective: Objective, extractor: Extractor) -> Made:
 
     tree = build_tree(choice, looks, objective, extractor)
     data_config = looks[0].reading.tree_config(tree.looks)
-    figures = replace(answers.figures(), leaf_traffic=choice.tree.shares)
+    figures = answers.figures() | {"leaf_traffic": choice.tree.shares}
     estimate = final_figures(tree, data_config["input_size"], "cross-validation", figures)
     if job.config.teacher is not None:
         estimate["against_teacher"] = True

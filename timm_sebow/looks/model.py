@@ -18,7 +18,7 @@ from ..core.costs import Cost, run_counted, total
 from ..core.hierarchy import Hierarchy
 from ..core.memory import Remembering, contrast
 from ..core.resizing import adapted, conversion
-from ..core.routed import INFERENCES, Passage, Stage, at_route
+from ..core.routed import INFERENCES, Passage, Stage
 from ..core.solver import KEEP_KNOWN, Answer, Solver, check_classes
 from ..core.targets import targets_of, warn_of_target
 from ..errors import InputError, check_choice, check_int
@@ -282,12 +282,7 @@ class LookTree(Remembering):
 
     def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
         views, output, taken = self._take_every_look(x)
-        if not self.can_tell_unknown():
-            return Answer(output, taken, None)
-        contrasts = contrast(x)
-        pairs = zip(self.solvers, views, strict=True)
-        flags = [solver.is_unknown(view, contrasts, keep_known) for solver, view in pairs]
-        return Answer(output, taken, at_route(flags, taken))
+        return Answer(output, taken, self.unknown_in(x, views, taken, keep_known))
 
     def solver_list(self) -> list[Solver]:
         return list(self.solvers)

@@ -13,6 +13,7 @@ from ..core.imagenet import imagenet_names
 from ..core.resizing import adapted
 from ..core.targets import warn_of_target
 from ..errors import InputError, check_format
+from ..training.tasks import AnswerTask, task_for
 from . import in1k
 from .backbones import Look
 from .model import FORMAT_VERSION, LookTree, input_look, resolve_looks
@@ -22,6 +23,7 @@ _NEW_CFG = {"input_size": (3, 168, 168), "pool_size": (1, 1), "crop_pct": 1.0, "
 default_cfgs = generate_default_cfgs({"sebow_look_tree": _NEW_CFG, in1k.NAME: in1k.registered_cfg()})
 # timm puts a tag with weights first, which would make every new tree take ImageNet's looks and classes.
 default_cfgs["sebow_look_tree"].tags.reverse()
+task_for.register(LookTree, AnswerTask)
 
 
 class FirstLookFeatures(FeatureGetterNet):

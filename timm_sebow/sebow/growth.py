@@ -6,7 +6,6 @@ from ..core.topology import Topology
 from ..training.epochs import Curve
 from ..training.loop import Trainer, seed_for
 from ..training.recipe import Recipe
-from ..training.tasks import task_for
 from .transfer import in_chain, transfer
 from .tree import Tree
 
@@ -20,7 +19,7 @@ def train_model(
         trained: Whether the tree is trained already, so that the chain starts as one of its paths.
     """
     if not (isinstance(model, Tree) and _branches(model) and recipe.chain_epochs):
-        return trainer.fit(task_for(model).phase, model, recipe, teacher=teacher)
+        return trainer.fit("tree" if isinstance(model, Tree) else "model", model, recipe, teacher=teacher)
 
     seed_for(trainer.seed, "chain weights")
     chain = chain_of(model)

@@ -51,7 +51,7 @@ def study_mother(
     place(probed, trainer.accelerator.device)
     fit_heads(trainer, [probed.head], lambda images: [probed.features(images)], plan.recipe)
     splits = dict.fromkeys(["validation", trainer.final_split])
-    accuracy = {split: trainer.evaluate(probed, split, plan.recipe).accuracy_single_path for split in splits}
+    accuracy = {split: trainer.evaluate(probed, split, plan.recipe)["accuracy_single_path"] for split in splits}
     whole, _ = measure(probed, plan.config["input_size"])
     job.metrics["probe"] = {"mother": name, "macs": whole.macs, "accuracy": accuracy}
     say(f"A linear probe on {name}: validation {accuracy['validation']:.1%}.")

@@ -1,6 +1,7 @@
 """Linear probes on frozen features: the classifier that a pretrained model starts from, and the one to beat."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,11 +10,10 @@ from torch.optim.swa_utils import update_bn
 
 from ..core.mothers import pools_token, pretrained_mother
 from ..core.probes import fit_probe
-from ..data.augmentation import Request
 from ..data.folds import even_sample
 from ..training.loop import Trainer
 from ..training.recipe import Recipe
-from ..training.runtime import Normalizer, place
+from ..training.runtime import place
 from .network import Network
 
 MOST_PROBED = 20_000
@@ -57,13 +57,10 @@ def adapt_batch_norm(trainer: Trainer, model: nn.Module, recipe: Recipe) -> None
 
     Far from the mother's own images, that changes the features so much that a probe on the old ones is of no use.
     """
-    images = trainer.sets["train"]
-    device = trainer.accelerator.device
-    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(trainer.seed))
-    count = min(BATCH_NORM_BATCHES, trainer.steps_per_epoch(recipe))
-    requests = [Request(rows) for rows in order.split(recipe.batch_size)[:count]]
-    normalize = Normalizer(trainer.config, device)
-    update_bn((normalize(pixels) for pixels, _ in images.batches(requests, device)), place(model, device))
+    order = torch.randperm(len(trainer.sets["train"]), generator=torch.Generator().manual_seed(trainer.seed))
+    count = min(BATCH_NORM_BATCHES, trainer.steps_per_epoch(recipe)) * recipe.batch_size
+    batches = replace(trainer.over("train", recipe), batch_size=recipe.batch_size).batches(order[:count])
+    update_bn(batches, place(model, trainer.accelerator.device))
 
 
 def start_from_probe(trainer: Trainer, model: Any, recipe: Recipe, only_exits: bool = False) -> None:

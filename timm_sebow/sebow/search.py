@@ -1,17 +1,15 @@
 """SeBoW: train a supernet, select a tree from it, and train that tree."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from pydantic import TypeAdapter
+import torch
 from torch import nn
 
 from ..core.costs import cost_figures
 from ..core.recall import recall_targets
 from ..core.topology import Topology
-from ..files import read_json, write_json
 from ..progress import say
 from ..runs.inputs import read_labelled
 from ..runs.job import Job, Made
@@ -20,7 +18,6 @@ from ..runs.run import Method
 from ..runs.saved.card import write_card
 from ..runs.saved.loading import load_model
 from ..runs.saved.saving import save_model
-from ..training.epochs import Curve
 from ..training.loop import Trainer, seed_for
 from .budget import equal_chain
 from .inheriting import start_from_mother
@@ -32,29 +29,12 @@ from .selection import Decision, Reach, Selection, Wiring, select_by_reach, sele
 from .settings import SearchConfig
 from .spec import TreeSpec
 from .starting import hold_out_validation, resume, with_own_mother
-from .steps import decided_once, start_for_tree, train_tree
+from .steps import Json, decided_once, start_for_tree, train_tree
 from .supernet import Supernet
 from .transfer import in_supernet, transfer
 from .tree import Tree
 
 SearchJob = Job[SearchConfig, SearchPlan]
-
-
-@dataclass(frozen=True)
-class Searched:
-    """What `selection.json` holds. Older runs lack the last two keys. A user's rule gives no `decisions`."""
-
-    topology: list[list[int]]
-    decisions: list[Decision]
-    curve: Curve
-    class_reach: list[list[float]] | None = None
-    exits: Sequence[Sequence[int]] = ()
-
-    @classmethod
-    def read(cls, path: Path) -> "Searched":
-        stored = read_json(path)
-        decisions = TypeAdapter(list[Decision]).validate_python(stored["decisions"])
-        return cls(stored["topology"], decisions, stored["curve"], stored.get("class_reach"), stored.get("exits", ()))
 
 
 def search(job: SearchJob) -> Made:
@@ -65,7 +45,7 @@ def search(job: SearchJob) -> Made:
         trainer.expect("baseline", plan.spec.meta_model(), plan.recipe)
 
     searched = _search_supernet(job, trainer, mother, teacher)
-    spec = plan.shaped(Topology(searched.topology, searched.exits))
+    spec = plan.shaped(Topology(searched["topology"], searched["exits"]))
     tree = _selected_tree(job, trainer, spec, searched)
     made = train_tree(job, trainer, tree, spec, mother, teacher)
 
@@ -74,27 +54,22 @@ def search(job: SearchJob) -> Made:
     return made
 
 
-def _search_supernet(job: SearchJob, trainer: Trainer, mother: nn.Module | None, teacher: nn.Module | None) -> Searched:
+def _search_supernet(job: SearchJob, trainer: Trainer, mother: nn.Module | None, teacher: nn.Module | None) -> Json:
     """The outcome is stored, so that a resumed run cannot select another tree."""
-    if job.folder.selection.exists():
-        searched = Searched.read(job.folder.selection)
-        say(f"search: done already, with the topology {searched.topology}.")
-        trainer.skip(job.plan.search_recipe.epochs)
-    else:
-        searched = _train_and_select(job, trainer, mother, teacher)
-        if job.accelerator.is_main_process:
-            write_json(job.folder.selection, asdict(searched))
-        job.accelerator.wait_for_everyone()
-    selection = {key: value for key, value in asdict(searched).items() if key != "curve" and value is not None}
+    is_done = job.folder.selection.exists()
+    searched = decided_once(job, job.folder.selection, partial(_train_and_select, job, trainer, mother, teacher))
+    searched.setdefault("exits", [])  # Older runs lack them.
+    if is_done:
+        say(f"search: done already, with the topology {searched['topology']}.")
+        trainer.logged_epochs += job.plan.search_recipe.epochs
     job.metrics["search_recipe"] = asdict(job.plan.search_recipe)
-    job.metrics["curves"] = searched.curve
-    job.metrics["selection"] = selection
+    job.metrics["curves"] = searched.pop("curve")
+    job.metrics["selection"] = searched
     return searched
 
 
-def _train_and_select(
-    job: SearchJob, trainer: Trainer, mother: nn.Module | None, teacher: nn.Module | None
-) -> Searched:
+def _train_and_select(job: SearchJob, trainer: Trainer, mother: nn.Module | None, teacher: nn.Module | None) -> Json:
+    """What `selection.json` holds. A user's rule gives no `decisions`."""
     plan = job.plan
     recipe = plan.search_recipe
     seed_for(trainer.seed, "supernet weights")
@@ -110,9 +85,13 @@ def _train_and_select(
     final = final_figures(supernet, plan.config["input_size"], "validation", predictions.figures())
     settings = job.metrics["settings"] | {"epochs": recipe.epochs}
     _save_beside(job, supernet, job.folder.supernet, {"settings": settings, "final": final})
-    return Searched(
-        selection.topology.parents, selection.decisions, curve, predictions.class_reach(), selection.topology.exits
-    )
+    return {
+        "topology": selection.topology.parents,
+        "decisions": [asdict(decision) for decision in selection.decisions],
+        "curve": curve,
+        "class_reach": predictions.class_reach(),
+        "exits": selection.topology.exits,
+    }
 
 
 def _select(config: SearchConfig, trainer: Trainer, plan: SearchPlan, supernet: Supernet) -> Selection:
@@ -125,7 +104,7 @@ def _select(config: SearchConfig, trainer: Trainer, plan: SearchPlan, supernet: 
         return selection.topology
 
     recipe = plan.search_recipe
-    batches = trainer.over("validation", recipe).batches()
+    batches = trainer.over("validation", recipe).batches(torch.arange(len(trainer.sets["validation"])))
     tree = select_tree(supernet, batches, config.select or within_limits, recipe.balance)
     return Selection(tree.topology, decisions)
 
@@ -140,13 +119,13 @@ def _excess(plan: SearchPlan, max_params: int | None, topology: Topology) -> str
     return None
 
 
-def _selected_tree(job: SearchJob, trainer: Trainer, spec: TreeSpec, searched: Searched) -> Tree:
+def _selected_tree(job: SearchJob, trainer: Trainer, spec: TreeSpec, searched: Json) -> Tree:
     """With new weights, as in the paper. An inherited tree takes the supernet's."""
     seed_for(trainer.seed, "weights")
     tree = spec.create()
     if not job.config.inherit:
         return tree
-    transfer(load_model(job.folder.supernet), tree, in_supernet(searched.decisions))
+    transfer(load_model(job.folder.supernet), tree, in_supernet([Decision(**each) for each in searched["decisions"]]))
     start_from_probe(trainer, tree, job.plan.recipe, only_exits=True)
     return tree
 
@@ -162,7 +141,7 @@ def _train_baseline(
     input_size = plan.config["input_size"]
 
     def chain_of_equal_cost() -> dict[str, object]:
-        traffic = trainer.evaluate(tree, "validation", plan.recipe).leaf_traffic
+        traffic = trainer.evaluate(tree, "validation", plan.recipe)["leaf_traffic"]
         return asdict(equal_chain(plan.spec, cost_figures(tree, input_size, traffic)["macs_single_path"]))
 
     arguments = decided_once(job, job.folder.baseline_args, chain_of_equal_cost)

@@ -139,10 +139,7 @@ def finish(job: TrainingJob, trainer: Trainer, model: nn.Module) -> Made:
     figures = predictions.figures()
     job.metrics["validation_error"] = _sampling_error(predictions, trainer.sets["validation"].subjects)
     if split != "validation":
-        job.metrics["validation"] = {
-            "per_class_accuracy": figures.per_class_accuracy,
-            "per_class_images": figures.per_class_images,
-        }
+        job.metrics["validation"] = {key: figures[key] for key in ("per_class_accuracy", "per_class_images")}
         predictions = trainer.predict_split(model, split, plan.recipe)
     job.metrics["final"] = final_figures(model, plan.config["input_size"], split, predictions.figures())
     right = predictions["rank_single_path"] == 0

@@ -1,6 +1,6 @@
 """What a training step and a validation pass compute, for a tree and for a supernet."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 
 import torch
@@ -20,6 +20,7 @@ from .supernet import Supernet
 from .tree import Tree
 
 
+@task_for.register(Tree)
 class NetworkTask(Task):
     def forward(self, images: Tensor) -> Trace:
         trace = self.model.trace(images)
@@ -63,14 +64,9 @@ class NetworkTask(Task):
             "leads": lead(trace.solver_output, classes),
             "losses": -trace.solver_output[rows, :, labels],
         }
-        # A supernet remembers no images, so it calls none unknown.
-        unknown = self.model.unknown_in(images, trace, keep_known) if isinstance(self.model, Tree) else None
+        is_tree = isinstance(self.model, Tree)  # A supernet remembers no images, so it calls none unknown.
+        unknown = self.model.unknown_in(images, trace.pooled, trace.taken, keep_known) if is_tree else None
         return Outcome(mix(trace.solver_reach, trace.solver_output), single, trace.taken, solvers, unknown, columns)
-
-
-@task_for.register(Tree)
-class TreeTask(NetworkTask):
-    phase = "tree"
 
 
 @task_for.register(Supernet)
@@ -78,6 +74,6 @@ class SupernetTask(NetworkTask):
     def begin_step(self, step: int, steps: int) -> None:
         self.model.set_temperature(temperature(step, steps))
 
-    def add_to(self, record: Epoch, node_reach: list[float]) -> None:
-        record["node_reach"] = node_reach
+    def add_to(self, record: Epoch, columns: Mapping[str, Tensor]) -> None:
+        record["node_reach"] = columns["node_reach"].double().mean(0).tolist()
         record["wiring"] = self.model.wiring()

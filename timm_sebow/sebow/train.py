@@ -78,7 +78,7 @@ def _fine_tune(job: TrainJob, given: Teacher | None) -> Made:
         model.reset_classifier(len(job.data.class_names))
         start_from_probe(trainer, model, plan.recipe)
 
-    before = trainer.evaluate(model, "validation", plan.recipe).accuracy_single_path
+    before = trainer.evaluate(model, "validation", plan.recipe)["accuracy_single_path"]
     job.metrics["before"] = {"split": "validation", "accuracy_single_path": before}
     say(f"Before fine-tuning: validation {before:.1%}.")
     train_and_record(job, trainer, model, teacher)

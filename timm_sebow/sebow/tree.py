@@ -14,14 +14,14 @@ from ..core.costs import Cost, run_counted, total
 from ..core.hierarchy import Hierarchy
 from ..core.layers import Mean
 from ..core.memory import Remembering, contrast
-from ..core.routed import INFERENCES, Passage, Stage, at_route
+from ..core.routed import INFERENCES, Passage, Stage
 from ..core.solver import KEEP_KNOWN, NO_MARGIN, Answer, Solver
 from ..core.topology import Node, Topology, node_name
 from ..errors import InputError, check_choice
 from .choices import check_margins, followed, leaving, with_even_exit, with_sure_exit, with_whole_exit
 from .graph import single_path_graph
 from .mothers.blueprint import Blueprint
-from .network import Network, Trace, mix, node_key
+from .network import Network, mix, node_key
 from .senders import PooledSender
 
 # Maps on their way down; their rows in the batch, unless they are all of it; their log-reach, if it may be under 1.
@@ -282,7 +282,7 @@ class Tree(Network, Remembering):
         if self._is_faster_unsplit(x):
             trace = self.trace(x)
             output = trace.solver_output.take_along_dim(trace.taken[:, None, None], 1)[:, 0]
-            return Answer(output.to(x.dtype), trace.taken, self.unknown_in(x, trace, keep_known))
+            return Answer(output.to(x.dtype), trace.taken, self.unknown_in(x, trace.pooled, trace.taken, keep_known))
         arrivals = self._descend(x, False)
         solvers = self.solver_list()
         taken = x.new_empty(len(x), dtype=torch.long)
@@ -298,15 +298,7 @@ class Tree(Network, Remembering):
     def trace_answer(self, x: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
         trace = self.trace(x)
         output = mix(trace.solver_reach, trace.solver_output).to(x.dtype)
-        return Answer(output, trace.taken, self.unknown_in(x, trace, keep_known))
-
-    def unknown_in(self, x: Tensor, trace: Trace, keep_known: float) -> Tensor | None:
-        """For images and their trace: whether the solver that each took finds it unknown [B], if it can tell."""
-        if not self.can_tell_unknown():
-            return None
-        contrasts = contrast(x)
-        pairs = zip(self.solver_list(), trace.pooled, strict=True)
-        return at_route([solver.is_unknown(pooled, contrasts, keep_known) for solver, pooled in pairs], trace.taken)
+        return Answer(output, trace.taken, self.unknown_in(x, trace.pooled, trace.taken, keep_known))
 
     def solver_list(self) -> list[Solver]:
         return list(self.solvers.values())

@@ -7,39 +7,28 @@ neither the caller's model nor, unless `threads` is given, anything in the proce
 from collections.abc import Callable
 from contextlib import nullcontext
 from copy import deepcopy
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
 from ..core.eval_mode import in_eval_mode
-from ..core.routed import RoutedModel, name_routes
+from ..core.routed import RoutedModel
+from ..core.solver import Answer
 from ..runs.saved.loading import as_timm_model, is_onnx
 from ..training.runtime import AUTOCAST_TYPES, chosen_device, chosen_precision
 from .dials import set_inference, set_threshold
-from .onnx_files import OnnxModel, load_onnx
+from .onnx_files import load_onnx
 from .settings import PredictConfig
 
 
-class Classified(NamedTuple):
-    """For B images."""
-
-    output: Tensor  # [B, K]: log-probabilities, or a plain model's logits
-    routes: list[str]
-    unknown: list[bool] | None  # None if the model cannot tell
-
-
-Classify = Callable[[Tensor], Classified]
-
-
-def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> tuple[nn.Module, Classify]:
+def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> tuple[Any, Callable[[Tensor], Answer]]:
     """The model, to read its classes and preprocessing from, and the function that runs it on preprocessed images."""
     if is_onnx(config.model):
         config.check_for_onnx()
         graph = load_onnx(config.model)
-        return graph, partial(_classify_by_graph, graph)
+        return graph, graph.answer
 
     model = _placed_model(config, accelerator)
     set_threshold(model, config.threshold)
@@ -48,7 +37,7 @@ def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> t
     precision = str(accelerator.mixed_precision) if accelerator else chosen_precision(config, weight.device)
     autocast_type = AUTOCAST_TYPES.get(precision)
 
-    def classify(images: Tensor) -> Classified:
+    def classify(images: Tensor) -> Answer:
         images = images.to(weight.device, weight.dtype)
         autocast = torch.autocast(weight.device.type, autocast_type) if autocast_type else nullcontext()
         with torch.inference_mode(), autocast:
@@ -69,21 +58,10 @@ def _placed_model(config: PredictConfig, accelerator: Accelerator | None) -> nn.
     return deepcopy(model).to(device).eval()
 
 
-def _classify(model: nn.Module, images: Tensor, config: PredictConfig) -> Classified:
+def _classify(model: nn.Module, images: Tensor, config: PredictConfig) -> Answer:
     """A route is the first choices under any inference."""
     if not isinstance(model, RoutedModel):
-        return _classified(model(images), None, None, [])
-    answer = model.answer if config.inference == "single_path" else model.trace_answer
-    output, taken, unknown = answer(images, config.keep_known)
-    if config.second_branch is not None:
-        output = model(images)
-    return _classified(output, taken, unknown, model.route_names())
-
-
-def _classify_by_graph(graph: OnnxModel, images: Tensor) -> Classified:
-    return _classified(*graph.run(images), graph.route_names)
-
-
-def _classified(output: Tensor, taken: Tensor | None, unknown: Tensor | None, route_names: list[str]) -> Classified:
-    routes = [""] * len(output) if taken is None else name_routes(taken, route_names)
-    return Classified(output, routes, None if unknown is None else unknown.tolist())
+        return Answer(model(images), torch.zeros(len(images), dtype=torch.long), None)
+    answering = model.answer if config.inference == "single_path" else model.trace_answer
+    answer = answering(images, config.keep_known)
+    return answer if config.second_branch is None else answer._replace(output=model(images))

@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from accelerate import Accelerator
 from tabulate import tabulate
-from torch import Tensor, nn
+from torch import nn
 
 from ..core.labels import stated_names
 from ..core.routed import RoutedModel
-from ..core.targets import targets_of
 from ..data.appearance import scan_of
 from ..data.batches import open_sets
-from ..data.chunks import Columns
 from ..data.copies import look_alike_figures
 from ..data.pictures import data_config
 from ..data.sources.archives import unpacking
@@ -30,9 +27,8 @@ from ..runs.reports.recall import missed_targets, recall_rows
 from ..runs.reports.results import Final, final_figures, seen_subjects
 from ..runs.reports.summary import summary_of
 from ..runs.saved.loading import NOT_FINITE, is_onnx, run_folder_of
-from ..training.evaluation import Pass, Predictions, evaluate_hedged, outcome_columns, predict_split
+from ..training.evaluation import Pass, evaluate_hedged, predict_split
 from ..training.runtime import Machine, Normalizer, measuring
-from ..training.tasks import Outcome
 from .dials import dialled, set_inference
 from .onnx_files import OnnxModel, load_onnx
 from .settings import EvaluateConfig, MeasureConfig
@@ -46,12 +42,11 @@ def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = Non
         if is_onnx(config.model):
             config.check_for_onnx()
             model = load_onnx(config.model)
-            final = _measure_graph(model, config, machine)
         else:
             model = dialled(config, machine.device)
             if config.second_branch is not None:
                 set_inference(model, "single_path", config.second_branch)
-            _, _, final = measure_model(model, config, machine, hedged=config.second_branch is not None)
+        _, _, final = measure_model(model, config, machine, hedged=config.second_branch is not None)
         for caution in _cautions(model, final):
             warn(caution)
         if config.output and machine.is_main_process:
@@ -60,61 +55,31 @@ def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = Non
     return final
 
 
-class Opened(NamedTuple):
-    """The images that are measured.
-
-    Args:
-        name, split: Which split of the `data` they are, with the model's class numbers.
-        copies: How many images were left out of it, as copies of training images.
-    """
-
-    data: Data
-    name: str
-    split: Split
-    over: Pass
-    copies: int
-
-    def repeats(self, model: nn.Module, answers: Predictions) -> Final:
-        """The keys of `final` on copies and look-alikes of the training images."""
-        if self.name == "train":
-            return {}
-        right = answers["rank_single_path"] == 0
-        look_alikes = look_alike_figures(run_folder_of(model), self.split, right, data_config(model)["pixel_range"])
-        return look_alikes | ({"copies_left_out": self.copies} if self.copies else {})
-
-
 def measure_model(
     model: nn.Module, config: MeasureConfig, machine: Machine, hedged: bool = False
 ) -> tuple[Data, Measured, Final]:
-    """The data, what became of the split that was measured, and its figures."""
-    opened = _open_split(model, config, machine)
+    """The data, what became of the split that was measured, and its figures. An ONNX file has none of its costs."""
+    data = read_data(config, machine.accelerator, nested=is_nested(model, config))
+    name, split, left_out = _split_to_measure(model, data, config)
+    inputs = data_config(model)
+    chosen = replace(data, splits={name: split})
+    images = open_sets(chosen, inputs, config.workers, progress=True, accelerator=machine.accelerator)[name]
+    over = Pass(images, Normalizer(inputs, machine.device), machine.accelerator, config.batch_size, "Measuring")
     with machine.autocast():
-        answers = predict_split(model, opened.over, config.keep_known)
-        more = {"second_branch": evaluate_hedged(model, opened.over)} if hedged else {}
-    final = final_figures(model, data_config(model)["input_size"], opened.name, answers.figures())
+        answers = predict_split(model, over, config.keep_known)
+        more = {"second_branch": evaluate_hedged(model, over)} if hedged else {}
+
+    final = {"split": name, **answers.figures()}
     if math.isnan(final["loss"]):
         raise InputError(NOT_FINITE)
-    measured = Measured("given" if opened.name == "all" else opened.name, opened.split, answers)
-    return opened.data, measured, final | more | opened.repeats(model, answers)
-
-
-def _measure_graph(graph: OnnxModel, config: MeasureConfig, machine: Machine) -> Final:
-    """A model's figures, but for its parameters and MACs. A file has one kind of inference, which stands for both."""
-    opened = _open_split(graph, config, machine)
-    solvers = len(graph.route_names)
-    targets = targets_of(graph)
-
-    def read(images: Tensor, labels: Tensor) -> Columns:
-        output, route, unknown = graph.run(images)
-        outcome = Outcome(output, output, route if solvers else None, solvers, unknown)
-        return outcome_columns(outcome, labels.cpu(), graph.hierarchy, targets)
-
-    columns = opened.over.collect(read) | {"subjects": opened.over.images.subjects}
-    evaluation = Predictions(columns, graph.num_classes, solvers, targets).figures()
-    if math.isnan(evaluation.loss):
-        raise InputError(NOT_FINITE)
-    figures = {key: value for key, value in asdict(evaluation).items() if key != "node_reach" and value is not None}
-    return {"split": opened.name, **figures}
+    if not isinstance(model, OnnxModel):
+        final = final_figures(model, inputs["input_size"], name, final) | more
+    if name != "train":
+        right = answers["rank_single_path"] == 0
+        final |= look_alike_figures(run_folder_of(model), split, right, inputs["pixel_range"])
+    if left_out:
+        final["copies_left_out"] = left_out
+    return data, Measured("given" if name == "all" else name, split, answers), final
 
 
 def graph_results(final: Final) -> str:
@@ -144,28 +109,20 @@ def _cautions(model: nn.Module, final: Final) -> Iterator[str]:
     yield from summary_of({"final": final}).cautions()
 
 
-def _open_split(model: nn.Module, config: MeasureConfig, machine: Machine) -> Opened:
-    data = read_data(config, machine.accelerator, nested=is_nested(model, config))
+def _split_to_measure(model: nn.Module, data: Data, config: MeasureConfig) -> tuple[str, Split, int]:
+    """Its name, its images with the model's class numbers, and how many were left out as copies of training images."""
     name, split = _choose_split(model, data, config)
     split = renumbered(split, data.class_names, model)
-
-    inputs = data_config(model)
-    copies = None
-    if name != "train" and run_folder_of(model):
-        split = replace(split, scan=scan_of(split, inputs["pixel_range"]))
-        copies = training_copies(model, split)
-    left_out = 0
-    if copies is not None and copies.all():
+    if name == "train" or not run_folder_of(model):
+        return name, split, 0
+    split = replace(split, scan=scan_of(split, data_config(model)["pixel_range"]))
+    copies = training_copies(model, split)
+    if copies is None or not copies.any():
+        return name, split, 0
+    if copies.all():
         warn("The model was trained on all of these images, so the figures say nothing of new ones.")
-        name = "train"
-    elif copies is not None and copies.any():
-        left_out = int(copies.sum())
-        split = split.select(~copies)
-
-    measured = replace(data, splits={name: split})
-    images = open_sets(measured, inputs, config.workers, progress=True, accelerator=machine.accelerator)[name]
-    over = Pass(images, Normalizer(inputs, machine.device), machine.accelerator, config.batch_size, "Measuring")
-    return Opened(data, name, split, over, left_out)
+        return "train", split, 0
+    return name, split.select(~copies), int(copies.sum())
 
 
 def _choose_split(model: nn.Module, data: Data, config: MeasureConfig) -> tuple[str, Split]:

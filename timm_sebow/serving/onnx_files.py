@@ -4,15 +4,17 @@ import json
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from ..core.hierarchy import Hierarchy
+from ..core.solver import KEEP_KNOWN, Answer
 from ..core.targets import note_of
 from ..data.pictures import range_notes
 from ..errors import InputError, as_input_error, check_format
+from ..training.tasks import AnswerTask, task_for
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -35,14 +37,6 @@ def session(graph: "ModelProto | bytes | Path") -> "InferenceSession":
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
-class GraphOutputs(NamedTuple):
-    """For B images. The last two come from a file that was exported with routes."""
-
-    output: Tensor  # [B, K]: log-probabilities
-    route: Tensor | None  # [B], or a forest's leaves [B, trees]
-    unknown: Tensor | None  # [B]
-
-
 class OnnxModel(nn.Module):
     """A session of one of our files, which describes itself as a timm model does."""
 
@@ -63,24 +57,27 @@ class OnnxModel(nn.Module):
         self.outputs = [output.name for output in runner.get_outputs()]
         self.num_classes = len(names)
         self.pretrained_cfg = preprocessing | {"label_names": names, "notes": notes}
-        self.route_names: list[str] = json.loads(metadata.get("routes", "[]"))
+        self.routes: list[str] = json.loads(metadata.get("routes", "[]"))
         self.hierarchy = None
         if "hierarchy" in metadata:
             stated = json.loads(metadata["hierarchy"])
             self.hierarchy = Hierarchy.from_json({"parents": stated["parents"], "names": stated["names"]})
 
-    def run(self, images: Tensor) -> GraphOutputs:
-        """Preprocessed images [B, C, H, W] -> all that the graph says of them."""
+    def route_names(self) -> list[str]:
+        return self.routes
+
+    def answer(self, images: Tensor, keep_known: float = KEEP_KNOWN) -> Answer:
+        """Preprocessed images [B, C, H, W] -> all that the graph says of them. `keep_known` was fixed by the export."""
         size = list(self.pretrained_cfg["input_size"])
         if list(images.shape[1:]) != size:
             raise InputError(f"The file takes images of shape {size}, not {list(images.shape[1:])}.")
         arrays = self.runner.run(self.outputs, {"images": images.float().cpu().contiguous().numpy()})
-        values = dict(zip(self.outputs, map(torch.from_numpy, arrays), strict=True))
-        # A plain timm model gives logits.
-        return GraphOutputs(values["output"].log_softmax(1), values.get("route"), values.get("unknown"))
+        values = dict(zip(self.outputs, (torch.from_numpy(array).to(images.device) for array in arrays), strict=True))
+        taken = values.get("route", torch.zeros(len(images), dtype=torch.long))
+        return Answer(values["output"].log_softmax(1), taken, values.get("unknown"))  # A plain timm model gives logits.
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.run(images).output
+
+task_for.register(OnnxModel, AnswerTask)
 
 
 def load_onnx(source: "str | os.PathLike[str] | InferenceSession") -> OnnxModel:

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ..core.hierarchy import SURE, Hierarchy, sure_node
 from ..core.labels import class_names
-from ..core.routed import hierarchy_of
+from ..core.routed import RoutedModel, hierarchy_of, name_routes
+from ..core.solver import Answer
 from ..core.targets import Target, targets_of, without_bias
 from ..data.ahead import ahead
 from ..data.listing import list_files
@@ -24,7 +25,8 @@ from ..progress import progress_bar, warn
 from ..runs.reports.rows import Row, save_rows
 from ..runs.saved.loading import NOT_FINITE
 from ..training.runtime import thread_limit
-from .classifier import Classified, open_classifier
+from .classifier import open_classifier
+from .onnx_files import OnnxModel
 from .settings import PredictConfig
 
 Skip = Callable[[Exception], None]
@@ -83,9 +85,10 @@ def _predictions(
         names = class_names(model)
         hierarchy = hierarchy_of(model)
         targets = targets_of(model)
+        route_names = model.route_names() if isinstance(model, RoutedModel | OnnxModel) else []
         images = list(_images(config, skip))
         for files, inputs in _batches(images, Preprocessing(data_config(model)), config, skip):
-            for prediction in _read_out(classify(inputs), files, names, hierarchy, targets, top):
+            for prediction in _read_out(classify(inputs), files, names, route_names, hierarchy, targets, top):
                 yield prediction, _row(prediction, hierarchy is not None, config.top is not None, bool(targets))
 
 
@@ -148,17 +151,20 @@ def _batch(
 
 
 def _read_out(
-    classified: Classified,
+    answer: Answer,
     files: list[str | None],
     names: list[str],
+    route_names: list[str],
     hierarchy: Hierarchy | None,
     targets: Sequence[Target],
     top: int | None,
 ) -> Iterator[Prediction]:
-    output = classified.output.float().cpu().log_softmax(1)
+    output = answer.output.float().cpu().log_softmax(1)
     if output.isnan().any():
         raise InputError(NOT_FINITE)
     answers = output.argmax(1).tolist()
+    routes = name_routes(answer.taken, route_names or [""])
+    unknown = [None] * len(output) if answer.unknown is None else answer.unknown.tolist()
     output = without_bias(output, targets)
     ranked = output.exp().sort(dim=1, descending=True, stable=True)
     rankings = zip(ranked.indices[:, :top].tolist(), ranked.values[:, :top].tolist(), strict=True)
@@ -178,9 +184,9 @@ def _read_out(
             file=files[row],
             label=names[answers[row]],
             confidence=round(float(output[row, answers[row]].exp()), 6),
-            route=classified.routes[row],
+            route=routes[row],
             group=group,
-            unknown=None if classified.unknown is None else classified.unknown[row],
+            unknown=unknown[row],
             probabilities=probabilities,
             most_probable=names[labels[0]] if targets and labels[0] != answers[row] else None,
         )

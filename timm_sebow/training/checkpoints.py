@@ -5,7 +5,7 @@ import math
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,14 +15,6 @@ from ..files import atomic
 from .epochs import Curve
 
 State = dict[str, Any]
-
-
-class Stateful(Protocol):
-    """A model, an optimiser, or whatever else a checkpoint holds."""
-
-    def state_dict(self) -> State: ...
-
-    def load_state_dict(self, state: State, /) -> object: ...
 
 
 @dataclass
@@ -56,14 +48,15 @@ class Best:
         vars(self).update(state)
 
 
-def save_checkpoint(path: Path, progress: Progress, parts: dict[str, Stateful]) -> None:
+def save_checkpoint(path: Path, progress: Progress, parts: dict[str, Any]) -> None:
+    """Each of the `parts`, such as a model or an optimiser, has a `state_dict`."""
     content = io.BytesIO()  # Writing to a full disk, torch would hide the cause.
     torch.save({"progress": asdict(progress)} | {name: part.state_dict() for name, part in parts.items()}, content)
     with atomic(path) as partial:
         partial.write_bytes(content.getbuffer())
 
 
-def load_checkpoint(path: Path, parts: dict[str, Stateful]) -> Progress:
+def load_checkpoint(path: Path, parts: dict[str, Any]) -> Progress:
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch writes checksums, and does not read them.

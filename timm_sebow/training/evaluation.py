@@ -1,7 +1,7 @@
 """A pass over a split: what became of each image, and the figures that follow from that."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..core.costs import flop_counter
 from ..core.hierarchy import SURE, Hierarchy, sure_node
-from ..core.recall import Met, judge_targets, recall_columns
+from ..core.recall import judge_targets, recall_columns
 from ..core.routed import hierarchy_of
 from ..core.solver import KEEP_KNOWN
 from ..core.targets import Target, targets_of, without_bias
@@ -36,9 +36,9 @@ class Pass:
     batch_size: int
     title: str | None = None
 
-    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """The model's input and the labels of the whole split, in every process."""
-        requests = [Request(rows) for rows in torch.arange(len(self.images)).split(self.batch_size)]
+    def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The model's input and the labels of all these rows, in this process."""
+        requests = [Request(part) for part in rows.split(self.batch_size) if len(part)]
         for pixels, labels in self.images.batches(requests, self.normalize.mean.device):
             yield self.normalize(pixels), labels
 
@@ -51,12 +51,11 @@ class Pass:
         if accelerator:
             own = own[accelerator.process_index :: accelerator.num_processes]
         parts = [part for part in own.split(self.batch_size) if len(part)]
-        loaded = self.images.batches([Request(rows[part]) for part in parts], self.normalize.mean.device)
 
         def chunks() -> Iterable[Columns]:
             with progress_bar(self.title or "", len(parts), shown=bool(self.title)) as bar:
-                for part, (pixels, labels) in zip(parts, loaded, strict=True):
-                    yield read(self.normalize(pixels), labels) | {"": part}
+                for part, batch in zip(parts, self.batches(rows[own]), strict=True):
+                    yield read(*batch) | {"": part}
                     bar.update()
 
         shares = [stacked(chunks(), len(own))]
@@ -99,7 +98,8 @@ class Predictions:
     def _share_in_top(self, places: int, path: str) -> float:
         return int((self[f"rank_{path}"] < places).sum()) / len(self["labels"])
 
-    def figures(self) -> "Evaluation":
+    def figures(self) -> dict[str, Any]:
+        """The keys of `final` that follow from the answers, as docs/formats.md gives them."""
         labels = self["labels"]
         right = self["rank_single_path"] == 0
         count = len(labels)
@@ -113,56 +113,32 @@ class Predictions:
         earned = bins.bincount((self["likeliest"] == labels).double(), BINS)
         pairs, times = (labels * self.classes + self["predicted"])[~right].unique(return_counts=True)
         worst = times.argsort(descending=True, stable=True)[:MOST_CONFUSIONS].tolist()
-        means: dict[str, Any] = {name: column.double().mean(0).tolist() for name, column in self.columns.items()}
+        means = {name: column.double().mean(0).tolist() for name, column in self.columns.items()}
         traffic = (self["taken"].bincount(minlength=self.solvers).double() / count).tolist() if self.solvers else []
-        return Evaluation(
-            images=count,
-            loss=means["loss"],
-            accuracy_multi_path=self._share_in_top(1, "multi_path"),
-            accuracy_single_path=self._share_in_top(1, "single_path"),
-            top5_multi_path=self._share_in_top(5, "multi_path"),
-            top5_single_path=self._share_in_top(5, "single_path"),
-            balanced_accuracy=sum(present) / len(present),
-            per_class_accuracy=per_class,
-            per_class_images=seen,
-            calibration_error=round(float((stated - earned).abs().sum()) / count, 3),
-            reliability=[
+        figures = {
+            "images": count,
+            "loss": means["loss"],
+            "accuracy_multi_path": self._share_in_top(1, "multi_path"),
+            "accuracy_single_path": self._share_in_top(1, "single_path"),
+            "top5_multi_path": self._share_in_top(5, "multi_path"),
+            "top5_single_path": self._share_in_top(5, "single_path"),
+            "balanced_accuracy": sum(present) / len(present),
+            "per_class_accuracy": per_class,
+            "per_class_images": seen,
+            "calibration_error": round(float((stated - earned).abs().sum()) / count, 3),
+            "reliability": [
                 [size, round(sure / size, 2), hit / size]
                 for size, sure, hit in zip(sizes.tolist(), stated.tolist(), earned.tolist(), strict=True)
                 if size
             ],
-            confusions=[[*divmod(int(pairs[pair]), self.classes), int(times[pair])] for pair in worst],
-            leaf_traffic=traffic,
-            node_reach=means.get("node_reach", []),
-            group_accuracy=means.get("group_right"),
-            group_single=means.get("group_single"),
-            unknown=means.get("unknown"),
-            recall=judge_targets(self.targets, self.columns) or None,
-        )
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The keys of `final`, as docs/formats.md gives them."""
-
-    images: int
-    loss: float
-    accuracy_multi_path: float
-    accuracy_single_path: float
-    top5_multi_path: float
-    top5_single_path: float
-    balanced_accuracy: float
-    per_class_accuracy: list[float | None]
-    per_class_images: list[int]
-    calibration_error: float
-    reliability: list[list[float]]
-    confusions: list[list[int]]
-    leaf_traffic: list[float] = field(default_factory=list)
-    node_reach: list[float] = field(default_factory=list)
-    group_accuracy: float | None = None
-    group_single: float | None = None
-    unknown: float | None = None
-    recall: list[Met] | None = None
+            "confusions": [[*divmod(int(pairs[pair]), self.classes), int(times[pair])] for pair in worst],
+            "leaf_traffic": traffic,
+            "group_accuracy": means.get("group_right"),
+            "group_single": means.get("group_single"),
+            "unknown": means.get("unknown"),
+            "recall": judge_targets(self.targets, self.columns) or None,
+        }
+        return {name: value for name, value in figures.items() if value is not None}
 
 
 def outcome_columns(

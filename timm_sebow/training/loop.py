@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,9 +21,9 @@ from ..data.batches import ImageSet
 from ..errors import DivergedError
 from ..input_config import InputConfig
 from ..progress import progress_bar, say
-from .checkpoints import Best, Progress, Stateful, load_checkpoint, save_checkpoint
+from .checkpoints import Best, Progress, load_checkpoint, save_checkpoint
 from .epochs import Curve, Epoch
-from .evaluation import Evaluation, Pass, Predictions, predict_split
+from .evaluation import Pass, Predictions, predict_split
 from .recipe import Recipe, image_size
 from .runtime import Normalizer, seed_generators
 from .sampling import epoch_order
@@ -55,6 +56,7 @@ class Trainer:
         flip, turns: Whether an image keeps its class in a mirror, and under quarter turns.
         loss: A user's own, in place of the recipe's.
         forecast: The work of each phase that is still to come, for the time left.
+        logged_epochs: With those that were done before this process began, so that trackers' steps go on from there.
     """
 
     accelerator: Accelerator
@@ -88,8 +90,8 @@ class Trainer:
             broadcast(buffer)  # Each process has its own BatchNorm statistics, and the first one's are saved.
         return predict_split(model, self.over(split, recipe, size), with_output=with_output)
 
-    def evaluate(self, model: nn.Module, split: str, recipe: Recipe, size: list[int] | None = None) -> Evaluation:
-        return self.predict_split(model, split, recipe, size).figures()
+    def evaluate(self, model: nn.Module, split: str, recipe: Recipe) -> dict[str, Any]:
+        return self.predict_split(model, split, recipe).figures()
 
     def score(self, model: nn.Module, recipe: Recipe) -> float:
         """What checkpoints are compared by. Lower is better."""
@@ -99,10 +101,6 @@ class Trainer:
     def expect(self, phase: str, model: nn.Module, recipe: Recipe, epochs: range | None = None) -> None:
         """Count a later phase in the time left. `model` may be on the meta device."""
         self.forecast[phase] = sum(self._work(model, recipe, epochs or range(recipe.epochs)).values())
-
-    def skip(self, epochs: int) -> None:
-        """Count epochs that were done before this process began, so that trackers' steps go on from there."""
-        self.logged_epochs += epochs
 
     def _work(self, model: nn.Module, recipe: Recipe, epochs: range) -> dict[int, float]:
         """Of each epoch: the MACs of an image, at that epoch's size."""
@@ -135,7 +133,7 @@ class Trainer:
         per_epoch = self.steps_per_epoch(recipe)
         stepper = Stepper(model, recipe, recipe.epochs * per_epoch, self.accelerator, teacher, loss=self.loss)
         best = Best()
-        parts: dict[str, Stateful] = {"model": model, "optimizer": stepper.optimizer, "best": best}
+        parts: dict[str, Any] = {"model": model, "optimizer": stepper.optimizer, "best": best}
         if stepper.accelerator.scaler:
             parts["scaler"] = stepper.accelerator.scaler
         path = self.checkpoints / f"{phase}.pt"
@@ -146,7 +144,7 @@ class Trainer:
             say(f"{title}: {'done already' if len(progress.curve) >= len(epochs) else resuming}.")
         elif recipe.keep_best:
             best.offer(model, epochs.start, self.score(model, recipe))
-        self.skip(len(progress.curve))
+        self.logged_epochs += len(progress.curve)
         self.accelerator.wait_for_everyone()
 
         def save() -> None:
@@ -237,13 +235,13 @@ class Trainer:
             "seconds": progress.seconds + time.perf_counter() - start,
             "images_per_second": steps * recipe.batch_size / progress.seconds,
             "train_loss": progress.loss / steps,
-            "validation_images": result.images,
-            "validation_loss": _finite(result.loss, phase, epoch),
-            "accuracy_multi_path": result.accuracy_multi_path,
-            "accuracy_single_path": result.accuracy_single_path,
-            "leaf_traffic": result.leaf_traffic,
+            "validation_images": result["images"],
+            "validation_loss": _finite(result["loss"], phase, epoch),
+            "accuracy_multi_path": result["accuracy_multi_path"],
+            "accuracy_single_path": result["accuracy_single_path"],
+            "leaf_traffic": result["leaf_traffic"],
         }
-        stepper.task.add_to(record, result.node_reach)
+        stepper.task.add_to(record, predictions.columns)
         if recipe.keep_best:
             best.offer(stepper.model, epoch + 1, _score(predictions, recipe))
             record["best_epoch"] = best.epoch

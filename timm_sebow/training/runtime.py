@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -243,15 +243,7 @@ def place(model: Model, device: torch.device) -> Model:
     return model.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
 
 
-class Hardware(TypedDict):
-    device: str
-    name: str | None
-    processes: int
-    threads: int
-    precision: str
-
-
-def describe_hardware(accelerator: Accelerator) -> Hardware:
+def describe_hardware(accelerator: Accelerator) -> dict[str, Any]:
     device = accelerator.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities().get("cpu_name")
     return {

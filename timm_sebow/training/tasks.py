@@ -30,7 +30,6 @@ class Outcome(NamedTuple):
 class Task(nn.Module):
     """That of any classifier, and the base of each method's own. Autocast, DDP and a compiler wrap `forward` alone."""
 
-    phase = "model"
     head_starts_as_probe = True
     """Whether a pretrained model's new classifier is fitted before training, and so needs no higher rate."""
 
@@ -69,8 +68,8 @@ class Task(nn.Module):
         output = self.forward(images)
         return Outcome(output, output, torch.zeros_like(labels), solvers=1)
 
-    def add_to(self, record: Epoch, node_reach: list[float]) -> None:
-        """Add what an epoch's record keeps of this kind of model alone."""
+    def add_to(self, record: Epoch, columns: Mapping[str, Tensor]) -> None:
+        """Add what an epoch's record keeps of this kind of model alone, from the `columns` of its validation."""
 
     def describe(self, record: Epoch) -> str:
         """An epoch's validation figures, for the log."""
@@ -81,6 +80,14 @@ class Task(nn.Module):
             f"{record['accuracy_multi_path']:.1%} multi-path, {record['accuracy_single_path']:.1%} single-path  "
             f"traffic {shares}"
         )
+
+
+class AnswerTask(Task):
+    """For a model with one kind of inference, which its `answer` gives, and which stands for both."""
+
+    def outcome(self, images: Tensor, labels: Tensor, keep_known: float = KEEP_KNOWN) -> Outcome:
+        output, taken, unknown = self.model.answer(images, keep_known)
+        return Outcome(output.float(), output.float(), taken, len(self.model.route_names()), unknown)
 
 
 @singledispatch

@@ -1,14 +1,13 @@
 """A model's final figures: as `metrics.json` holds them, and as people read them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tabulate import tabulate
 from torch import nn
 
 from ...core.costs import cost_figures
 from ...core.routed import RoutedModel
-from ...training.evaluation import Evaluation
 from .recall import recall_rows
 
 Metrics = Mapping[str, Any]
@@ -20,22 +19,16 @@ Final = dict[str, Any]
 FEW_CLASSES = 10
 
 
-class Table(NamedTuple):
-    headers: list[str]
-    rows: list[list[str]]
-
-
-def final_figures(model: nn.Module, input_size: Sequence[int], split: str, result: Evaluation) -> Final:
+def final_figures(model: nn.Module, input_size: Sequence[int], split: str, figures: Final) -> Final:
     """What `metrics.json` holds under `final`.
 
     Args:
         model: The model that was measured, whose costs are counted here.
         input_size: Channels, height and width.
         split: The name of the images that it was measured on.
-        result: The figures of its answers.
+        figures: Those of its answers.
     """
-    figures = {name: value for name, value in vars(result).items() if name != "node_reach" and value is not None}
-    final = {"split": split, **figures, **cost_figures(model, input_size, result.leaf_traffic)}
+    final = {"split": split, **figures, **cost_figures(model, input_size, figures["leaf_traffic"])}
     if isinstance(model, RoutedModel) and model.is_cascade:
         final["cascade"] = True
     return final
@@ -50,8 +43,8 @@ def score_name(final: Final) -> str:
     return "agreement with the teacher" if final.get("against_teacher") else "accuracy"
 
 
-def figures_table(final: Final) -> Table:
-    """Accuracy and cost: under both kinds of inference for a tree that branches, and else in one column."""
+def figures_table(final: Final) -> list[list[str]]:
+    """Headers, then accuracy and cost: under both kinds of inference for a tree that branches, or in one column."""
     if has_branches(final):
         headers = ["", "multi-path", "single-path"]
         paths = ["multi_path", "single_path"]
@@ -70,12 +63,12 @@ def figures_table(final: Final) -> Table:
         rows = [[score_name(final), *("not known" for _ in paths)]]
     rows.append(["parameters", *(f"{count:,}" for count in params)])
     rows.append(["MACs per image", *(f"{final[f'macs_{path}']:,}" for path in paths)])
-    return Table(headers, rows)
+    return [headers, *rows]
 
 
 def results_table(final: Final) -> str:
     """The figures as Markdown that reads well in a terminal too."""
-    headers, rows = figures_table(final)
+    headers, *rows = figures_table(final)
     alignment = ["left", *("right" for _ in headers[1:])]
     table = tabulate(rows, headers, "pipe", colalign=alignment, disable_numparse=True)
     heading = f"Results on {final['images']:,} images ({final['split']}):"
