@@ -25,7 +25,7 @@ def test_many_times_the_cost_must_gain_more_than_a_little():
 
 
 def wired(costs):
-    probes = [Probe(Candidate(look, None, Reading(), "", macs, 0), None) for look, macs in costs.items()]
+    probes = [Probe(None, candidate=Candidate(look, None, Reading(), "", macs, 0)) for look, macs in costs.items()]
     return [[probe.candidate.look for probe in wiring] for wiring in wirings(probes)]
 
 

@@ -79,7 +79,7 @@ class Config:
     def __post_init__(self) -> None:
         config: type = type(self)
         for name, checker in _checkers(config).items():
-            object.__setattr__(self, name, _checked(flag(name), getattr(self, name), checker))
+            object.__setattr__(self, name, checked(flag(name), getattr(self, name), checker))
         self.check()
 
     def check(self) -> None:
@@ -99,16 +99,20 @@ class Config:
 
 @functools.cache
 def _checkers(config: type) -> dict[str, TypeAdapter]:
-    hints = get_type_hints(config, include_extras=True)
-    return {name: TypeAdapter(hint, config=ConfigDict(strict=True)) for name, hint in hints.items()}
+    return {name: checker_of(hint) for name, hint in get_type_hints(config, include_extras=True).items()}
 
 
-def _checked(name: str, value: object, checker: TypeAdapter) -> Any:
+def checker_of(hint: Any) -> TypeAdapter:
+    return TypeAdapter(hint, config=ConfigDict(strict=True))
+
+
+def checked(name: str, value: object, checker: TypeAdapter) -> Any:
+    """A setting, or a model's argument, which may come from a downloaded file."""
     try:
         return checker.validate_python(_plain(value))
     except ValidationError as error:
         problems = error.errors()  # One for each kind of value that the setting takes.
-        wanted = " or ".join(map(_wanted, problems))
+        wanted = " or ".join(dict.fromkeys(map(_wanted, problems)))
         raise InputError(f"{name} must be {wanted}, not {reprlib.repr(problems[0]['input'])}.") from None
 
 

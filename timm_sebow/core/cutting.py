@@ -9,6 +9,8 @@ import torch
 from timm.models._features_fx import get_notrace_functions
 from torch import Tensor, fx, nn
 
+from .costs import count_params
+
 END = "forward_features"
 """The name of the cut after the mother's last layer."""
 # The batch size of a run on the meta device. No side of a map has it, so it shows which numbers are the batch's.
@@ -65,7 +67,7 @@ class Anatomy:
 
         position = {node: index for index, node in enumerate(graph.nodes)}
         last_read = {node: max(map(position.__getitem__, node.users), default=0) for node in nodes}
-        counts = (_params(meta_model, node) for node in nodes)
+        counts = (count_params(run.fetch_attr(node.target)) if node.op == "call_module" else 0 for node in nodes)
         from_image = {nodes[0]}
         live = [nodes[0]]
         name = None
@@ -162,9 +164,3 @@ def _has_tensor(value: fx.node.Argument) -> bool:
     leaves: list[object] = []
     fx.node.map_aggregate(value, leaves.append)
     return any(isinstance(leaf, Tensor) for leaf in leaves)
-
-
-def _params(mother: nn.Module, node: fx.Node) -> int:
-    if node.op != "call_module":
-        return 0
-    return sum(parameter.numel() for parameter in mother.get_submodule(str(node.target)).parameters())

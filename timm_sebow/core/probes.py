@@ -1,7 +1,7 @@
 """Linear probes, cross-validated so that nothing fitted or chosen has seen the images that it answers for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +18,7 @@ Strengths = tuple[float, ...]
 """One over the penalty of each part of the features."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Validated:
     """A probe's settings, and its n held-out answers. Each fold's come from settings that the other folds chose.
 
@@ -28,11 +28,11 @@ class Validated:
         class_sums: For each fold, the summed directions [K, width] of that part, over the images that trained.
     """
 
-    strengths: Strengths
-    inverse_temperature: float
     logits: Tensor
-    likeness: Tensor
-    class_sums: dict[int, Tensor]
+    inverse_temperature: float = 1.0
+    strengths: Strengths = ()
+    likeness: Tensor = field(default_factory=Tensor)
+    class_sums: dict[int, Tensor] = field(default_factory=dict)
 
 
 def with_penalties(mixes: Sequence[Sequence[float]]) -> list[Strengths]:
@@ -48,14 +48,13 @@ def cross_validate(
     held_out: HeldOut,
     widths: Sequence[int],
     alternatives: Sequence[Strengths],
-    as_they_are: int = 1,
     targets: Features | None = None,
 ) -> Validated:
     """Fit every alternative without each fold, and choose one with its temperature.
 
     Args:
         features_for: Gives the features to use while a fold is held out. They differ by fold if they were trained.
-        widths, as_they_are: As for `Scaling`.
+        widths: As for `Scaling`.
         targets: As for `Ridge`.
     """
     scores = torch.zeros(len(alternatives), len(held_out), classes, dtype=torch.float16)
@@ -64,7 +63,7 @@ def cross_validate(
     for fold, places in held_out.places().items():
         features = features_for(fold)
         training = folds.training_rows(fold)
-        ridge = Ridge(features, training, labels, classes, widths, as_they_are, targets)
+        ridge = Ridge(features, training, labels, classes, widths, targets=targets)
         raw = features(held_out.rows[places])
         scaled = ridge.scaling(raw)
         for alternative, strengths in enumerate(alternatives):
@@ -81,7 +80,7 @@ def cross_validate(
         alternative, factor = settings[by_fold[fold]]
         logits[places] = factor * scores[alternative, places].float()
     alternative, factor = settings[best]
-    return Validated(alternatives[alternative], factor, logits, likeness, sums)
+    return Validated(logits, factor, alternatives[alternative], likeness, sums)
 
 
 def class_sums(features: Features, rows: Tensor, labels: Tensor, classes: int, width: int) -> Tensor:
@@ -94,12 +93,11 @@ def class_sums(features: Features, rows: Tensor, labels: Tensor, classes: int, w
 
 @dataclass(frozen=True)
 class Fitted:
-    """A probe on raw features, with the training images' held-out logits [n, K] and their summed directions [K, D]."""
+    """A probe on raw features, with the training images' held-out logits [n, K]."""
 
     centre: Tensor
     weight: Tensor
     held_out: Tensor
-    sums: Tensor
     lengths: Tensor  # [n]: each image's distance from the centre
 
     def linear(self) -> tuple[Tensor, Tensor]:
@@ -129,5 +127,4 @@ def fit_probe(features: Tensor, labels: Tensor, classes: int, subjects: Tensor |
 
     ridge = Ridge(features.__getitem__, folds.training_rows(), labels, classes, widths)
     centre = ridge.scaling.centre
-    sums = torch.zeros(classes, widths[0]).index_add(0, labels, ridge.scaling(features))
-    return Fitted(centre, factor * ridge.solve(strengths), logits, sums, (features - centre).norm(dim=1))
+    return Fitted(centre, factor * ridge.solve(strengths), logits, (features - centre).norm(dim=1))

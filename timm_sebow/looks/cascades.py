@@ -124,16 +124,15 @@ class Cascades:
             return blended
         return [self.calibration(wiring[: look + 1]).applied_to(logits) for look, logits in enumerate(blended)]
 
-    def answers(self, by_fold: Mapping[int, Option], bias: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
-        """With each fold's own tree: the log-probabilities [n, K], and the look that answered [n].
+    def answers(self, tree: Option, bias: Tensor, by_fold: Mapping[int, Option] | None = None) -> tuple[Tensor, Tensor]:
+        """The log-probabilities [n, K], and the look that answered [n], with a `bias` [K] on every solver's logits.
 
-        Args:
-            bias: Is added to every solver's logits [K].
+        A fold that has a tree of its own in `by_fold` is answered by that.
         """
         output = torch.empty(len(self.held_out), self.classes)
         taken = torch.empty(len(self.held_out), dtype=torch.long)
         for fold, places in self.places.items():
-            option = by_fold[fold]
+            option = by_fold[fold] if by_fold else tree
             logits = [solver[places] + bias for solver in self.logits(option.wiring)]
             output[places], taken[places] = route(logits, self.hierarchies[fold].layout, option.threshold, self.hold)
         return output, taken

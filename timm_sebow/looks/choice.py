@@ -21,12 +21,12 @@ from .probing import Probe
 class Choice(NamedTuple):
     """
     Args:
-        by_fold: The tree that answers for each fold's images, in the estimate.
+        by_fold: The tree that answers for each fold's images in the estimate, if the folds choose their own.
         targets: The recall targets, each with its bias.
     """
 
     tree: Option
-    by_fold: dict[int, Option]
+    by_fold: dict[int, Option] | None = None
     targets: Sequence[Target] = ()
 
     @property

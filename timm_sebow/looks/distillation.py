@@ -79,12 +79,12 @@ class Distillation:
 
         say(f"Trying {len(students)} look(s) on {len(cv.rows):,} images.")
         extractor.look(students, cv.rows)
-        self.teacher = Probe(teacher, teacher_logits(cv.rows))
+        self.teacher = Probe(teacher_logits(cv.rows), candidate=teacher)
         self.probes = cv.probe_frozen([student for student in students if student not in with_heads], extractor)
         for student in with_heads:  # Its head knows every class, so it learns only how far to trust itself.
             logits = _head_logits(student, extractor, cv.rows)
             factor = best_inverse_temperature(logits, answers[cv.rows])
-            self.probes.append(Probe(student, factor * logits, factor))
+            self.probes.append(Probe(factor * logits, factor, candidate=student))
 
         held_out = replace(cv.held_out, labels=answers[cv.rows])
         hierarchy = job.plan.hierarchy or head_hierarchy([teacher.backbone], teacher.look.classes)
@@ -92,12 +92,10 @@ class Distillation:
         self.cascades = Cascades(held_out, hierarchy, hold=1.0, blends=[(0.0, 1.0)], prototypes=cv.prototypes)
 
     def whether_to_tune(self, cheap: Probe) -> Tuning:
-        tree = keep_promise(self.cascades, self.probes, self.teacher, self.promised)
-        return "tuned" if tree.score.macs > POLICY.room_to_tune * cheap.candidate.macs else "no room"
+        return "tuned" if self.choose().tree.score.macs > POLICY.room_to_tune * cheap.candidate.macs else "no room"
 
     def choose(self) -> Choice:
-        tree = keep_promise(self.cascades, self.probes, self.teacher, self.promised)
-        return Choice(tree, dict.fromkeys(self.cascades.places, tree))
+        return Choice(keep_promise(self.cascades, self.probes, self.teacher, self.promised))
 
     def finish_solvers(self, tree: LookTree, choice: Choice, looks: Sequence[Candidate]) -> None:
         rows = self.pool.training_rows

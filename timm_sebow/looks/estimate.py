@@ -16,8 +16,8 @@ from .tuning import Tuner
 
 def held_out_answers(cascades: Cascades, choice: Choice) -> Predictions:
     """Each fold's images as its own tree and class tree answer them. Their routes are those of the chosen tree."""
-    output, _ = cascades.answers(choice.by_fold, choice.bias)
-    _, taken = cascades.answers(dict.fromkeys(choice.by_fold, choice.tree), choice.bias)
+    output, _ = cascades.answers(choice.tree, choice.bias, choice.by_fold)
+    _, taken = cascades.answers(choice.tree, choice.bias)
     labels = cascades.held_out.labels
     columns = {"subjects": cascades.held_out.subjects}
     for fold, places in cascades.places.items():

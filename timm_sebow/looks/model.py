@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from timm.layers import get_device_dtype
 from torch import Tensor, nn
 
+from ..config.base import Probability, checked, checker_of
 from ..core.base import ModelArgs
 from ..core.costs import Cost, run_counted, total
 from ..core.hierarchy import Hierarchy
@@ -28,6 +29,7 @@ from .novelty import MAX_PROTOTYPES, OutOfDistributionSolver
 
 FORMAT_VERSION = 3
 MAX_LOOKS = 8
+_PROBABILITY = checker_of(Probability)
 
 
 class LookTree(Remembering):
@@ -74,7 +76,7 @@ class LookTree(Remembering):
         super().__init__()
         self.looks = resolve_looks(looks)
         self.in_chans = check_int("in_chans", in_chans, 1, 1024)
-        self.hold = _check_probability("hold", hold)
+        self.hold = checked("hold", hold, _PROBABILITY)
         self.prototypes = check_int("prototypes", prototypes, 0, MAX_PROTOTYPES)
         self.drop = nn.Dropout(drop_rate)
 
@@ -107,7 +109,7 @@ class LookTree(Remembering):
         self.register_buffer("scale", torch.ones(self.num_features))
 
         self.reset_classifier(num_classes, global_pool)
-        self.threshold = _check_probability("threshold", threshold)
+        self.threshold = checked("threshold", threshold, _PROBABILITY)
         self.set_inference(inference)
         # Loaded with another `num_classes`, the tree has new solvers, of which the groups and shares say nothing.
         groups = None if hierarchy is None else Hierarchy.from_json(hierarchy)
@@ -117,7 +119,7 @@ class LookTree(Remembering):
 
     def set_threshold(self, threshold: float) -> None:
         """The dial, from 0 to 1. At 0 every image leaves after the first look, and at 1 every image gets the last."""
-        if _check_probability("threshold", threshold) != self.threshold:
+        if checked("threshold", threshold, _PROBABILITY) != self.threshold:
             if len(self.looks) > 1 and targets_of(self):
                 warn_of_target(f"at a threshold of {self.threshold:g}")
             self.threshold = float(threshold)
@@ -389,15 +391,9 @@ def _shares_at(threshold: float, traffic: object, looks: int) -> list[float] | N
         return None
     if not isinstance(traffic, dict) or not isinstance(traffic.get("shares"), list):
         raise InputError(f"traffic must hold a threshold and a list of shares, not {reprlib.repr(traffic)}.")
-    shares = [_check_probability("A look's share", share) for share in traffic["shares"]]
+    shares = [checked("A look's share", share, _PROBABILITY) for share in traffic["shares"]]
     return shares if traffic.get("threshold") == threshold and len(shares) == looks else None
 
 
 def _has_no_values(x: Tensor | torch.fx.Proxy) -> bool:
     return isinstance(x, torch.fx.Proxy) or x.is_meta
-
-
-def _check_probability(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
-        raise InputError(f"{name} must be a number from 0 to 1, not {reprlib.repr(value)}.")
-    return float(value)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from ..core.costs import measure
 from ..core.eval_mode import in_eval_mode
@@ -14,16 +13,6 @@ _INTRODUCTION = (
     "A look tree is a cascade of pretrained models with early exits. Each model, at one image size, is called a look. "
     "The cheapest sees every image, and the next runs only if that one is unsure."
 )
-
-
-class _Box(NamedTuple):
-    """`share` of all images is answered by this look, and the share `onward` goes on from it."""
-
-    model: str
-    details: str
-    macs: int
-    share: float | None
-    onward: float | None
 
 
 @overview_of.register
@@ -52,10 +41,4 @@ def look_macs(tree: LookTree) -> list[int]:
 
 def draw_looks(tree: LookTree, macs: Sequence[int], looks_taken: int = 0) -> str:
     """The looks from top to bottom, as SVG. With `looks_taken`, the route of an image that got so many is marked."""
-    boxes = []
-    for index, look in enumerate(tree.looks):
-        note = str(look).partition(" ")[2]  # Such as "(tuned)".
-        share = tree.shares[index] if tree.shares else None
-        onward = sum(tree.shares[index + 1 :]) if tree.shares else None
-        boxes.append(_Box(look.mother, f"at {look.size} pixels {note}", macs[index], share, onward))
-    return render("looks/templates/cascade.svg", boxes=boxes, looks_taken=looks_taken, in_words=in_words)
+    return render("looks/templates/cascade.svg", tree=tree, macs=macs, looks_taken=looks_taken, in_words=in_words)

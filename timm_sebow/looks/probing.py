@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.held_out import MOST_IMAGES, HeldOut
-from ..core.probes import Strengths, cross_validate, with_penalties
+from ..core.probes import Strengths, Validated, cross_validate, with_penalties
 from ..core.ridge import Features
 from ..data.folds import COARSE_FOLDS, Folds, even_sample, held_out_share
 from .backbones import Look
@@ -19,20 +19,10 @@ from .pool import Pool
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
-    """A look, with its `logits` [n, K] for images that it did not learn from.
+class Probe(Validated):
+    """A look, with its held-out answers. It has no `strengths` if it answers with a classifier of its own."""
 
-    Args:
-        strengths: Those of its regression. There are none if it answers with a classifier of its own.
-        likeness, class_sums: As in `Validated`.
-    """
-
-    candidate: Candidate
-    logits: Tensor
-    inverse_temperature: float = 1.0
-    strengths: Strengths = ()
-    likeness: Tensor = field(default_factory=Tensor)
-    class_sums: dict[int, Tensor] = field(default_factory=dict)
+    candidate: Candidate = field(kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -85,7 +75,7 @@ class CrossValidation:
             _alternatives(candidate.look),
             targets=self.targets(self.rows),
         )
-        return Probe(candidate, **vars(fitted))
+        return Probe(**vars(fitted), candidate=candidate)
 
     def probe_frozen(self, candidates: Sequence[Candidate], extractor: Extractor) -> list[Probe]:
         extractor.look(candidates, self.rows)

@@ -22,7 +22,7 @@ def with_recall(
     """
 
     def answer(option: Option, bias: Tensor) -> Tensor:
-        return cascades.answers(dict.fromkeys(cascades.places, option), bias)[0]
+        return cascades.answers(option, bias)[0]
 
     held_out = cascades.held_out
     thresholds = [threshold for threshold in limits.thresholds if threshold <= chosen.threshold]
@@ -33,5 +33,5 @@ def with_recall(
         tuned = tuner.tune(targets)
         (option,) = cascades.options(chosen.wiring, [threshold], bias_of(tuned, limits.classes))
         if limits.affords(option):
-            return Choice(option, dict.fromkeys(cascades.places, option), tuned), tuner.record(tuned)
+            return Choice(option, targets=tuned), tuner.record(tuned)
     raise InputError("With --recall, no tree keeps --max-macs at this --threshold: leave one of them out.")

@@ -101,7 +101,7 @@ class Supervised:
         for look, solver in enumerate(tree.solvers):
             self.cascades.calibration(choice.tree.wiring[: look + 1]).give_to(solver)
         add_targets(tree, choice.targets)
-        _, taken = self.cascades.answers(dict.fromkeys(choice.by_fold, choice.tree), choice.bias)
+        _, taken = self.cascades.answers(choice.tree, choice.bias)
         likeness = torch.stack([probe.likeness for probe in choice.tree.wiring], 1)
         remember(tree.solvers, [torch.zeros(total.shape[1]) for total in sums], sums, likeness, taken)
 

@@ -1,27 +1,11 @@
 """What a node's choices count for: senders' first and second choices, and exits that decide for themselves."""
 
 import math
-import reprlib
 
 import torch
 from torch import Tensor
 
-from ..errors import InputError
-
 MAX_MARGIN = 1000.0
-
-
-def check_margins(margins: object, exits: int) -> list[float]:
-    if (
-        not isinstance(margins, list | tuple)
-        or len(margins) != exits
-        or not all(type(margin) in (int, float) and 0 <= margin <= MAX_MARGIN for margin in margins)
-    ):
-        raise InputError(
-            f"exit_margins must hold a number from 0 to {MAX_MARGIN:.0f} for each of the {exits} exit(s), "
-            f"not {reprlib.repr(margins)}."
-        )
-    return [float(margin) for margin in margins]
 
 
 def followed(choice: Tensor, second_branch: float) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from ..core.topology import Node, Topology, node_name
-from ..runs.reports.diagram import HEADER, MARGIN, Box, Edge, draw_boxes, draw_tree
+from ..runs.reports.diagram import HEADER, MARGIN, Box, draw_boxes, draw_tree
 from ..runs.reports.overview import Overview, counted, overview_of
 from ..runs.reports.traffic import Traffic
 from .supernet import Supernet
@@ -24,7 +24,7 @@ def draw_supernet(
             boxes[node] = Box(node_name(node), section, next(shares, None), marked=node in kept)
             boxes[node].y = MARGIN / 2 + (index + 0.5) * max(counts) / count * (HEADER + MARGIN) - HEADER / 2
     edges = [
-        Edge(boxes[section - 1, source], box, weight * (1 / counts[section] if box.share is None else box.share))
+        (boxes[section - 1, source], box, weight * (1 / counts[section] if box.share is None else box.share))
         for (section, index), box in boxes.items()
         if section
         for source, weight in enumerate(wiring[section - 1][index])

@@ -4,11 +4,13 @@ import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from ..config.base import checked, checker_of
 from ..core.base import ModelArgs
 from ..core.costs import Cost, run_counted, total
 from ..core.hierarchy import Hierarchy
@@ -18,7 +20,7 @@ from ..core.routed import INFERENCES, Passage, Stage
 from ..core.solver import KEEP_KNOWN, NO_MARGIN, Answer, Solver
 from ..core.topology import Node, Topology, node_name
 from ..errors import InputError, check_choice
-from .choices import check_margins, followed, leaving, with_even_exit, with_sure_exit, with_whole_exit
+from .choices import MAX_MARGIN, followed, leaving, with_even_exit, with_sure_exit, with_whole_exit
 from .graph import single_path_graph
 from .mothers.blueprint import Blueprint
 from .network import Network, mix, node_key
@@ -28,17 +30,8 @@ from .senders import PooledSender
 Parcel = tuple[Tensor, Tensor | None, Tensor | None]
 # On an H100, splitting a batch among the branches cost from 2 to 30 ms, and this many MACs take about 2 ms.
 MACS_OF_A_SPLIT = 1e11
-
-
-def _check_traffic(rows: object) -> None:
-    problem = InputError("class_traffic must hold, for each solver, a list of image counts by class.")
-    if not isinstance(rows, list) or not rows:
-        raise problem
-    for row in rows:
-        if not isinstance(row, list) or len(row) != len(rows[0]):
-            raise problem
-        if not all(type(count) is int and 0 <= count < 2**31 for count in row):
-            raise problem
+_MARGINS = checker_of(Sequence[Annotated[float, Field(ge=0, le=MAX_MARGIN)]])
+_TRAFFIC = checker_of(list[list[Annotated[int, Field(ge=0, lt=2**31)]]])
 
 
 class Tree(Network, Remembering):
@@ -72,7 +65,10 @@ class Tree(Network, Remembering):
         margins: dict[Node, float] = {}
         if exit_margins is not None:
             exits = [node for node in solvers if topology.children(node)]
-            margins = dict(zip(exits, check_margins(exit_margins, len(exits)), strict=True))
+            given = checked("exit_margins", exit_margins, _MARGINS)
+            if len(given) != len(exits):
+                raise InputError(f"exit_margins must hold a number for each of the {len(exits)} exit(s).")
+            margins = dict(zip(exits, given, strict=True))
         learned = {node: len(options) - (node in margins) for node, options in zip(nodes, targets, strict=True)}
         choices = {node: count for node, count in learned.items() if count > 1}
         own = [margins.get(node, NO_MARGIN) for node in solvers]
@@ -84,7 +80,8 @@ class Tree(Network, Remembering):
         self.set_inference(inference, second_branch)
         # Loaded with another `num_classes`, the tree has new solvers, of which the counts and groups say nothing.
         if class_traffic is not None:
-            _check_traffic(class_traffic)
+            if len(set(map(len, checked("class_traffic", class_traffic, _TRAFFIC)))) != 1:
+                raise InputError("class_traffic must hold, for each solver, a list of image counts by class.")
             if (len(class_traffic), len(class_traffic[0])) == (len(solvers), self.num_classes):
                 self.class_traffic: list[list[int]] | None = class_traffic
         if hierarchy is not None:

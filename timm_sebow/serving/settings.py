@@ -11,16 +11,7 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from ..config.base import (
-    Config,
-    FilePath,
-    Inference,
-    Precision,
-    Probability,
-    Source,
-    Threads,
-    flag,
-)
+from ..config.base import Config, FilePath, Inference, Precision, Probability, Source, Threads, flag
 from ..config.shared import DataConfig, HubConfig, MachineConfig, TableFormat
 from ..errors import InputError
 

@@ -1,7 +1,5 @@
 """The report's sections on the data: doubtful labels, near-duplicates, and subjects with several images."""
 
-from typing import NamedTuple
-
 from ...input_config import PixelRange
 from ..findings import Findings
 from .gallery import Example, example
@@ -12,22 +10,8 @@ MOST_SUBJECTS = 5
 IMAGES_PER_SUBJECT = 6
 
 
-class Subject(NamedTuple):
-    size: int
-    examples: list[Example]
-
-
-class DataChecks(NamedTuple):
-    suspects: list[Example]
-    duplicate_count: int
-    across_splits: int
-    duplicates: list[list[Example]]
-    subject_count: int
-    subjects: list[Subject]
-
-
-def data_checks(findings: Findings, pixel_range: PixelRange | None) -> DataChecks:
-    """The first few of each kind of finding, as pictures.
+def data_checks(findings: Findings, pixel_range: PixelRange | None) -> dict[str, object]:
+    """The first few of each kind of finding, as pictures for `checks.html`.
 
     Args:
         findings: What a run found in its data.
@@ -44,14 +28,14 @@ def data_checks(findings: Findings, pixel_range: PixelRange | None) -> DataCheck
     # From the largest down, so that both a wrong merger and the usual case can be seen.
     subjects = sorted(findings.subjects, key=len, reverse=True)
     step = max(1, len(subjects) // MOST_SUBJECTS)
-    return DataChecks(
-        suspects=[shown("train", suspect.row, names[suspect.suggested]) for suspect in disputed[:MOST_SUSPECTS]],
-        duplicate_count=len(pairs),
-        across_splits=sum(one[0] != other[0] for one, other in pairs),
-        duplicates=[[shown(name, row, prefix=f"{name}: ") for name, row in pair] for pair in pairs[:MOST_DUPLICATES]],
-        subject_count=len(subjects),
-        subjects=[
-            Subject(len(rows), [shown("train", int(row)) for row in rows[:IMAGES_PER_SUBJECT]])
+    return {
+        "suspects": [shown("train", suspect.row, names[suspect.suggested]) for suspect in disputed[:MOST_SUSPECTS]],
+        "duplicate_count": len(pairs),
+        "across_splits": sum(one[0] != other[0] for one, other in pairs),
+        "duplicates": [[shown(name, row, prefix=f"{name}: ") for name, row in two] for two in pairs[:MOST_DUPLICATES]],
+        "subject_count": len(subjects),
+        "subjects": [
+            {"size": len(rows), "examples": [shown("train", int(row)) for row in rows[:IMAGES_PER_SUBJECT]]}
             for rows in subjects[::step][:MOST_SUBJECTS]
         ],
-    )
+    }

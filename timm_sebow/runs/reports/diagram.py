@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -61,12 +60,6 @@ class Box:
         return boxes
 
 
-class Edge(NamedTuple):
-    source: Box
-    target: Box
-    share: float | None
-
-
 def draw_tree(
     topology: Topology, traffic: Traffic | None, names: Sequence[str], route_to: Node | None = None, whole: bool = True
 ) -> str:
@@ -96,10 +89,11 @@ def draw_tree(
         return inner
 
     boxes = subtree((0, 0)).place(MARGIN / 2)
-    return draw_boxes("The tree", boxes, [Edge(box, child, child.share) for box in boxes for child in box.children])
+    return draw_boxes("The tree", boxes, [(box, child, child.share) for box in boxes for child in box.children])
 
 
-def draw_boxes(title: str, boxes: list[Box], edges: list[Edge]) -> str:
+def draw_boxes(title: str, boxes: list[Box], edges: Sequence[tuple[Box, Box, float | None]]) -> str:
+    """An edge has a source, a target and a share of the images."""
     left = MARGIN
     for column in range(max(box.column for box in boxes) + 1):
         members = [box for box in boxes if box.column == column]

@@ -9,7 +9,7 @@ from ...input_config import PixelRange
 from ...progress import show_probability
 from ...training.evaluation import Predictions
 from .answers import Measured
-from .gallery import LARGE, Example, example
+from .gallery import LARGE, example
 from .results import Final
 
 MOST_IN_MATRIX = 12
@@ -37,19 +37,6 @@ class ClassScore(NamedTuple):
     @property
     def f1(self) -> float:
         return 2 * self.right / (self.images + (self.images if self.answers is None else self.answers))
-
-
-class Confusion(NamedTuple):
-    """The whole matrix for few classes, and else the most confused pairs."""
-
-    rows: list[tuple[str, list[int]]]
-    pairs: list[tuple[str, str, int]]
-
-
-class Mistakes(NamedTuple):
-    total: int
-    missed: int  # Of those, the images that a recall target should have caught
-    surest: list[Example]
 
 
 def class_scores(answers: Predictions, classes: int) -> list[ClassScore]:
@@ -107,7 +94,7 @@ def weakest_curves(answers: Predictions, scores: Sequence[ClassScore]) -> dict[i
     return {label: precision_recall_curve(answers, label) for label in labels[:MOST_CURVES]}
 
 
-def surest_mistakes(measured: Measured, names: Sequence[str], pixel_range: PixelRange | None) -> Mistakes:
+def surest_mistakes(measured: Measured, names: Sequence[str], pixel_range: PixelRange | None) -> dict[str, object]:
     """The wrong answers of which the model was most confident, but first those that a recall target missed."""
     answers = measured.predictions
     wrong = (answers["predicted"] != answers["labels"]).nonzero()[:, 0]
@@ -120,18 +107,19 @@ def surest_mistakes(measured: Measured, names: Sequence[str], pixel_range: Pixel
         label = names[int(answers["labels"][row])]
         mistake = f"{names[int(answers['predicted'][row])]} ({show_probability(float(answers['confidence'][row]), 0)})"
         shown.append(example(measured.split, row, label, mistake, pixel_range, LARGE))
-    return Mistakes(len(wrong), int(is_missed.sum()), shown)
+    return {"total": len(wrong), "missed": int(is_missed.sum()), "surest": shown}
 
 
-def confusion(final: Final, names: Sequence[str]) -> Confusion | None:
-    """From a run's figures, which hold every pair of `MOST_IN_MATRIX` classes."""
+def confusion(final: Final, names: Sequence[str]) -> dict[str, list] | None:
+    """The matrix's `rows` for few classes, of which a run's figures hold every pair, or the most confused `pairs`."""
     if "confusions" not in final:
         return None
     pairs = final["confusions"]
     if len(names) > MOST_IN_MATRIX:
-        return Confusion([], [(names[truth], names[answer], count) for truth, answer, count in pairs[:MOST_PAIRS]])
+        worst = [(names[truth], names[answer], count) for truth, answer, count in pairs[:MOST_PAIRS]]
+        return {"rows": [], "pairs": worst}
     matrix = torch.tensor(final["per_class_images"]).diag()
     for truth, answer, count in pairs:
         matrix[truth, answer] += count
         matrix[truth, truth] -= count
-    return Confusion(list(zip(names, matrix.tolist(), strict=True)), [])
+    return {"rows": list(zip(names, matrix.tolist(), strict=True)), "pairs": []}

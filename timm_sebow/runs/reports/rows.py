@@ -19,12 +19,8 @@ Row = dict[str, Any]
 
 def write_rows(rows: Iterable[Row], format: str, file: TextIO) -> int:
     """Returns their number; with none, nothing is written."""
-    rows = iter(rows)
-    first = next(rows, None)
-    if first is None:
-        return 0
     write = {"table": _table, "csv": _csv, "jsonl": _json_lines}[format]
-    return write(chain([first], rows), file)
+    return write(rows, file)
 
 
 def save_rows(rows: Iterable[Row], format: str, output: Path) -> int:
@@ -66,6 +62,8 @@ def _joined(names: list[str], most: int | None) -> str:
 
 def _table(rows: Iterable[Row], file: TextIO) -> int:
     lines = [{column: _shown(column, value) for column, value in _cells(row, most_names=3).items()} for row in rows]
+    if not lines:
+        return 0
     alignment = ["right" if column.startswith("confidence") else "left" for column in lines[0]]
     print(tabulate(lines, "keys", "plain", disable_numparse=True, colalign=alignment), file=file)
     return len(lines)
