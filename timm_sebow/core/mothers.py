@@ -39,7 +39,7 @@ def is_ours(name: str) -> bool:
 def check_mother(name: object, role: str = "mother") -> str:
     architecture = check_registered(role, name)
     if is_ours(architecture):
-        raise InputError(f"{architecture!r} is one of timm-sebow's own models, and a {role} is a plain timm model.")
+        raise InputError(f"{architecture!r} cannot be a {role}: it is one of our own models, not a plain timm model.")
     return architecture
 
 
