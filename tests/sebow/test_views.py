@@ -10,6 +10,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import timm_sebow
+from timm_sebow.core.symmetry import harmless_views
 from timm_sebow.data.augmentation import Augmentation, Request, augment, warp
 from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.data.sources import load_data
@@ -140,3 +141,11 @@ def test_rare_classes_are_learned_by_default():
         test += pairs[-30:]
     result = timm_sebow.train(train, **TINY | {"width": 16, "epochs": 4}, flip=False)
     assert timm_sebow.evaluate(result.model, test)["balanced_accuracy"] > 0.75
+
+
+def test_a_weak_probe_still_finds_mirrors_harmful():
+    labels = torch.arange(1200) % 20
+    signal = 0.9 * torch.nn.functional.one_hot(labels).float()
+    noise = torch.randn(1200, 20)
+    features = {"plain": signal + noise, "mirrored": signal.roll(1, 1) + noise, "turned": signal + noise}
+    assert harmless_views(features, labels, None, 20) == (False, True)

@@ -49,8 +49,10 @@ def harmless_views(features: Mapping[str, Tensor], labels: Tensor, subjects: Ten
     def loss(view: str) -> float:
         return min(held_out.mean(held_out.losses(factor * scores[view])) for factor in INVERSE_TEMPERATURES)
 
-    # A weak probe's loss is too near that of guessing to grow by much, so it may instead lose half of its lead.
     plain_loss = loss("plain")
-    guessing = 1 - 1 / classes
-    allowed = min(MORE_LOSS * plain_loss, (plain_loss + max(plain_loss, guessing)) / 2) + SLACK
-    return Symmetry(mirror=loss("mirrored") <= allowed, turns=loss("turned") <= allowed)
+    allowed = MORE_LOSS * plain_loss + SLACK
+    # Mirrors may be judged by a weak probe, whose loss is too near that of guessing to grow by that factor. So they are
+    # also harmful if they take half of its lead over guessing.
+    guessing = max(plain_loss, 1 - 1 / classes)
+    half_lead = (plain_loss + guessing) / 2 + SLACK
+    return Symmetry(mirror=loss("mirrored") <= min(allowed, half_lead), turns=loss("turned") <= allowed)
