@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from timm_sebow.core.topology import Topology
-from timm_sebow.sebow.budget import _paths, dearest_tree, equal_chain, spend
+from timm_sebow.sebow.budget import _paths, costliest_tree, equal_chain, spend
 from timm_sebow.sebow.spec import TreeSpec
 from timm_sebow.sebow.summary import TrainingSummary
 
@@ -31,8 +31,8 @@ def tree(mother, learner="plain", **more):
         (tree("resnet10t", "copied"), 7_000_000),
     ],
 )
-def test_the_dearest_path_spends_the_budget_and_no_more(model, budget):
-    width, exit_budget = spend(model, dearest_tree([1, 2, 2, 2]), budget, given=False, exits=False)
+def test_the_costliest_path_spends_the_budget_and_no_more(model, budget):
+    width, exit_budget = spend(model, costliest_tree([1, 2, 2, 2]), budget, given=False, exits=False)
     assert exit_budget is None and width[0] < width[2] and all(filters % 8 == 0 for filters in width)
     assert 0.9 * budget < max(paths(replace(model, width=width, topology=[[0, 0]] * 3))) <= budget
 

@@ -38,7 +38,7 @@ class _Paths(NamedTuple):
         return round(self.short + ONWARD * (self.long - self.short))
 
 
-def dearest_tree(counts: Sequence[int]) -> Topology:
+def costliest_tree(counts: Sequence[int]) -> Topology:
     """One path of it has a sender wherever a tree from a supernet of `counts` can have one."""
     return Topology([[0] * count for count in counts[1:]])
 

@@ -13,6 +13,7 @@ from ..core.labels import stated_names
 from ..core.mothers import check_registered, is_ours
 from ..core.recall import recall_targets
 from ..core.routed import RoutedModel
+from ..core.targets import drop_calibration
 from ..core.topology import Topology
 from ..data.decoding import find_pixel_range
 from ..data.pictures import data_config
@@ -23,7 +24,7 @@ from ..runs.saved.rebuilding import check_rebuilds, why_not_rebuilt
 from ..runs.settings import typed_as
 from ..training.step import check_divisible
 from . import defaults
-from .budget import dearest_tree, spend, usual_budget
+from .budget import costliest_tree, spend, usual_budget
 from .exits import with_exits
 from .mothers.blueprint import SMALL_IMAGE
 from .network import Network
@@ -110,12 +111,12 @@ def _search_space(config: SearchConfig, data: Data, receiver: str) -> tuple[Tree
     if exits and plain and not learners and len(counts) > 3:
         counts = [1, *counts[:-1]]  # A later first split gives the exits more to learn from.
         learners = counts
-    dearest = dearest_tree(counts)
+    costliest = costliest_tree(counts)
     if config.max_macs is None:
         spec = replace(spec, width=[defaults.FIRST_WIDTH * part for part in defaults.GROWTH[: len(counts)]])
-        width, exit_budget = spend(spec, dearest, usual_budget(spec, dearest), given=True, exits=exits)
+        width, exit_budget = spend(spec, costliest, usual_budget(spec, costliest), given=True, exits=exits)
     else:
-        width, exit_budget = spend(spec, dearest, config.max_macs, given=bool(config.width), exits=exits)
+        width, exit_budget = spend(spec, costliest, config.max_macs, given=bool(config.width), exits=exits)
     return replace(spec, width=width), learners, exit_budget
 
 
@@ -208,6 +209,7 @@ def _plan_tuning(config: TrainConfig, data: Data) -> TrainPlan:
             "--init takes a trained tree or deep forest. To add images to a look tree, use `sebow fit --reuse`."
         )
     check_rebuilds(model)
+    drop_calibration(model)
     img_size = config.img_size or resolve_model_data_config(model)["input_size"][-1]
     if config.width:
         if not isinstance(model, Tree):

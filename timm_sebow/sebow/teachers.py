@@ -4,6 +4,7 @@ import timm
 from torch import nn
 
 from ..core.labels import stated_names
+from ..core.memory import Remembering
 from ..core.mothers import is_ours, sized_mother
 from ..data.pictures import data_config
 from ..data.splits import fold
@@ -40,6 +41,9 @@ def load_teacher(source: str | nn.Module | None, names: list[str], student: Inpu
         raise InputError(f"The teacher does not know the data's classes, such as {(missing or names)[0]!r}.")
     if hasattr(model, "set_inference"):
         model.set_inference("single_path")
+    if isinstance(model, Remembering):
+        for solver in model.solver_list():
+            solver.lead_limit = None  # It levels the unlikely classes, and the student learns from those too.
     own = data_config(model) if is_timm_model else student
     if own["input_size"][0] != student["input_size"][0]:
         raise InputError("The teacher and the model must take images of the same number of channels.")
