@@ -33,7 +33,8 @@ def memory_format(device: torch.device) -> torch.memory_format:
 
 def beside(values: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     """Values from the host, on the other's device. A plain copy to a GPU would wait for all the work queued there."""
-    return values.to(other.device, non_blocking=not other.is_mps)  # MPS may read them after they are freed.
+    # MPS may read them after they are freed.
+    return values.to(other.device, non_blocking=other.device.type != "mps")
 
 
 def keep_freed_memory() -> None:
