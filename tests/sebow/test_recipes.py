@@ -12,6 +12,7 @@ from timm_sebow.sebow.network import Trace
 from timm_sebow.sebow.receivers import temperature
 from timm_sebow.sebow.transfer import in_chain, transfer
 from timm_sebow.training.optimizers import BatchedMuon, create_optimizer, create_schedule
+from timm_sebow.training.recipe import image_size
 
 
 def rates(recipe, steps, at):
@@ -67,13 +68,13 @@ def test_a_dead_filters_momentum_reaches_zero(monkeypatch):
 
 def test_temperature_is_the_papers_and_stretches():
     assert [temperature(epoch * 7, 700) for epoch in range(100)] == [10 / (epoch + 1) for epoch in range(100)]
-    assert (temperature(0, 600), recipes.temperature(599, 600)) == (10, 0.1)
+    assert (temperature(0, 600), temperature(599, 600)) == (10, 0.1)
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 5, 20])
 def test_images_only_grow_and_end_at_full_size(epochs):
     recipe = recipes.choose("fast", 50_000, 32, epochs=epochs)
-    sizes = [recipes.image_size(recipe, epoch, 32) for epoch in range(epochs)]
+    sizes = [image_size(recipe, epoch, 32) for epoch in range(epochs)]
     assert sizes == sorted(sizes)
     assert sizes[-1] == 32
 
