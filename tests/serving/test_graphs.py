@@ -112,22 +112,39 @@ def test_int8_keeps_the_answers(sebow, trained, colours, tmp_path, monkeypatch):
     assert f"{accuracy:.2%}" in table
 
 
-@torch.no_grad()
-def test_openvino_reads_an_int8_node_as_onnxruntime_does(monkeypatch):
-    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # Or its import would report to Intel.
-    openvino = pytest.importorskip("openvino")
+class Pooled(nn.Module):
+    """The export of its last step reads the batch size, as do those of a tree's node and of a look."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 16, 3), nn.ReLU())
+        nn.init.normal_(self.layers[0].bias)
+
+    def forward(self, images):
+        return F.adaptive_avg_pool2d(self.layers(images.contiguous(memory_format=torch.channels_last)), 1)
+
+
+def first_node(images):
     tree = timm.create_model("sebow_lean_vgg13", pretrained=True, inference="single_path").eval()
     tree.settle_memory()
+    return cut(tree, images, routes=True, keep_known=0.95).part
+
+
+@pytest.mark.parametrize("make", [first_node, lambda _: Pooled()], ids=["node", "pooled"])
+@torch.no_grad()
+def test_openvino_reads_int8_as_onnxruntime_does(monkeypatch, make):
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # Or its import would report to Intel.
+    openvino = pytest.importorskip("openvino")
+    torch.manual_seed(0)
     images = F.interpolate(torch.randn(8, 3, 4, 4), 32, mode="bicubic")
-    root = cut(tree, images, routes=True, keep_known=0.95)
-    graph = quantising.quantised(to_onnx(root.part, [images]), [feeds([images])])
+    graph = quantising.quantised(to_onnx(make(images), [images]), [feeds([images])])
     core = openvino.Core()
     compiled = core.compile_model(
         core.read_model(graph.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
     )
-    maps = len(root.part.results) + 1
-    expected = session(graph).run(None, feeds([images]))[maps]
-    assert np.abs(compiled(feeds([images]))[maps] - expected).mean() < 0.05 * np.abs(expected).mean()
+    outputs = session(graph).run(None, feeds([images]))
+    (maps,) = [place for place, output in enumerate(outputs) if output.ndim == 4]
+    assert np.abs(compiled(feeds([images]))[maps] - outputs[maps]).mean() < 0.05 * np.abs(outputs[maps]).mean()
 
 
 def judged_for_int8(model, data):

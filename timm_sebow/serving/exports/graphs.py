@@ -57,23 +57,6 @@ class _ResizeAsProducts(TorchFunctionMode):
         return rows @ (images @ columns)
 
 
-class _FillsAsProducts(TorchFunctionMode):
-    """Makes a constant for each image as a product with zero, and not from the batch's size.
-
-    In a graph that broadcasts to that size, OpenVINO 2026 computes an int8 convolution wrongly, with no error.
-    """
-
-    def __torch_function__(
-        self, func: Callable[..., object], types: object, args: tuple = (), kwargs: dict | None = None
-    ) -> object:
-        kwargs = kwargs or {}
-        if func not in (torch.zeros_like, torch.full_like):
-            return func(*args, **kwargs)
-        given = dict(zip(("input", "fill_value"), args, strict=False)) | kwargs
-        zeros = 0 * (given["input"] > 0)  # Zero times an infinite value would be NaN.
-        return (zeros + given.get("fill_value", 0)).to(given.get("dtype") or given["input"].dtype)
-
-
 def _resizing_matrices(height: int, width: int, settings: dict[str, Any]) -> tuple[Tensor, Tensor]:
     """[new height, height] and [width, new width]. Each is an identity matrix, resized along one side."""
     new_height, new_width = F.interpolate(torch.zeros(1, 1, height, width), **settings).shape[2:]
@@ -98,7 +81,7 @@ def to_onnx(module: nn.Module, example: Sequence[Tensor]) -> ModelProto:
     for tensor in example:
         shapes[tensor] = {0: batch}
     with quietly(), torch.no_grad():
-        with _ResizeAsProducts(), _FillsAsProducts():
+        with _ResizeAsProducts():
             module.eval()(*example)
             program = torch.export.export(module, example, dynamic_shapes=shapes)
         names = [f"in{index}" for index in range(len(example))]

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 import torch
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, helper
 from onnxruntime import quantization
 from tabulate import tabulate
 from torch import Tensor
@@ -164,18 +164,37 @@ def quantised(model: ModelProto, inputs: Sequence[Feed]) -> ModelProto:
             quantization.quantize_dynamic(
                 source, target, ["MatMul"], per_channel=True, reduce_range=True, nodes_to_exclude=resizing
             )
-        else:
-            quantization.quantize_static(
-                source,
-                target,
-                Reader(inputs),
-                op_types_to_quantize=list(CONVOLUTIONAL),
-                nodes_to_exclude=_other_sums(model),
-                per_channel=True,
-                reduce_range=True,
-                activation_type=quantization.QuantType.QUInt8,
-            )
-        return onnx.load(target)
+            return onnx.load(target)
+        quantization.quantize_static(
+            source,
+            target,
+            Reader(inputs),
+            op_types_to_quantize=list(CONVOLUTIONAL),
+            nodes_to_exclude=_other_sums(model),
+            per_channel=True,
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )
+        return _with_shape_read_first(onnx.load(target))
+
+
+def _with_shape_read_first(model: ModelProto) -> ModelProto:
+    """In place: the input is multiplied by a 1 that is made from its size, so its shape is read before any other.
+
+    OpenVINO 2026 takes the batch size from the first shape that is read. That would be the first convolution's, between
+    its product and its bias, and it then computes that convolution wrongly in int8, with no error.
+    """
+    for node in model.graph.node:
+        node.input[:] = ["same_input" if name == "in0" else name for name in node.input]
+    first = [
+        helper.make_node("Size", ["in0"], ["numbers"]),
+        helper.make_node("Cast", ["numbers"], ["count"], to=TensorProto.FLOAT),
+        helper.make_node("Sign", ["count"], ["one"]),
+        helper.make_node("Mul", ["in0", "one"], ["same_input"]),
+    ]
+    for place, node in enumerate(first):
+        model.graph.node.insert(place, node)
+    return model
 
 
 def _other_sums(model: ModelProto) -> list[str]:
