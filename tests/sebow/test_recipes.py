@@ -26,9 +26,9 @@ def test_the_papers_settings():
     quartered = [0.1 / 4**drops for drops in (0, 0, 1, 1, 2, 3, 4)]
     assert rates(search, 1000, [0, 299, 300, 499, 500, 700, 999]) == pytest.approx(quartered)
     assert rates(replace(search, lr_drop=0.5), 1000, [300]) == [0.05]  # As a run that began earlier goes on.
-    for recipe in (search, train):
+    for recipe, decay in ((search, 1e-4), (train, 5e-4)):
         (group,) = create_optimizer(torch.nn.Linear(2, 2), recipe).param_groups
-        assert (group["nesterov"], group["momentum"], group["weight_decay"]) == (True, 0.9, 1e-4)
+        assert (group["nesterov"], group["momentum"], group["weight_decay"]) == (True, 0.9, decay)
         assert (recipe.epochs, recipe.batch_size, recipe.shift) == (100, 128, 4)
 
 

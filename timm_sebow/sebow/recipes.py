@@ -30,7 +30,8 @@ def choose(
         name: `fast` or `paper`.
         search: Whether it is for a supernet.
     """
-    recipe = defaults.PAPER if name == "paper" else _fast(search, images, img_size)
+    paper = defaults.PAPER_SEARCH if search else defaults.PAPER_TREE
+    recipe = paper if name == "paper" else _fast(search, images, img_size)
     recipe = replace(recipe, epochs=epochs or recipe.epochs, batch_size=min(images, batch_size or recipe.batch_size))
     if recipe.as_chain:
         chain = int(round(recipe.as_chain * recipe.epochs, 6))
