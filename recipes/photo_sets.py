@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import tyro
 from tabulate import tabulate
 
-from timm_sebow.benchmark import run_benchmark
+from timm_sebow.benchmark.run import run_benchmark
 from timm_sebow.benchmark.settings import BenchmarkConfig
 from timm_sebow.files import read_json
 from timm_sebow.machine import keep_freed_memory

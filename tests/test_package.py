@@ -20,6 +20,15 @@ print(*timm.list_models("sebow*"))
     assert set(trees.split()) >= sizes | {"sebow_tree", "sebow_supernet"}
 
 
+def test_flags_are_read_without_the_training_libraries():
+    code = """
+import sys, timm_sebow.cli
+timm_sebow.cli.parse(["benchmark"])
+print(*{"accelerate", "datasets", "matplotlib", "pandas", "sklearn"} & sys.modules.keys())
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
 def test_every_library_that_the_source_imports_is_declared():
     root = Path(__file__).parents[1]
     project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]

@@ -1,4 +1,4 @@
-"""`sebow benchmark`: figures as ratios within one run, because absolute times say more about the machine."""
+"""Running the parts that are asked for."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

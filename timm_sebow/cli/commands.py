@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..api import start_run
-from ..benchmark import run_benchmark
+from ..benchmark.run import run_benchmark
 from ..config.base import Config, show
 from ..errors import InputError
 from ..files import check_new
