@@ -1,6 +1,7 @@
 """What this process may use."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -42,6 +43,7 @@ def keep_freed_memory() -> None:
 
     This cannot be undone, so it is for a process that we own.
     """
+    gc.freeze()  # Or each full collection, and the exit, would walk all that the libraries have made.
     if platform.libc_ver()[0] == "glibc":
         m_trim_threshold = -1
         m_mmap_max = -4

@@ -1,6 +1,7 @@
 """What a model sees of an image, and which of its classes: the defaults of `search` and `train`."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from timm_sebow.core.symmetry import harmless_views
 from timm_sebow.data.augmentation import Augmentation, Request, augment, warp
 from timm_sebow.data.pictures import Preprocessing, data_config
 from timm_sebow.data.sources import load_data
+from timm_sebow.machine import beside
 from timm_sebow.runs.inputs import with_validation
 from timm_sebow.sebow.planning import plan_train
 from timm_sebow.sebow.settings import TrainConfig
@@ -86,15 +88,16 @@ def test_mirrors_and_turns_give_all_eight_views_and_turns_alone_no_mirror_image(
         assert len(augment(images, request, shifted=False).unique(dim=0)) == count
 
 
-def test_draws_are_copied_to_any_device_but_cudas_before_they_are_freed(monkeypatch):
-    """On Apple's MPS, a non-blocking copy may read a temporary tensor too late."""
-    move = torch.Tensor.to
+def test_draws_are_copied_to_mps_before_they_are_freed(monkeypatch):
+    """There, a non-blocking copy may read a temporary tensor too late."""
+    waits = []
+    monkeypatch.setattr(torch.Tensor, "to", lambda _, device, non_blocking: waits.append(not non_blocking))
+    for device in ("mps", "cuda"):
+        beside(torch.zeros(1), SimpleNamespace(device=torch.device(device)))
+    assert waits == [True, False]
 
-    def blocking_move(tensor, *args, non_blocking=False, **kwargs):
-        assert not non_blocking
-        return move(tensor, *args, **kwargs)
 
-    monkeypatch.setattr(torch.Tensor, "to", blocking_move)
+def test_augmentation_follows_the_images_to_their_device():
     request = Request(torch.arange(4), Augmentation(True, 2, 0.5, True, cutout=2, turns=True))
     images = warp(torch.zeros(4, 3, 12, 12, device="meta"), request, [8, 8])
     assert augment(images, request, shifted=True).shape == (4, 3, 8, 8)

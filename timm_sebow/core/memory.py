@@ -95,7 +95,10 @@ def contrast(images: Tensor) -> Tensor:
     That is the greatest difference between a cell and the mean of those around it, which even shading does not raise.
     """
     cell = max(1, min(images.shape[2:]) // CONTRAST_SIDE)
-    cells = F.avg_pool2d(images, cell).float()
+    cells = (F.avg_pool2d(images, cell) if cell > 1 else images).float()
     if min(cells.shape[2:]) < 3:
         return torch.full_like(cells[:, 0, 0, 0], torch.inf)
-    return (cells[:, :, 1:-1, 1:-1] - F.avg_pool2d(cells, 3, stride=1)).abs().flatten(1).amax(1)
+    # With so few channels, pooling takes twenty times as long as these sums.
+    columns = cells[:, :, :-2] + cells[:, :, 1:-1] + cells[:, :, 2:]
+    around = (columns[..., :-2] + columns[..., 1:-1] + columns[..., 2:]) / 9
+    return (cells[:, :, 1:-1, 1:-1] - around).abs().flatten(1).amax(1)

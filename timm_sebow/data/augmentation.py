@@ -9,6 +9,8 @@ from torch import Tensor
 from torchvision.ops import roi_align
 from torchvision.transforms import RandomResizedCrop
 
+from ..machine import beside
+
 # Past this, a warp would stretch one part of an image to several times the scale of another.
 MOST_WARP = 0.65
 
@@ -63,7 +65,7 @@ def augment(images: Tensor, request: Request, shifted: bool) -> Tensor:
     if shifted:
         pad = augmentation.shift
         padded = F.pad(images, (pad,) * 4, mode="reflect" if augmentation.alternate else "constant")
-        top, left = _beside(images, torch.randint(2 * pad + 1, (2, count), generator=generator))
+        top, left = beside(torch.randint(2 * pad + 1, (2, count), generator=generator), images)
         images = padded.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(count, device=top.device), :, top, left]
     return cut_out(images, augmentation.cutout, generator)
 
@@ -78,7 +80,7 @@ def warp(squares: Tensor, request: Request, size: list[int]) -> Tensor:
         return F.interpolate(squares.float(), size, mode="bilinear", antialias=True)
     strength = min(MOST_WARP, 1 - request.augmentation.min_crop)
     generator = torch.Generator().manual_seed(request.seed + 1)  # Other draws than those of `augment`.
-    rows, columns = (_beside(squares, _warped_axis(len(squares), side, strength, generator)) for side in size)
+    rows, columns = (beside(_warped_axis(len(squares), side, strength, generator), squares) for side in size)
     grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), 3)
     last_centre = 1 - 1 / squares.shape[2]
     return F.grid_sample(squares.float(), grid.clamp(-last_centre, last_centre), align_corners=False)
@@ -113,7 +115,7 @@ def crop(squares: Tensor, aspects: Tensor, request: Request, size: list[int], cr
             top, left, tall, wide = box
             shares = (left / width, top / height, (left + wide) / width, (top + tall) / height)
             boxes.append([index, *(share * squares.shape[2] for share in shares)])
-    return roi_align(squares.float(), _beside(squares, torch.tensor(boxes)), size, sampling_ratio=1, aligned=True)
+    return roi_align(squares.float(), beside(torch.tensor(boxes), squares), size, sampling_ratio=1, aligned=True)
 
 
 def cut_out(images: Tensor, side: int, generator: torch.Generator) -> Tensor:
@@ -121,7 +123,7 @@ def cut_out(images: Tensor, side: int, generator: torch.Generator) -> Tensor:
     if not side:
         return images
     rows, columns = (
-        _beside(images, torch.arange(length) - torch.randint(length, (len(images), 1), generator=generator) + side // 2)
+        beside(torch.arange(length) - torch.randint(length, (len(images), 1), generator=generator) + side // 2, images)
         for length in images.shape[2:]
     )
     square = ((rows >= 0) & (rows < side))[:, None, :, None] & ((columns >= 0) & (columns < side))[:, None, None, :]
@@ -130,12 +132,4 @@ def cut_out(images: Tensor, side: int, generator: torch.Generator) -> Tensor:
 
 def _either(coins: Tensor, changed: Tensor, images: Tensor) -> Tensor:
     """The `changed` image where its coin [B] is 1."""
-    return torch.where(_beside(images, coins)[:, None, None, None] == 1, changed, images)
-
-
-def _beside(images: Tensor, draws: Tensor) -> Tensor:
-    """Draws are made on the CPU, so that they are the same on any device.
-
-    They are temporary, and only CUDA has read a tensor by the time that a non-blocking copy returns.
-    """
-    return draws.to(images.device, non_blocking=images.is_cuda)
+    return torch.where(beside(coins, images)[:, None, None, None] == 1, changed, images)

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import datasets
@@ -73,6 +73,7 @@ def file_digest(file: ImageFile | None) -> bytes:
         return b""
 
 
+@lru_cache(maxsize=1024)
 def number_of(name: object) -> int:
     """A positive number for a name, which is the same in every run and does not give the name away."""
     return int.from_bytes(hashlib.sha256(str(name).encode(errors="replace")).digest()[:7])

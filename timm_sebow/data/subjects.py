@@ -29,7 +29,7 @@ from .splits import Split, number_of, split_named
 
 # Images are compared in pairs only within cells of at most this many like ones.
 CELL = 2048
-# If clustering again leaves this share of the clusters, the next cuts would fall in nearly the same places.
+# If clustering leaves this share of the clusters, the next cuts would fall in nearly the same places.
 SETTLED = 0.98
 # The most numbers of a model's features that are compared.
 MOST_FEATURES = 1024
@@ -339,11 +339,12 @@ def _clusters(codes: Tensor, alike: float) -> np.ndarray:
     if 1 - (clusters.max() + 1) / len(codes) > MANY_REPEATS:
         alike *= LENIENCE
         clusters = _clusters_in_cells(codes, alike)
+    count = len(codes)
     for _ in range(3 if len(codes) > CELL else 0):
-        count = clusters.max() + 1
-        clusters = _clusters_in_cells(_means(codes, torch.from_numpy(clusters)), alike)[clusters]
         if clusters.max() + 1 > SETTLED * count:
             break
+        count = clusters.max() + 1
+        clusters = _clusters_in_cells(_means(codes, torch.from_numpy(clusters)), alike)[clusters]
     return clusters
 
 

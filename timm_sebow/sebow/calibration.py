@@ -61,10 +61,8 @@ def fit_exits(trainer: Trainer, tree: Tree, spec: TreeSpec, recipe: Recipe, budg
     return kept
 
 
-def remember_training(
-    job: Job, trainer: Trainer, tree: Tree, recipe: Recipe
-) -> tuple[Findings | None, PhotoIndex | None]:
-    """Set the tree's memory and its groups of classes, in place. Its weights must be final.
+def calibrate(job: Job, trainer: Trainer, tree: Tree, recipe: Recipe) -> tuple[Findings | None, PhotoIndex | None]:
+    """Set the tree's temperature, its memory and its groups of classes, in place. Its weights must be final.
 
     Returns:
         In the main process, what its features say of the training images, and their index.
@@ -73,12 +71,17 @@ def remember_training(
 
     def read(images: Tensor, labels: Tensor) -> Columns:
         trace = tree.trace(images)
-        return {"labels": labels, "taken": trace.taken, "pooled": torch.cat([*trace.pooled], 1)}
+        output = trace.solver_output[torch.arange(len(labels), device=labels.device), trace.taken]
+        return {"labels": labels, "taken": trace.taken, "output": output, "pooled": torch.cat([*trace.pooled], 1)}
+
+    validation = trainer.sets["validation"]
+    rows = torch.randperm(len(validation), generator=torch.Generator().manual_seed(0))[:MOST_HELD_OUT]
+    held_out = trainer.over("validation", recipe).collect(read, rows)
+    _set_temperature(tree, held_out, validation.subjects[rows], recipe)
 
     subjects = trainer.sets["train"].subjects
     train_rows = even_sample(trainer.sets["train"].labels, MOST_EXAMINED, subjects)
     train = trainer.over("train", recipe).collect(read, train_rows)
-    held_out = trainer.over("validation", recipe).collect(read, _held_out_rows(trainer))
     _set_memory(tree, train, held_out)
     if not trainer.accelerator.is_main_process:
         return None, None
@@ -88,18 +91,9 @@ def remember_training(
     return findings, PhotoIndex.of(job.data, probe.centre, train_rows, [train["pooled"]])
 
 
-def set_temperature(trainer: Trainer, tree: Tree, recipe: Recipe) -> None:
+def _set_temperature(tree: Tree, held_out: Columns, subjects: Tensor, recipe: Recipe) -> None:
     """Make the tree as sure as it is right on validation, and no surer than that can show. Its answers stay."""
-    tree.to(trainer.accelerator.device).eval()
-
-    def read(images: Tensor, labels: Tensor) -> Columns:
-        trace = tree.trace(images)
-        output = trace.solver_output[torch.arange(len(labels), device=labels.device), trace.taken]
-        return {"labels": labels, "output": output}
-
-    rows = _held_out_rows(trainer)
-    held_out = trainer.over("validation", recipe).collect(read, rows)
-    cases = cases_among(held_out["output"], held_out["labels"], trainer.sets["validation"].subjects[rows])
+    cases = cases_among(held_out["output"], held_out["labels"], subjects)
     weights = recipe.image_weights(held_out["labels"])
     # By the Brier score, a tree that learned smoothed labels would stay too modest about its easy images.
     best = best_inverse_temperature(
@@ -110,11 +104,6 @@ def set_temperature(trainer: Trainer, tree: Tree, recipe: Recipe) -> None:
     for solver in tree.solvers.values():
         solver.scale_logits(min(best, limit))
         solver.lead_limit = solver.weight.new_tensor(lead_limit_for(cases, tree.num_classes))
-
-
-def _held_out_rows(trainer: Trainer) -> Tensor:
-    shuffled = torch.randperm(len(trainer.sets["validation"]), generator=torch.Generator().manual_seed(0))
-    return shuffled[:MOST_HELD_OUT]
 
 
 def _set_memory(tree: Tree, train: Columns, held_out: Columns) -> None:

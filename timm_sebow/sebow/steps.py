@@ -23,7 +23,7 @@ from ..runs.reports.results import final_figures
 from ..training.evaluation import Predictions
 from ..training.loop import Trainer
 from ..training.runtime import start_trackers
-from .calibration import fit_exits, remember_training, set_temperature
+from .calibration import calibrate, fit_exits
 from .growth import train_model
 from .inheriting import fall_back_on_mother, load_mother, study_mother
 from .plan import TrainingPlan
@@ -123,12 +123,10 @@ def finish(job: TrainingJob, trainer: Trainer, model: nn.Module) -> Made:
     """Calibrate a tree, meet the recall targets, and measure the model."""
     plan = job.plan
     drop_calibration(model)
-    if isinstance(model, Tree):
-        set_temperature(trainer, model, plan.recipe)
+    findings, index = calibrate(job, trainer, model, plan.recipe) if isinstance(model, Tree) else (None, None)
     targets = recall_targets(job.config.recall, job.data.class_names)
     if targets:
         job.metrics["recall"] = meet_recall(trainer, model, targets, plan.recipe)
-    findings, index = remember_training(job, trainer, model, plan.recipe) if isinstance(model, Tree) else (None, None)
 
     predictions = trainer.predict_split(model, "validation", plan.recipe)
     measured = Measured("validation", job.data.splits["validation"], predictions)

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,6 +14,7 @@ from ..listing import WORKBOOK_SUFFIXES, has_image_extension
 _UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")
 
 
+@lru_cache(maxsize=1024)  # Many paths have the same folders.
 def _key(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().replace("\\", "/")).casefold()
 
