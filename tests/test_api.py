@@ -155,6 +155,15 @@ def test_using_a_model_makes_no_accelerate_state(result, colours, tmp_path, monk
     timm_sebow.export(model, tmp_path / "tree.pt2", data=colours)
 
 
+@pytest.mark.parametrize("job", [timm_sebow.evaluate, timm_sebow.predict])
+def test_using_a_model_follows_the_callers_accelerator(result, colours, job):
+    model = copy.deepcopy(result.model)
+    types = set()
+    model.learners[0][0].register_forward_hook(lambda _, __, output: types.add(output.dtype))
+    job(model, colours, skip_unreadable=True, accelerator=Accelerator(cpu=True, mixed_precision="bf16"))
+    assert torch.bfloat16 in types
+
+
 def test_a_model_in_half_precision_can_be_the_start_and_the_teacher(result, colours):
     half = copy.deepcopy(result.model).half()
     run = timm_sebow.train(colours, init=half, teacher=half, width=12, epochs=1, precision="fp32")

@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 import timm
 import torch
-from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 import timm_sebow
 from timm_sebow.cli import commands, main
@@ -34,18 +34,25 @@ def step_taken(accelerator):
 
 
 def work_together(colours):
-    accelerator = Accelerator(cpu=True, kwargs_handlers=[InitProcessGroupKwargs("gloo", timeout=timedelta(minutes=1))])
+    joining = InitProcessGroupKwargs("gloo", timeout=timedelta(minutes=1))
+    accelerator = Accelerator(cpu=True, kwargs_handlers=[joining, DistributedDataParallelKwargs(bucket_cap_mb=7)])
     options = torch.distributed.group.WORLD._get_backend(accelerator.device).options
     runtime.cores = lambda: 6
-    with runtime.runtime(MachineConfig(), accelerator):
+    with runtime.runtime(MachineConfig(accelerator=accelerator)):
         found = {"threads": torch.get_num_threads(), "timeouts": [options._timeout.total_seconds()]}
     found["timeouts"].append(options._timeout.total_seconds())
     found["steps"] = [step_taken(accelerator)]
     accelerator.gradient_accumulation_steps = 2
     found["steps"].append(step_taken(accelerator))
+
+    names = {"label_names": ["blue", "green", "red"]}
+    model = timm.create_model("sebow_a_vgg13", width=4, num_classes=3, pretrained_cfg_overlay=names)
+    found["bucket"] = Stepper(model, Recipe("sgd", 1, 32, 1.0), 10, accelerator).prepared.bucket_bytes_cap
+    seen = []
+    model.learners[0][0].register_forward_hook(lambda _, given, __: seen.append(len(given[0])))
+    found["shared"] = timm_sebow.evaluate(model, colours, skip_unreadable=True, accelerator=accelerator)["images"]
+    found["own share"] = max(seen)
     if accelerator.is_main_process:
-        names = {"label_names": ["blue", "green", "red"]}
-        model = timm.create_model("sebow_a_vgg13", width=4, num_classes=3, pretrained_cfg_overlay=names)
         timm_sebow.calibrate(model, colours)
         found["measured"] = timm_sebow.evaluate(model, colours, skip_unreadable=True, threads=1)["images"]
         torch.save(found, "found.pt")
@@ -104,6 +111,14 @@ def test_each_gets_its_share_of_the_cores_and_a_long_timeout_for_the_job(launche
 
 def test_the_main_process_can_use_a_model_alone(launched):
     assert launched[0]["measured"] == 110
+
+
+def test_processes_share_the_images_if_evaluate_gets_the_accelerator(launched):
+    assert (launched[0]["shared"], launched[0]["own share"]) == (110, 55)
+
+
+def test_the_callers_options_reach_ddp(launched):
+    assert launched[0]["bucket"] == 7 * 2**20
 
 
 def test_an_error_in_either_is_printed_and_ends_both(launched):

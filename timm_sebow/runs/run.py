@@ -70,7 +70,7 @@ def run(
         publish: Is called with the saved model's folder, in the main process.
     """
     trackers = getattr(config, "log_with", ())
-    with runtime(config, config.accelerator, trackers, config.accumulation_steps) as accelerator, ExitStack() as stack:
+    with runtime(config, trackers, config.accumulation_steps) as accelerator, ExitStack() as stack:
         with accelerator.local_main_process_first():
             config = method.load(config)
         data = method.read(config, accelerator)

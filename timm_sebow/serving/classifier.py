@@ -10,7 +10,6 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor, nn
 
 from ..core.eval_mode import in_eval_mode
@@ -23,19 +22,18 @@ from .onnx_files import load_onnx
 from .settings import PredictConfig
 
 
-def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> tuple[Any, Callable[[Tensor], Answer]]:
+def open_classifier(config: PredictConfig) -> tuple[Any, Callable[[Tensor], Answer]]:
     """The model, to read its classes and preprocessing from, and the function that runs it on preprocessed images."""
     if is_onnx(config.model):
         config.check_for_onnx()
         graph = load_onnx(config.model)
         return graph, graph.answer
 
-    model = _placed_model(config, accelerator)
+    model = _placed_model(config)
     set_threshold(model, config.threshold)
     set_inference(model, config.inference, config.second_branch)
     weight = next(model.parameters())
-    precision = str(accelerator.mixed_precision) if accelerator else chosen_precision(config, weight.device)
-    autocast_type = AUTOCAST_TYPES.get(precision)
+    autocast_type = AUTOCAST_TYPES.get(chosen_precision(config, weight.device))
 
     def classify(images: Tensor) -> Answer:
         images = images.to(weight.device, weight.dtype)
@@ -46,13 +44,13 @@ def open_classifier(config: PredictConfig, accelerator: Accelerator | None) -> t
     return model, classify
 
 
-def _placed_model(config: PredictConfig, accelerator: Accelerator | None) -> nn.Module:
+def _placed_model(config: PredictConfig) -> nn.Module:
     """A model in eval mode that is ours to set. A loaded one stays on its device, unless another is asked for."""
     model = as_timm_model(config.model)
-    device = accelerator.device if accelerator else chosen_device(config)
+    device = chosen_device(config)
     if not isinstance(config.model, nn.Module):
         return model.to(device).eval()
-    is_asked_for = accelerator or config.device != "auto"
+    is_asked_for = config.accelerator or config.device != "auto"
     if not is_asked_for or device.type == next(model.parameters()).device.type:
         return in_eval_mode(model)
     return deepcopy(model).to(device).eval()

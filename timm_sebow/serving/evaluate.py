@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from accelerate import Accelerator
 from tabulate import tabulate
 from torch import nn
 
@@ -35,9 +34,9 @@ from .settings import EvaluateConfig, MeasureConfig
 
 
 @unpacking()
-def run_evaluation(config: EvaluateConfig, accelerator: Accelerator | None = None) -> Final:
+def run_evaluation(config: EvaluateConfig) -> Final:
     check_new(config.output)
-    with measuring(config, accelerator) as machine:
+    with measuring(config) as machine:
         model: nn.Module
         if is_onnx(config.model):
             config.check_for_onnx()

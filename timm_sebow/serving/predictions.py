@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor
 
 from ..core.hierarchy import SURE, Hierarchy, sure_node
@@ -57,7 +56,7 @@ class Prediction:
     most_probable: str | None = None
 
 
-def predict_all(config: PredictConfig, accelerator: Accelerator | None = None) -> list[Prediction]:
+def predict_all(config: PredictConfig) -> list[Prediction]:
     """An image that cannot be read is an error, or with `skip_unreadable` a warning."""
 
     def skip(error: Exception) -> None:
@@ -66,7 +65,7 @@ def predict_all(config: PredictConfig, accelerator: Accelerator | None = None) -
         warn(f"Skipped: {error}")
 
     check_new(config.output)
-    pairs = list(_predictions(config, accelerator, skip, config.top))
+    pairs = list(_predictions(config, skip, config.top))
     if config.output:
         save_rows((row for _, row in pairs), config.chosen_format(), config.output)
     return [prediction for prediction, _ in pairs]
@@ -74,14 +73,12 @@ def predict_all(config: PredictConfig, accelerator: Accelerator | None = None) -
 
 def prediction_rows(config: PredictConfig, skip: Skip) -> Iterator[Row]:
     """With the columns that the model can fill. An image that cannot be read goes to `skip`."""
-    return (row for _, row in _predictions(config, None, skip, config.top or 1))
+    return (row for _, row in _predictions(config, skip, config.top or 1))
 
 
-def _predictions(
-    config: PredictConfig, accelerator: Accelerator | None, skip: Skip, top: int | None
-) -> Iterator[tuple[Prediction, Row]]:
+def _predictions(config: PredictConfig, skip: Skip, top: int | None) -> Iterator[tuple[Prediction, Row]]:
     with thread_limit(config.threads):
-        model, classify = open_classifier(config, accelerator)
+        model, classify = open_classifier(config)
         names = class_names(model)
         hierarchy = hierarchy_of(model)
         targets = targets_of(model)

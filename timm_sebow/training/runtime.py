@@ -49,30 +49,24 @@ class Machine(NamedTuple):
 
 
 @contextmanager
-def measuring(config: MachineConfig, accelerator: Accelerator | None = None) -> Iterator[Machine]:
+def measuring(config: MachineConfig) -> Iterator[Machine]:
     """For a job that trains nothing. It makes no `Accelerator`, so one process of several may run it alone."""
-    if accelerator:
-        machine = Machine(accelerator.device, str(accelerator.mixed_precision), accelerator)
-    else:
-        device = chosen_device(config)
-        machine = Machine(device, chosen_precision(config, device))
+    device = chosen_device(config)
+    machine = Machine(device, chosen_precision(config, device), config.accelerator)
     with thread_limit(_threads(config)), _forked_generators(machine.device):
         yield machine
 
 
 @contextmanager
 def runtime(
-    config: MachineConfig,
-    accelerator: Accelerator | None = None,
-    log_with: Sequence[str] = (),
-    accumulation_steps: int | None = None,
+    config: MachineConfig, log_with: Sequence[str] = (), accumulation_steps: int | None = None
 ) -> Iterator[Accelerator]:
     """Set the process up for a job that trains, and afterwards as it was before.
 
     Args:
-        accelerator: The caller's, whose device and precision then hold in place of the config's.
         log_with: The trackers for `start_trackers`, which must be installed.
     """
+    accelerator = config.accelerator
     _check_supported(accelerator)
     with ExitStack() as undo:
         if accelerator is None:
@@ -139,6 +133,8 @@ def _create(config: MachineConfig) -> Accelerator:
 
 
 def chosen_device(config: MachineConfig) -> torch.device:
+    if config.accelerator:
+        return config.accelerator.device
     if config.device != "auto":
         if not torch.get_device_module(config.device).is_available():
             raise InputError(f"--device is {config.device}, and torch finds no such device here.")
@@ -150,6 +146,8 @@ def chosen_device(config: MachineConfig) -> torch.device:
 
 def chosen_precision(config: MachineConfig, device: torch.device) -> str:
     """As Accelerate names it."""
+    if config.accelerator:
+        return str(config.accelerator.mixed_precision)
     precision = str(config.precision)
     if precision == "auto":
         # `accelerate launch` says "no" when it was told nothing, so only another value is a choice.
