@@ -23,12 +23,3 @@ class PooledNorm(nn.BatchNorm1d):
             momentum = 1 / float(count) if momentum is None else momentum
         share = 0.0 if momentum is None else momentum
         return F.batch_norm(x, self.running_mean, self.running_var, None, None, learning, share, self.eps)
-
-
-class Mean(nn.Module):
-    """timm's average pooling, as one call where that makes three."""
-
-    pool_type = "avg"
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.mean((2, 3))

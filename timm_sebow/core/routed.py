@@ -85,9 +85,6 @@ class RoutedModel(TimmModel, ABC):
     def record_traffic(self, class_traffic: list[list[int]]) -> None:
         """Keep what its picture and explanations need of these counts: for each solver, its images of each class."""
 
-    def lighten(self) -> None:
-        """For a copy that only classifies: replace its own kinds of layer by quicker ones that give the same."""
-
     @torch.jit.ignore
     def route(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Single-path inference: images [B, C, H, W] -> log-probabilities [B, K], and the route that each took."""

@@ -89,12 +89,6 @@ class Solver(nn.Linear):
         """[B, C] -> [B]: above zero where the image leaves here. A margin is for leads before any limit."""
         return lead(self._biased(self.raw_logits(pooled)), self.out_features) - self.margin
 
-    def is_sure(self, pooled: Tensor) -> bool:
-        """The same for one image [1, C]."""
-        logits = self._biased(self.raw_logits(pooled))
-        best: list[float] = logits[0].topk(min(2, self.out_features)).values.tolist()
-        return best[0] - best[-1] > self.margin
-
     @torch.no_grad()
     def scale_logits(self, factor: float) -> None:
         """Divide the temperature by `factor`. The same images leave as before."""

@@ -4,9 +4,8 @@ import inspect
 import math
 import reprlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -113,12 +112,3 @@ class PooledSender(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """[B, C, H, W] -> logits [B, choices]."""
         return self.fc(self.features(x.mean((2, 3))))
-
-    @torch.no_grad()
-    def fold_norm(self) -> None:
-        """Make the linear layer standardise its own input, with the running statistics."""
-        norm: Any = self.features
-        if not isinstance(norm, nn.Identity):
-            self.fc.weight.div_((norm.running_var + norm.eps).sqrt())
-            self.fc.bias.sub_(self.fc.weight @ norm.running_mean)
-            self.set_submodule("features", nn.Identity())

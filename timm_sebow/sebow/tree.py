@@ -14,7 +14,6 @@ from ..config.base import checked, checker_of
 from ..core.base import ModelArgs
 from ..core.costs import Cost, run_counted, total
 from ..core.hierarchy import Hierarchy
-from ..core.layers import Mean
 from ..core.memory import Remembering, contrast
 from ..core.routed import INFERENCES, Passage, Stage
 from ..core.solver import KEEP_KNOWN, NO_MARGIN, Answer, Solver
@@ -24,7 +23,6 @@ from .choices import MAX_MARGIN, followed, leaving, with_even_exit, with_sure_ex
 from .graph import single_path_graph
 from .mothers.blueprint import Blueprint
 from .network import Network, mix, node_key
-from .senders import PooledSender
 
 # Maps on their way down; their rows in the batch, unless they are all of it; their log-reach, if it may be under 1.
 Parcel = tuple[Tensor, Tensor | None, Tensor | None]
@@ -207,27 +205,15 @@ class Tree(Network, Remembering):
                 used += 1
         return torch.stack([reach[index] for index in range(len(reach))], 1)
 
-    def _way(self, node: int, maps: Tensor) -> int:
-        """The first choice for one image, in as few operations as can be: each costs more than its arithmetic."""
-        if self.sure_exits[node]:
-            for index, solver in enumerate(self.solvers.values()):
-                if self.solver_nodes[index] == node and solver.is_sure(self.global_pool(maps)):
-                    return len(self.targets[node]) - 1
-        for index, sender in enumerate(self.senders.values()):
-            if self.sender_nodes[index] == node:
-                return int(sender(maps).argmax())
-        return 0
-
     def _send(self, node: int, parcel: Parcel, hedged: bool, waiting: dict[int, Parcel]) -> None:
         """Hand a node's maps to the targets that are followed."""
         maps, rows, reach = parcel
         targets = self.targets[node]
-        if maps.shape[0] <= 1 and not hedged:
-            waiting[targets[self._way(node, maps) if maps.shape[0] == 1 else 0]] = parcel
-            return
         choice = self.choose(node, maps)
         if not hedged:
             picked: list[int] = choice.argmax(1).tolist()
+            if len(picked) == 0:  # An empty batch must still reach a solver.
+                picked = [0]
             if min(picked) == max(picked):
                 waiting[targets[picked[0]]] = parcel
                 return
@@ -342,13 +328,6 @@ class Tree(Network, Remembering):
         output = solver(pooled).log_softmax(1)
         taken = torch.full_like(output[:, 0], self.topology.solvers.index(node), dtype=torch.long)
         return Answer(output, taken, None if contrasts is None else solver.is_unknown(pooled, contrasts, keep_known))
-
-    def lighten(self) -> None:
-        for sender in self.senders.values():
-            if type(sender) is PooledSender:
-                sender.fold_norm()
-        if self.global_pool.pool_type == "avg":
-            self.global_pool = Mean()
 
     def route_names(self) -> list[str]:
         return [self.topology.route_name(solver) for solver in self.topology.solvers]

@@ -3,10 +3,9 @@
 from collections import Counter
 from functools import partial
 from os import PathLike
-from typing import Any, cast
+from typing import cast
 
 import torch
-import torch.nn.functional as F
 from timm.data import resolve_input_data_config
 from timm.layers import BatchNormAct2d, Conv2dSame
 from torch import Tensor, nn
@@ -20,15 +19,6 @@ from ..runs.saved.loading import as_model, undeployed
 from .dials import set_inference
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-
-
-class Pointwise(nn.Conv2d):
-    """A 1×1 convolution as a product over channels-last maps, which on a CPU has far less to set up for each call."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():
-            return F.conv2d(x, self.weight, self.bias)
-        return F.linear(x.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
 class Deployed(nn.Module):
@@ -72,12 +62,8 @@ def deploy(
         frozen.set_inference("multi_path")  # So that one image shows every layer.
     for conv, norm in _foldable(frozen):
         _fold_norm(frozen, conv, norm)
-    _lighten(frozen)
     set_inference(frozen, inference, second_branch)
-    deployed = Deployed(frozen, DTYPES[precision]).requires_grad_(False).eval()
-    if precision == "fp32":
-        _store_transposed(deployed)
-    return deployed
+    return Deployed(frozen, DTYPES[precision]).requires_grad_(False).eval()
 
 
 def _fold_norm(model: nn.Module, conv_name: str, norm_name: str) -> None:
@@ -85,25 +71,6 @@ def _fold_norm(model: nn.Module, conv_name: str, norm_name: str) -> None:
     norm = cast(nn.BatchNorm2d, model.get_submodule(norm_name))
     model.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
     model.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
-
-
-def _store_transposed(model: nn.Module) -> None:
-    """The same weights, laid out by input channel. A CPU multiplies the few rows of one image by those faster."""
-    for layer in model.modules():
-        if isinstance(layer, Pointwise):
-            layer.weight.data = layer.weight.flatten(1).T.contiguous().T.view(layer.weight.shape)
-
-
-@torch.no_grad()
-def _lighten(model: nn.Module) -> None:
-    """For one image, a small layer's time goes on being called. So make fewer and cheaper calls."""
-    layers: list[Any] = list(model.modules())
-    for layer in layers:
-        pointwise = type(layer) is nn.Conv2d and layer.kernel_size == layer.stride == (1, 1) and layer.padding == (0, 0)
-        if pointwise and layer.groups == 1 and layer.weight.is_cpu:
-            layer.__class__ = Pointwise
-    if isinstance(model, RoutedModel):
-        model.lighten()
 
 
 @torch.enable_grad()
