@@ -11,7 +11,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from timm_sebow.data.splits import Split
 from timm_sebow.runs.reports.answers import Measured
-from timm_sebow.runs.reports.mistakes import class_scores, precision_recall_curve, saved_class_scores
+from timm_sebow.runs.reports.mistakes import class_scores, saved_class_scores
 from timm_sebow.runs.reports.report import write_report
 from timm_sebow.training.evaluation import Predictions
 
@@ -35,10 +35,6 @@ def test_saved_figures_give_a_precision_only_if_they_hold_every_confusion():
     assert saved_class_scores(final) == class_scores(ANSWERS, 2)
     cut = saved_class_scores(final | {"confusions": [[0, 1, 1]]})
     assert [(score.recall, score.precision) for score in cut] == [(0.5, None), (0.75, None)]
-
-
-def test_a_curve_accepts_the_surest_answers_first_and_equal_ones_together():
-    assert precision_recall_curve(ANSWERS, 0) == [(0.25, 1), (0.5, pytest.approx(2 / 3)), (0.75, 0.75)]
 
 
 def test_any_models_report_shows_its_surest_mistakes_whole_and_by_name_and_some_subjects(tmp_path):

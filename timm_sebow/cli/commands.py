@@ -17,7 +17,7 @@ from ..runs.reports.results import results_table
 from ..runs.reports.rows import save_rows, write_rows
 from ..runs.saved.loading import is_onnx
 from ..runs.settings import RunConfig
-from ..serving.evaluate import graph_results, run_evaluation
+from ..serving.evaluate import run_evaluation
 from ..serving.exports.exporting import export_model
 from ..serving.predictions import prediction_rows
 from ..serving.publishing import publish_model
@@ -41,8 +41,7 @@ def _start_run(config: RunConfig) -> None:
 
 
 def _evaluate(config: EvaluateConfig) -> None:
-    final = run_evaluation(config)
-    say(graph_results(final) if is_onnx(config.model) else results_table(final))
+    say(results_table(run_evaluation(config)))
 
 
 def _explain(config: ExplainConfig) -> None:

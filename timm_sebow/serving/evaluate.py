@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tabulate import tabulate
 from torch import nn
 
 from ..core.labels import stated_names
-from ..core.routed import RoutedModel
 from ..data.appearance import scan_of
 from ..data.batches import open_sets
 from ..data.copies import look_alike_figures
@@ -22,7 +20,7 @@ from ..runs.inputs import read_data
 from ..runs.matching import as_the_run_split_it, is_nested, renumbered, training_copies
 from ..runs.record import RUN_FORMAT_VERSION
 from ..runs.reports.answers import Measured
-from ..runs.reports.recall import missed_targets, recall_rows
+from ..runs.reports.recall import missed_targets
 from ..runs.reports.results import Final, final_figures, seen_subjects
 from ..runs.reports.summary import summary_of
 from ..runs.saved.loading import NOT_FINITE, is_onnx, run_folder_of
@@ -46,7 +44,7 @@ def run_evaluation(config: EvaluateConfig) -> Final:
             if config.second_branch is not None:
                 set_inference(model, "single_path", config.second_branch)
         _, _, final = measure_model(model, config, machine, hedged=config.second_branch is not None)
-        for caution in _cautions(model, final):
+        for caution in _cautions(final):
             warn(caution)
         if config.output and machine.is_main_process:
             figures = {"format_version": RUN_FORMAT_VERSION, "class_names": stated_names(model), "final": final}
@@ -81,27 +79,9 @@ def measure_model(
     return data, Measured("given" if name == "all" else name, split, answers), final
 
 
-def graph_results(final: Final) -> str:
-    """An ONNX file's figures, as people read them."""
-    rows = [
-        ("accuracy", f"{final['accuracy_single_path']:.2%}"),
-        ("balanced accuracy", f"{final['balanced_accuracy']:.2%}"),
-        ("calibration error", f"{final['calibration_error']:.3f}"),
-        *recall_rows(final),
-    ]
-    if "group_accuracy" in final:
-        rows.append(("the group is right", f"{final['group_accuracy']:.1%}"))
-    if "unknown" in final:
-        rows.append(("called unknown", f"{final['unknown']:.1%}"))
-    if final["leaf_traffic"]:
-        rows.append(("images on each route", ", ".join(f"{share:.1%}" for share in final["leaf_traffic"])))
-    table = tabulate(rows, ["", "the file"], "pipe", disable_numparse=True, colalign=["left", "right"])
-    return f"Results on {final['images']:,} images ({final['split']}):\n\n{table}"
-
-
-def _cautions(model: nn.Module, final: Final) -> Iterator[str]:
-    """Those of a run. Only a tree has leaves, and one may be idle merely because its classes are not in the data."""
-    if not isinstance(model, RoutedModel) or 0 in final["per_class_images"]:
+def _cautions(final: Final) -> Iterator[str]:
+    """Those of a run. A leaf may be idle merely because its classes are not in the data."""
+    if 0 in final["per_class_images"]:
         final = final | {"leaf_traffic": []}
     yield from seen_subjects(final)
     yield from missed_targets(final)

@@ -15,8 +15,6 @@ from .results import Final
 MOST_IN_MATRIX = 12
 MOST_PAIRS = 15
 MOST_MISTAKES = 24
-MOST_CURVES = 12
-CURVE_POINTS = 100
 
 
 class ClassScore(NamedTuple):
@@ -68,30 +66,6 @@ def saved_class_scores(final: Final) -> list[ClassScore]:
 
 def _weakest_first(scores: list[ClassScore]) -> list[ClassScore]:
     return sorted((score for score in scores if score.images or score.answers), key=lambda score: score.f1)
-
-
-def precision_recall_curve(answers: Predictions, label: int) -> list[tuple[float, float]]:
-    """A class's recall and precision, as ever less confident answers of that class are accepted.
-
-    Args:
-        answers: With at least one image and one answer of the class.
-        label: The class.
-    """
-    called = answers["predicted"] == label
-    confidence, order = answers["confidence"][called].sort(descending=True)
-    right = (answers["labels"][called][order] == label).cumsum(0)
-    # No threshold can part answers of equal confidence.
-    accepted = confidence.unique_consecutive(return_counts=True)[1].cumsum(0)
-    accepted = accepted[torch.linspace(0, len(accepted) - 1, min(len(accepted), CURVE_POINTS)).round().long()]
-    hits = right[accepted - 1].double()
-    recall = hits / (answers["labels"] == label).sum()
-    return list(zip(recall.tolist(), (hits / accepted).tolist(), strict=True))
-
-
-def weakest_curves(answers: Predictions, scores: Sequence[ClassScore]) -> dict[int, list[tuple[float, float]]]:
-    """The curves of the first of these classes that have one."""
-    labels = [score.label for score in scores if score.images and score.answers]
-    return {label: precision_recall_curve(answers, label) for label in labels[:MOST_CURVES]}
 
 
 def surest_mistakes(measured: Measured, names: Sequence[str], pixel_range: PixelRange | None) -> dict[str, object]:

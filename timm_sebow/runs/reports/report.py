@@ -15,7 +15,7 @@ from ..findings import Findings
 from .answers import Measured
 from .checks import data_checks
 from .figures import reliability_plot
-from .mistakes import class_scores, confusion, saved_class_scores, surest_mistakes, weakest_curves
+from .mistakes import class_scores, confusion, saved_class_scores, surest_mistakes
 from .overview import draw, in_words, overview_of
 from .pages import render
 from .recall import recall_html, recall_rows
@@ -126,7 +126,6 @@ def _mistakes(
     scores = class_scores(measured.predictions, len(names)) if measured else saved_class_scores(final)
     return {
         "scores": scores[:MOST_ROWS],
-        "class_curves": weakest_curves(measured.predictions, scores) if measured else {},
         "mistakes": surest_mistakes(measured, names, pixel_range) if measured else None,
         "confusion": confusion(final, names),
         "reliability": reliability_plot(final["reliability"]) if "reliability" in final else None,

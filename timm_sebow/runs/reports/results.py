@@ -35,8 +35,8 @@ def final_figures(model: nn.Module, input_size: Sequence[int], split: str, figur
 
 
 def has_branches(final: Final) -> bool:
-    """Whether the figures are those of a model with several leaves, so that it has two kinds of inference."""
-    return not final.get("cascade") and len(final["leaf_traffic"]) > 1
+    """Whether the figures are of a model with several leaves and two kinds of inference. An ONNX file has one kind."""
+    return "params" in final and not final.get("cascade") and len(final["leaf_traffic"]) > 1
 
 
 def score_name(final: Final) -> str:
@@ -45,14 +45,8 @@ def score_name(final: Final) -> str:
 
 def figures_table(final: Final) -> list[list[str]]:
     """Headers, then accuracy and cost: under both kinds of inference for a tree that branches, or in one column."""
-    if has_branches(final):
-        headers = ["", "multi-path", "single-path"]
-        paths = ["multi_path", "single_path"]
-        params = [final["params"], final["params_single_path"]]
-    else:
-        headers = ["", "result"]
-        paths = ["single_path"]
-        params = [final["params"]]
+    headers = ["", "multi-path", "single-path"] if has_branches(final) else ["", "result"]
+    paths = ["multi_path", "single_path"] if has_branches(final) else ["single_path"]
     rows = [[score_name(final), *(f"{final[f'accuracy_{path}']:.2%}" for path in paths)]]
     has_top5 = "top5_single_path" in final and len(final.get("per_class_accuracy", ())) > FEW_CLASSES
     if has_top5 and not final.get("against_teacher"):
@@ -61,8 +55,10 @@ def figures_table(final: Final) -> list[list[str]]:
     rows += [[title, *("" for _ in paths[1:]), share] for title, share in recall_rows(final)]
     if final.get("no_estimate"):
         rows = [[score_name(final), *("not known" for _ in paths)]]
-    rows.append(["parameters", *(f"{count:,}" for count in params)])
-    rows.append(["MACs per image", *(f"{final[f'macs_{path}']:,}" for path in paths)])
+    if "params" in final:
+        params = ["params", "params_single_path"] if has_branches(final) else ["params"]
+        rows.append(["parameters", *(f"{final[key]:,}" for key in params)])
+        rows.append(["MACs per image", *(f"{final[f'macs_{path}']:,}" for path in paths)])
     return [headers, *rows]
 
 
@@ -86,7 +82,8 @@ def remarks(final: Final) -> Iterator[str]:
     if has_branches(final):
         yield f"Share of the images per leaf: {traffic}."
     elif len(final["leaf_traffic"]) > 1:
-        yield f"Images that each look answers, cheapest first: {traffic}."
+        title = "Images that each look answers, cheapest first" if "params" in final else "Images on each route"
+        yield f"{title}: {traffic}."
     if "second_branch" in final:
         yield "With second branches over {probability:g}: {accuracy:.2%} at {macs:,} MACs.".format(
             **final["second_branch"]

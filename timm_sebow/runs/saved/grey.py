@@ -7,6 +7,7 @@ import torch
 from timm.models import PretrainedCfg
 from torch import Tensor, nn
 
+from ...core.build import stem_names
 from ...errors import InputError
 from ...input_config import InputConfig
 
@@ -14,19 +15,15 @@ from ...input_config import InputConfig
 LUMA = (0.299, 0.587, 0.114)
 
 
-def _first_layers(named: str | tuple[str, ...] | None) -> list[str]:
-    return [named] if isinstance(named, str) else list(named or ())
-
-
 def has_grey_weights(state: dict[str, Tensor], cfg: PretrainedCfg) -> bool:
-    weights = [state.get(f"{name}.weight") for name in _first_layers(cfg.first_conv)]
+    weights = [state.get(f"{name}.weight") for name in stem_names(cfg.first_conv)]
     return any(weight is not None and weight.shape[1:2] == (1,) for weight in weights)
 
 
 @torch.no_grad()
 def widen_if_grey(model: Any, config: InputConfig, title: str) -> InputConfig:
     """In place: its first convolution also turns the image grey. Returns the config of its new input."""
-    names = _first_layers(model.pretrained_cfg.get("first_conv"))
+    names = stem_names(model.pretrained_cfg.get("first_conv"))
     layers = [layer for name, layer in model.named_modules() if name in names]
     if not layers or any(getattr(layer, "in_channels", None) != 1 for layer in layers):
         return config
