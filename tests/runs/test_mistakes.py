@@ -10,10 +10,9 @@ from PIL import Image
 from sklearn.metrics import precision_recall_fscore_support
 
 from timm_sebow.data.splits import Split
-from timm_sebow.runs.reports.answers import Measured
 from timm_sebow.runs.reports.mistakes import class_scores, saved_class_scores
 from timm_sebow.runs.reports.report import write_report
-from timm_sebow.training.evaluation import Predictions
+from timm_sebow.training.evaluation import Measured, Predictions
 
 ANSWERS = {
     "labels": torch.tensor([0, 0, 0, 1, 1, 0]),

@@ -6,10 +6,9 @@ import torch
 from PIL import Image
 
 from timm_sebow.data.splits import Split
-from timm_sebow.runs.reports.answers import Measured
 from timm_sebow.runs.reports.report import write_report
 from timm_sebow.sebow.leaves import leaf_examples
-from timm_sebow.training.evaluation import Predictions
+from timm_sebow.training.evaluation import Measured, Predictions
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 

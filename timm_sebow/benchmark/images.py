@@ -1,19 +1,15 @@
 """The images that models are measured on. They are real ones, because a tree's route depends on what it sees."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import torch
-from datasets import Dataset
 from torch import Tensor, nn
 
-from ..data.batches import CPU
-from ..data.pictures import Preprocessing, data_config
+from ..data.pictures import data_config
 from ..data.splits import Data, Split
 from ..errors import InputError
 from ..input_config import InputConfig
-from ..training.runtime import Normalizer
-
-BATCH_SIZE = 16
+from ..training.evaluation import Pass
 
 
 def split_to_test_on(data: Data) -> Split:
@@ -22,20 +18,16 @@ def split_to_test_on(data: Data) -> Split:
     return data.splits["test"]
 
 
-def images_to_time(data: Data, count: int) -> Dataset:
+def images_to_time(data: Data, count: int) -> Split:
     """A fixed random sample, of the test split if there is one."""
     split = data.splits.get("test") or next(iter(data.splits.values()))
-    rows = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))
-    return split.images.select(rows[:count].tolist())
+    return split.select((torch.randperm(len(split), generator=torch.Generator().manual_seed(0)) < count).numpy())
 
 
-def batches(config: InputConfig, images: Dataset) -> Iterator[Tensor]:
-    """The images in their order, as the input of a model on the CPU."""
-    prepare = Preprocessing(config)
-    normalize = Normalizer(config, CPU)
-    for batch in images.iter(BATCH_SIZE):
-        yield normalize(torch.stack([prepare.pixels(prepare.read(file)) for file in batch["image"]]))
+def outputs(model: Callable[[Tensor], Tensor], config: InputConfig, split: Split) -> Tensor:
+    """For the images in their order, on the CPU."""
+    return Pass.alone(split, config).collect(lambda images, _: {"output": model(images)})["output"]
 
 
-def inputs_for(model: nn.Module, images: Dataset) -> Tensor:
-    return torch.cat(list(batches(data_config(model), images)))
+def inputs_for(model: nn.Module, split: Split) -> Tensor:
+    return outputs(nn.Identity(), data_config(model), split)

@@ -23,7 +23,7 @@ from ..looks.backbones import Look
 from ..looks.candidates import Reading
 from ..looks.mothers import pretrained_backbones
 from ..training.runtime import Normalizer, place
-from .images import batches
+from .images import outputs
 
 BATCH_SIZE = 32
 EPOCHS = 10
@@ -101,10 +101,8 @@ class Rivals:
                 schedule.step()
         return model.eval()
 
-    @torch.no_grad()
     def _outputs(self, model: nn.Module, look: Look, split: Split) -> Tensor:
-        place(model, CPU)
-        return torch.cat([model(batch) for batch in batches(Reading(self.whole).data_config(look), split.images)])
+        return outputs(place(model, CPU), Reading(self.whole).data_config(look), split)
 
     def _accuracy(self, logits: Tensor) -> float:
         return float((logits.argmax(1).numpy() == self.test.labels).mean())

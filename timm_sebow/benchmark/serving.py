@@ -32,7 +32,7 @@ def serving_costs(config: BenchmarkConfig, data: Data, scratch: Path) -> Iterato
     images = images_to_time(data, TIMED_IMAGES)
     tree = load_model(config.model).to(device).eval()
     set_inference(tree, "single_path")
-    yield _predict_against_timm(tree, [decode(file) for file in images["image"]], device, config.rounds)
+    yield _predict_against_timm(tree, [decode(file) for file in images.images["image"]], device, config.rounds)
 
     if isinstance(tree, LookTree):
         probe = untrained_probe(tree.looks[-1], tree.num_classes).to(device)

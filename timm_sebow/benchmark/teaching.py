@@ -22,7 +22,7 @@ from ..progress import say
 from ..runs.saved.loading import load_model
 from ..runs.saved.saving import save_model
 from ..training.runtime import place
-from .images import batches, images_to_time, split_to_test_on
+from .images import images_to_time, outputs, split_to_test_on
 from .rivals import Rivals
 from .settings import BenchmarkConfig
 from .timing import Ratio, onnx_timer, take_turns
@@ -57,9 +57,9 @@ def tree_against_teacher(config: BenchmarkConfig, data: Data, scratch: Path) -> 
 @torch.no_grad()
 def compare_answers(tree: LookTree, teacher: nn.Module, test: Split, fitted_images: int) -> Iterator[Ratio]:
     """`fitted_images` is the number of images on which the tree's promise of agreement rests."""
-    place(tree, CPU)
-    by_batch = [torch.stack(tree.logits_by_look(tree.embed(x))) for x in batches(data_config(tree), test.images)]
-    logits = list(torch.cat(by_batch, 1))  # Each look's [N, K]. The last look is the teacher.
+    logits = tree.logits_by_look(
+        outputs(place(tree, CPU).embed, data_config(tree), test)
+    )  # Each look's [N, K]. The last look is the teacher.
     output, taken = route(logits, tree.layout, tree.threshold, tree.hold)
     ours = output.argmax(1)
     theirs = logits[-1].argmax(1)
@@ -85,8 +85,8 @@ def _percent(flags: Tensor) -> float:
 def _broken_promises(tree: LookTree, logits: list[Tensor], images: int) -> int:
     """The test images stand for all images. Each draw from them makes a promise, which they all then judge."""
     teachers = logits[-1].argmax(1)
-    outputs = (route(logits, tree.layout, threshold, tree.hold)[0] for threshold in POLICY.teacher_thresholds)
-    agrees = torch.stack([output.argmax(1) == teachers for output in outputs]).double()
+    routed = (route(logits, tree.layout, threshold, tree.hold)[0] for threshold in POLICY.teacher_thresholds)
+    agrees = torch.stack([output.argmax(1) == teachers for output in routed]).double()
     broken = 0
     for rows in torch.randint(len(teachers), (DRAWS, images), generator=torch.Generator().manual_seed(0)):
         chosen = lowest_safe(agrees[:, rows].mean(1).tolist(), images, POLICY.agreement)

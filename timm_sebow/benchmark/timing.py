@@ -10,10 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from datasets import Dataset
 from torch import Tensor, nn
 
 from ..api import export
+from ..data.splits import Split
 from ..serving.onnx_files import session
 from .images import inputs_for
 
@@ -58,7 +58,7 @@ def milliseconds(model: Callable[[Tensor], object], images: Tensor, batch_size: 
     return 1000 * seconds(lambda: [model(batch) for batch in images.split(batch_size)], images.device) / len(images)
 
 
-def onnx_timer(model: nn.Module, images: Dataset) -> Callable[[], float]:
+def onnx_timer(model: nn.Module, images: Split) -> Callable[[], float]:
     """A side for `take_turns`: the model's milliseconds in onnxruntime, for one image at a time."""
     with TemporaryDirectory() as scratch:
         path = Path(scratch, "model.onnx")

@@ -23,10 +23,10 @@ from ..runs.inputs import EarlierSplit, hold_out, read_labelled
 from ..runs.job import Job, Made
 from ..runs.photo_index import PhotoIndex
 from ..runs.plan import Plan
-from ..runs.reports.answers import Measured
 from ..runs.reports.results import final_figures
 from ..runs.run import Method
 from ..runs.saved.checkpoints import is_checkpoint, load_checkpoint
+from ..training.evaluation import Measured
 from ..training.step import check_divisible
 from .agreement import check_enough
 from .backbones import MOST_CLASSES

@@ -15,9 +15,8 @@ from ..data.splits import Split
 from ..progress import warn
 from ..runs.folder import RunFolder
 from ..runs.job import Job, Made
-from ..runs.reports.answers import Measured
 from ..runs.reports.results import final_figures
-from ..training.evaluation import Pass, Predictions, predict_split
+from ..training.evaluation import Measured, Pass, Predictions, predict_split
 from ..training.runtime import Normalizer
 from .cache import open_cache
 from .candidates import Candidate, Reading

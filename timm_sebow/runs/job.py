@@ -13,12 +13,12 @@ from ..data.splits import Data
 from ..files import atomic, write_json
 from ..input_config import InputConfig
 from ..progress import warn
+from ..training.evaluation import Measured
 from .findings import Findings
 from .folder import RunFolder
 from .photo_index import PhotoIndex
 from .plan import Plan
 from .remembering import finish_memory
-from .reports.answers import Measured
 from .reports.report import REPORT_MARK, write_report
 from .reports.rows import write_rows
 from .reports.summary import summary_of

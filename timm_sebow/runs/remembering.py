@@ -1,51 +1,35 @@
 """What a tree needs of its data to say "unknown": at the end of a run, and again after it was trained elsewhere."""
 
-from collections.abc import Iterator
-from itertools import islice
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..config.shared import DataConfig
+from ..core.eval_mode import in_eval_mode
 from ..core.labels import class_names
 from ..core.memory import Remembering, contrast
 from ..core.novelty import remember_contrast, remember_features
-from ..data.decoding import Reader
+from ..data.chunks import Columns
 from ..data.folds import even_sample
-from ..data.pictures import Preprocessing, data_config
+from ..data.pictures import data_config
 from ..data.splits import Split
 from ..errors import InputError
 from ..input_config import InputConfig
-from ..progress import progress_bar
+from ..training.evaluation import Pass
 from .inputs import read_data, with_validation
 from .matching import is_nested, renumbered
 
 MOST_FOR_CONTRAST = 500
 MOST_REMEMBERED = 10_000
-BATCH_SIZE = 32
-
-
-class _Features(NamedTuple):
-    by_solver: list[Tensor]  # Each [n, width]
-    taken: Tensor  # [n]
-    labels: Tensor  # [n]
 
 
 def finish_memory(model: object, train: Split, inputs: InputConfig) -> None:
-    """Once a model's weights are final: tell it where blank frames begin, and tie its memory to those weights.
-
-    Args:
-        model: Any model. One whose solvers remember nothing stays as it is.
-        train: Its training images.
-        inputs: How they are prepared.
-    """
+    """Once a model's weights are final: tell any memory where blank frames begin, and tie it to those weights."""
     if not isinstance(model, Remembering) or not model.has_memory():
         return
     rows = np.random.default_rng(0).permutation(len(train))[:MOST_FOR_CONTRAST]
-    contrasts = [contrast(images) for images in _batches(train, sorted(rows.tolist()), inputs)]
-    remember_contrast(model.solver_list(), torch.cat(contrasts))
+    columns = Pass.alone(train, inputs).collect(lambda images, _: {"contrast": contrast(images)}, torch.tensor(rows))
+    remember_contrast(model.solver_list(), columns["contrast"])
     model.seal_memory()
 
 
@@ -61,38 +45,22 @@ def calibrate_again(model: object, config: DataConfig) -> None:
         raise InputError(f"calibrate needs images of every class, and {len(missing):,} have none, such as {example!r}.")
 
     inputs = data_config(model)
-    modes = {module: module.training for module in model.modules()}
-    try:
-        seen = _features(model.eval(), train, inputs)
-        new = _features(model, data.splits["validation"], inputs)
-    finally:
-        for module, training in modes.items():
-            module.training = training
-    remember_features(model.solver_list(), seen.by_solver, seen.labels, new.by_solver, new.taken, model.centres_memory)
+    solvers = model.solver_list()
+    widths = [solver.remembered for solver in solvers]
+    seen = _features(in_eval_mode(model), train, inputs)
+    new = _features(in_eval_mode(model), data.splits["validation"], inputs)
+    trained, held_out = (columns["features"].split(widths, 1) for columns in (seen, new))
+    remember_features(solvers, trained, seen["labels"], held_out, new["taken"], model.centres_memory)
     finish_memory(model, train, inputs)
 
 
-@torch.no_grad()
-def _features(model: Remembering, split: Split, inputs: InputConfig) -> _Features:
-    labels = torch.tensor(split.labels)
-    rows = even_sample(labels, MOST_REMEMBERED)
+def _features(model: Remembering, split: Split, inputs: InputConfig) -> Columns:
+    """For a sample of the split: all solvers' features side by side, the solver that answered, and the label."""
     weight = model.solver_list()[0].weight
-    features = []
-    taken = []
-    with progress_bar("Calibrating", len(rows)) as bar:
-        for images in _batches(split, rows.tolist(), inputs):
-            by_solver, solvers = model.remembered_features(images.to(weight))
-            features.append([part.float().cpu() for part in by_solver])
-            taken.append(solvers.cpu())
-            bar.update(len(images))
-    return _Features([torch.cat(parts) for parts in zip(*features, strict=True)], torch.cat(taken), labels[rows])
 
+    def read(images: Tensor, labels: Tensor) -> Columns:
+        by_solver, taken = model.remembered_features(images.to(weight))
+        return {"features": torch.cat(by_solver, 1).float(), "taken": taken, "labels": labels}
 
-def _batches(split: Split, rows: list[int], inputs: InputConfig) -> Iterator[Tensor]:
-    """These rows as the model's input [B, C, H, W], in order."""
-    prepare = Preprocessing(inputs)
-    reader = Reader(prepare.side, inputs.get("pixel_range"))
-    images = (image for _, image in reader.read("given", split, prepare, rows))
-    for batch in iter(lambda: list(islice(images, BATCH_SIZE)), []):
-        yield torch.stack(batch)
-    reader.check()
+    over = Pass.alone(split, inputs, weight.device, "Calibrating")
+    return over.collect(read, even_sample(over.images.labels, MOST_REMEMBERED))

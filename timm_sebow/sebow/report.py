@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from ..core.topology import node_name
-from ..runs.reports.answers import Measured
 from ..runs.reports.figures import Curve, epoch_panels, figure_uri, training_curves
 from ..runs.reports.pages import render
 from ..runs.reports.report import MOST_ROWS, sections_of
 from ..runs.reports.results import Metrics, has_branches
+from ..training.evaluation import Measured
 from .leaves import leaf_examples, leaf_figures
 from .picture import draw_supernet, traffic_of
 from .tree import Tree

@@ -18,9 +18,8 @@ from ..data.copies import look_alike_figures
 from ..files import read_json, write_json
 from ..progress import say
 from ..runs.job import Job, Made
-from ..runs.reports.answers import Measured
 from ..runs.reports.results import final_figures
-from ..training.evaluation import Predictions
+from ..training.evaluation import Measured, Predictions
 from ..training.loop import Trainer
 from ..training.runtime import start_trackers
 from .calibration import calibrate, fit_exits

@@ -19,12 +19,11 @@ from ..progress import warn
 from ..runs.inputs import read_data
 from ..runs.matching import as_the_run_split_it, is_nested, renumbered, training_copies
 from ..runs.record import RUN_FORMAT_VERSION
-from ..runs.reports.answers import Measured
 from ..runs.reports.recall import missed_targets
 from ..runs.reports.results import Final, final_figures, seen_subjects
 from ..runs.reports.summary import summary_of
 from ..runs.saved.loading import NOT_FINITE, is_onnx, run_folder_of
-from ..training.evaluation import Pass, evaluate_hedged, predict_split
+from ..training.evaluation import Measured, Pass, evaluate_hedged, predict_split
 from ..training.runtime import Machine, Normalizer, measuring
 from .dials import dialled, set_inference
 from .onnx_files import OnnxModel, load_onnx

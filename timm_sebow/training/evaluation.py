@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from accelerate import Accelerator
@@ -16,12 +16,15 @@ from ..core.routed import hierarchy_of
 from ..core.solver import KEEP_KNOWN
 from ..core.targets import Target, targets_of, without_bias
 from ..data.augmentation import Request
-from ..data.batches import ImageSet
+from ..data.batches import CPU, ImageSet
 from ..data.chunks import Columns, stacked
+from ..data.splits import Split
+from ..input_config import InputConfig
 from ..progress import progress_bar
 from .runtime import Normalizer
 from .tasks import Outcome, task_for
 
+BATCH_SIZE = 32
 BINS = 10
 MOST_CONFUSIONS = 150
 
@@ -35,6 +38,11 @@ class Pass:
     accelerator: Accelerator | None
     batch_size: int
     title: str | None = None
+
+    @classmethod
+    def alone(cls, split: Split, config: InputConfig, device: torch.device = CPU, title: str | None = None) -> "Pass":
+        """In this process, decoding the images as it goes."""
+        return cls(ImageSet(split, config), Normalizer(config, device), None, BATCH_SIZE, title)
 
     def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """The model's input and the labels of all these rows, in this process."""
@@ -139,6 +147,14 @@ class Predictions:
             "recall": judge_targets(self.targets, self.columns) or None,
         }
         return {name: value for name, value in figures.items() if value is not None}
+
+
+class Measured(NamedTuple):
+    """A model's answers for a split, in its order. `name` is the word before "images" in a report, such as test."""
+
+    name: str
+    split: Split
+    predictions: Predictions
 
 
 def outcome_columns(

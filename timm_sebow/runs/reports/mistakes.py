@@ -7,8 +7,7 @@ import torch
 
 from ...input_config import PixelRange
 from ...progress import show_probability
-from ...training.evaluation import Predictions
-from .answers import Measured
+from ...training.evaluation import Measured, Predictions
 from .gallery import LARGE, example
 from .results import Final
 

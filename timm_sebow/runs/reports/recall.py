@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
 from ...core.recall import CONFIDENCE, MOST_FALSE_ALARMS, Met, is_promised, shortfall
-from .answers import Measured
+from ...training.evaluation import Measured
 from .figures import figure_uri
 from .pages import render
 

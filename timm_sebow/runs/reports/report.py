@@ -11,8 +11,8 @@ from ...core.routed import hierarchy_of
 from ...data.pictures import data_config
 from ...files import atomic
 from ...input_config import PixelRange
+from ...training.evaluation import Measured
 from ..findings import Findings
-from .answers import Measured
 from .checks import data_checks
 from .figures import reliability_plot
 from .mistakes import class_scores, confusion, saved_class_scores, surest_mistakes
