@@ -6,7 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 
 import timm_sebow
-from timm_sebow.runs.result import Result
+from timm_sebow.runs.run import Result
 from timm_sebow.serving.explanation import Explanation
 from timm_sebow.serving.predictions import Prediction
 

@@ -16,8 +16,7 @@ from .looks.fit import FIT
 from .looks.settings import FitConfig
 from .progress import say
 from .runs.remembering import calibrate_again
-from .runs.result import Result
-from .runs.run import Method, run
+from .runs.run import Method, Result, run
 from .runs.settings import CalibrateConfig, RunConfig
 from .sebow import picture as _sebow_picture  # noqa: F401
 from .sebow import story as _sebow_story  # noqa: F401

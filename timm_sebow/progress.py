@@ -58,14 +58,7 @@ class _LoggedBar(tqdm):
 
 
 def progress_bar(title: str, total: float, shown: bool = True, done: float = 0) -> tqdm:
-    """A bar in a notebook or on a terminal, and elsewhere a line in the log now and then.
-
-    Args:
-        title: What is being done.
-        total: The amount of work, in the units that `update` is given.
-        shown: False for a bar that shows nothing anywhere.
-        done: The work that was done before a run was resumed.
-    """
+    """A bar in a notebook or on a terminal, and elsewhere a line in the log now and then. A resumed run has `done`."""
     wanted = shown and is_first_process()
     bar = tqdm(
         desc=title,

@@ -10,7 +10,7 @@ from timm_sebow.looks.backbones import Look
 from timm_sebow.looks.candidates import Candidate, Reading
 from timm_sebow.looks.pool import Pool
 from timm_sebow.looks.probing import CrossValidation
-from timm_sebow.looks.tournament import run_tournament
+from timm_sebow.looks.supervised import run_tournament
 
 CLASSES = 4
 WIDTH = 8

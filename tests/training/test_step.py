@@ -13,11 +13,11 @@ from timm_sebow.data.chunks import stacked
 from timm_sebow.sebow import recipes
 from timm_sebow.sebow.losses import routed_loss
 from timm_sebow.sebow.recipes import choose
+from timm_sebow.sebow.teachers import Teacher
 from timm_sebow.training.cpu_kernels import CpuKernels
 from timm_sebow.training.recipe import Recipe
 from timm_sebow.training.runtime import runtime
 from timm_sebow.training.step import Stepper, with_sync_batch_norm
-from timm_sebow.training.teacher import Teacher
 
 
 def test_a_strided_convolution_on_one_pixel_trains_only_the_tap_that_sees_it():

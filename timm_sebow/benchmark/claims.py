@@ -14,10 +14,9 @@ from ..data.folds import even_sample
 from ..data.splits import Data
 from ..errors import InputError
 from ..progress import say
-from ..runs.result import Result
-from .images import split_to_test_on
+from ..runs.run import Result
 from .settings import BenchmarkConfig
-from .timing import Ratio
+from .timing import Ratio, split_to_test_on
 
 Pairs = list[tuple[Path, str]]
 ORIGINALS = 200

@@ -18,10 +18,9 @@ from ..files import read_json
 from ..looks.backbones import Look
 from ..progress import say
 from ..runs.saved.loading import load_model
-from .images import images_to_time, split_to_test_on
 from .rivals import Rivals, Score, untrained_probe
 from .settings import BenchmarkConfig
-from .timing import Ratio, onnx_timer, seconds, take_turns
+from .timing import Ratio, images_to_time, onnx_timer, seconds, split_to_test_on, take_turns
 
 RIVAL_LOOKS = ("mobilenetv3_large_100.ra_in1k@128", "vit_small_patch14_dinov2.lvd142m@168")
 # A tree's time depends on the image, and the probe's does not.

@@ -23,7 +23,7 @@ from ..looks.backbones import Look
 from ..looks.candidates import Reading
 from ..looks.mothers import pretrained_backbones
 from ..training.runtime import Normalizer, place
-from .images import outputs
+from .timing import outputs
 
 BATCH_SIZE = 32
 EPOCHS = 10

@@ -14,13 +14,12 @@ from ..data.pictures import data_config, decode
 from ..data.splits import Data
 from ..looks.model import LookTree
 from ..runs.saved.loading import load_model
+from ..serving.classifier import set_inference
 from ..serving.deploy import deploy
-from ..serving.dials import set_inference
 from ..training.runtime import chosen_device
-from .images import images_to_time, inputs_for
 from .rivals import untrained_probe
 from .settings import BenchmarkConfig
-from .timing import Ratio, milliseconds, seconds, take_turns
+from .timing import Ratio, images_to_time, inputs_for, milliseconds, seconds, take_turns
 
 TIMED_IMAGES = 160
 

@@ -22,10 +22,9 @@ from ..progress import say
 from ..runs.saved.loading import load_model
 from ..runs.saved.saving import save_model
 from ..training.runtime import place
-from .images import images_to_time, outputs, split_to_test_on
 from .rivals import Rivals
 from .settings import BenchmarkConfig
-from .timing import Ratio, onnx_timer, take_turns
+from .timing import Ratio, images_to_time, onnx_timer, outputs, split_to_test_on, take_turns
 
 TEACHER = "resnet50.a1_in1k@160"
 TEACHER_SHARE = 1 / 3

@@ -1,4 +1,4 @@
-"""Timing that survives a noisy machine: the sides take turns, and each round gives one ratio."""
+"""Measuring on real images, since a route depends on them. On a noisy machine, the sides of a ratio take turns."""
 
 import statistics
 import time
@@ -13,9 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from ..api import export
-from ..data.splits import Split
+from ..data.pictures import data_config
+from ..data.splits import Data, Split
+from ..errors import InputError
+from ..input_config import InputConfig
 from ..serving.onnx_files import session
-from .images import inputs_for
+from ..training.evaluation import Pass
 
 
 @dataclass(frozen=True)
@@ -76,3 +79,24 @@ def take_turns(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[f
         for side, values in reversed(order) if turn % 2 else order:
             values.append(side())
     return [values[1:] for values in results]
+
+
+def split_to_test_on(data: Data) -> Split:
+    if "test" not in data.splits:
+        raise InputError(f"This part of the benchmark needs a test split, and {data.name} has none.")
+    return data.splits["test"]
+
+
+def images_to_time(data: Data, count: int) -> Split:
+    """A fixed random sample, of the test split if there is one."""
+    split = data.splits.get("test") or next(iter(data.splits.values()))
+    return split.select((torch.randperm(len(split), generator=torch.Generator().manual_seed(0)) < count).numpy())
+
+
+def outputs(model: Callable[[Tensor], Tensor], config: InputConfig, split: Split) -> Tensor:
+    """For the images in their order, on the CPU."""
+    return Pass.alone(split, config).collect(lambda images, _: {"output": model(images)})["output"]
+
+
+def inputs_for(model: nn.Module, split: Split) -> Tensor:
+    return outputs(nn.Identity(), data_config(model), split)

@@ -19,9 +19,8 @@ from ..runs.saved.loading import load_model
 from ..sebow.random_wiring import random_counts, random_tree
 from ..serving.deploy import deploy
 from ..training.runtime import chosen_device
-from .images import images_to_time, inputs_for
 from .settings import BenchmarkConfig
-from .timing import Ratio, milliseconds, take_turns
+from .timing import Ratio, images_to_time, inputs_for, milliseconds, take_turns
 
 TREE = "searched tree"
 CHAIN = "chain"

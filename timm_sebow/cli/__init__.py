@@ -23,11 +23,7 @@ _FIRST_PROCESS_SECONDS = 3
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    """Run a command, as if `args` were typed after `sebow`.
-
-    Args:
-        args: The command and its flags. Default: those of this process.
-    """
+    """Run a command, as if `args` were typed after `sebow`. By default they are those of this process."""
     args = sys.argv[1:] if args is None else args
     if list(args) == ["--version"]:
         print(f"timm-sebow {__version__}")

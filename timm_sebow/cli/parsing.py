@@ -56,11 +56,7 @@ class _Form(NamedTuple):
 
 
 def parse(args: Sequence[str]) -> tuple[str, Config]:
-    """The command that `args` name, and its checked config.
-
-    Args:
-        args: What was typed after `sebow`.
-    """
+    """The command that was typed after `sebow`, and its checked config."""
     marks = (tyro.conf.DisallowNone, tyro.conf.OmitArgPrefixes)
     commands: dict[str, Any] = {name: Annotated[_flags(name), *marks] for name in COMMANDS}
     description = "Neural trees for timm. `sebow --version` prints the release."

@@ -42,14 +42,10 @@ def remember_features(
     taken: Tensor,
     centred: bool = True,
 ) -> None:
-    """`remember`, from features.
+    """`remember`, from each solver's features of n training images [n, width] and of m held-out ones [m, width].
 
     Args:
-        solvers: They are changed in place.
-        train: For each solver, the features of n training images [n, width].
-        labels: Of those images [n].
-        held_out: For each solver, the features of m other images [m, width].
-        taken: The solver that answered each of them [m].
+        labels, taken: The training images' classes [n], and the solver that answered each held-out image [m].
         centred: Whether directions are taken from the features' mean, or from zero.
     """
     centres = []

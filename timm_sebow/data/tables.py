@@ -138,13 +138,7 @@ def _ends_in_a_footer(body: pd.DataFrame) -> bool:
 
 
 def read_sheets(path: Path, encoding: str = "utf-8", separator: str | None = None) -> list[Sheet]:
-    """The tables in a file: one, or those sheets of a workbook that are not empty.
-
-    Args:
-        path: A workbook, Parquet or JSON, by its suffix, or else text, which may be compressed.
-        encoding: That of the text.
-        separator: The character between the text's cells, or the word tab. Default: the one that fits.
-    """
+    """The tables in a file: one, or a workbook's sheets that are not empty. By default, the separator that fits."""
     check_encoding(encoding)
     if separator in ("tab", r"\t"):
         separator = "\t"

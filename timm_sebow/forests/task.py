@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..core.solver import KEEP_KNOWN
-from ..training.epochs import Epoch
+from ..training.checkpoints import Epoch
 from ..training.losses import Total
 from ..training.recipe import Recipe
 from ..training.tasks import Outcome, Task, task_for

@@ -14,7 +14,7 @@ import torch
 from timm.models import PretrainedCfg, get_pretrained_cfg
 from torch import Tensor, nn
 
-from ..core.arguments import Arguments, checked_arguments
+from ..core.checkpoint import Arguments, checked_arguments
 from ..core.mothers import MAX_SIZE, MIN_SIZE, check_mother, pools_token, sized_mother
 from ..core.readings import MOST_GRID, STATISTICS, layout, texture, usual_depths, usual_grid
 from ..errors import InputError, as_input_error, check_int

@@ -1,13 +1,15 @@
-"""Choose the looks, their order and the threshold, from held-out answers alone."""
+"""Choose the looks, their order, the threshold and any recall bias, from held-out answers alone."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from torch import Tensor
 
+from ..core.recall import Met, RecallTuner
 from ..core.targets import Target, bias_of
 from ..errors import InputError
 from ..runs.job import Job
@@ -126,3 +128,28 @@ def choose(options: Sequence[Option], limits: Limits, fold: int | None = None) -
         return option.scores[fold].loss + POLICY.loss_per_doubling * math.log2(option.scores[fold].macs)
 
     return min([cheapest, *cheaper], key=priced_loss)
+
+
+def with_recall(
+    chosen: Option, targets: Sequence[Target], cascades: Cascades, limits: Limits
+) -> tuple[Choice, list[Met]]:
+    """The chosen tree under the targets' bias, and how they fare on the held-out images.
+
+    They are set through the whole cascade, so no early look waves an image through. A bias changes which images go on,
+    so the threshold falls if the budget asks for that.
+    """
+
+    def answer(option: Option, bias: Tensor) -> Tensor:
+        return cascades.answers(option, bias)[0]
+
+    held_out = cascades.held_out
+    thresholds = [threshold for threshold in limits.thresholds if threshold <= chosen.threshold]
+    for threshold in reversed(thresholds):
+        tuner = RecallTuner(
+            partial(answer, replace(chosen, threshold=threshold)), held_out.labels, held_out.subjects, limits.classes
+        )
+        tuned = tuner.tune(targets)
+        (option,) = cascades.options(chosen.wiring, [threshold], bias_of(tuned, limits.classes))
+        if limits.affords(option):
+            return Choice(option, targets=tuned), tuner.record(tuned)
+    raise InputError("With --recall, no tree keeps --max-macs at this --threshold: leave one of them out.")

@@ -22,7 +22,7 @@ from ..runs.holding_out import HeldOutRows
 from ..runs.inputs import EarlierSplit, hold_out, read_labelled
 from ..runs.job import Job, Made
 from ..runs.photo_index import PhotoIndex
-from ..runs.plan import Plan
+from ..runs.record import Plan
 from ..runs.reports.results import final_figures
 from ..runs.run import Method
 from ..runs.saved.checkpoints import is_checkpoint, load_checkpoint

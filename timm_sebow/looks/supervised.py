@@ -20,16 +20,14 @@ from ..runs.job import Job
 from ..training.evaluation import Predictions
 from .candidates import Candidate, Reading, file_bytes, named_looks, pretrained_candidates
 from .cascades import Cascades, Option
-from .choice import Choice, Limits, best_of, choose, try_wirings
+from .choice import Choice, Limits, best_of, choose, try_wirings, with_recall
 from .estimate import accuracy_range, findings_of, learning_gain
 from .extraction import Extractor
 from .model import LookTree
 from .policy import POLICY
 from .pool import Pool, subjects_by_look
 from .probing import CrossValidation, Probe
-from .recall import with_recall
 from .records import LooksRecord, Point, Tuning
-from .tournament import run_tournament
 from .tuning import Tuner
 
 
@@ -146,3 +144,31 @@ def _class_tree(sums: torch.Tensor) -> Hierarchy:
     """From each class's summed features [K, D], less what all classes have in common."""
     directions = torch.nn.functional.normalize(sums)
     return found_hierarchy(directions - directions.mean(0))
+
+
+def run_tournament(candidates: Sequence[Candidate], cv: CrossValidation, extractor: Extractor) -> list[Probe]:
+    """Of the costliest model's sizes only the smallest starts, and each larger one follows if the step before has paid.
+
+    The first step is from the cheapest look to all that started, as the gain of more pixels shows in any model.
+    """
+
+    def probes_of(looks: Sequence[Candidate]) -> list[Probe]:
+        say(f"Trying {', '.join(str(candidate.look) for candidate in looks)} on {len(cv.rows):,} images.")
+        return cv.probe_frozen(looks, extractor)
+
+    larger_sizes = [candidate for candidate in candidates if candidate.look.shares_with(candidates[-1].look)][1:]
+    probes = probes_of([candidate for candidate in candidates if candidate not in larger_sizes])
+    before_step = 0
+    for larger in larger_sizes:
+        if len(probes) > 1 and _sure_gain(probes, before_step, cv) < POLICY.gain_for_larger_size:
+            break
+        before_step = len(probes) - 1
+        probes += probes_of([larger])
+    return probes
+
+
+def _sure_gain(probes: Sequence[Probe], since: int, cv: CrossValidation) -> float:
+    """How much the looks after the one at `since` lower the Brier score together, less a standard error."""
+    logits = Cascades(cv.held_out, Hierarchy.flat(cv.classes)).solvers(tuple(probes)).logits
+    gain = cv.held_out.losses(logits[since]) - cv.held_out.losses(logits[-1])
+    return cv.held_out.mean(gain) - cv.held_out.standard_error(gain)

@@ -17,7 +17,7 @@ from ..training.evaluation import Measured
 from .findings import Findings
 from .folder import RunFolder
 from .photo_index import PhotoIndex
-from .plan import Plan
+from .record import Plan
 from .remembering import finish_memory
 from .reports.report import REPORT_MARK, write_report
 from .reports.rows import write_rows

@@ -124,14 +124,7 @@ def _packed(places: Sequence[Place]) -> dict[str, Tensor]:
 
 
 def similar_photos(folder: Path, features: Tensor, names: list[str], pixel_range: PixelRange | None) -> list[Similar]:
-    """The training images nearest to some features, as far as the run's folder and its data are at hand.
-
-    Args:
-        folder: The run's.
-        features: [D]: what the model's solvers read of an image.
-        names: Those of the model's classes.
-        pixel_range: The model's, for images of more than 8 bits.
-    """
+    """The training images nearest to what the solvers read of an image [D], if the run's data is at hand."""
     index = PhotoIndex.load(folder)
     if index is None or len(features) != len(index.tensors["centre"]):
         return []

@@ -1,7 +1,9 @@
 """What a run stores when it begins, so that a rerun can be checked against it and go on as it was planned."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -10,6 +12,28 @@ from ..errors import InputError, check_format
 from .migration import StoredPlan, migrate_plan
 
 RUN_FORMAT_VERSION = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Each method adds its own fields.
+
+    Args:
+        settings: Each flag's value as it is typed, for the log and for comparing a rerun. No step reads it.
+    """
+
+    settings: dict[str, object]
+
+    def to_json(self) -> StoredPlan:
+        return json.loads(json.dumps(asdict(self)))
+
+    @classmethod
+    def from_json(cls, value: StoredPlan) -> Self:
+        try:
+            return TypeAdapter(cls).validate_python(value)
+        except ValidationError as error:
+            place = ".".join(map(str, error.errors()[0]["loc"]))
+            raise InputError(f"The plan in run.json is damaged at {place}: choose another --output.") from error
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from accelerate import Accelerator
 from accelerate.utils import DynamoBackend, broadcast_object_list
+from torch import nn
 
 from .. import __version__
 from ..config.base import command_line
@@ -25,15 +26,36 @@ from .holding_out import HeldOutRows
 from .inputs import FIRST_WITH_SUBJECTS, EarlierSplit
 from .job import Job, Made
 from .migration import StoredPlan, fingerprint_in
-from .plan import Plan
-from .record import RUN_FORMAT_VERSION, RunRecord
-from .result import Result
+from .record import RUN_FORMAT_VERSION, Plan, RunRecord
+from .reports.report import summary_html
+from .reports.summary import summary_of
 from .saved.loading import load_model
 from .settings import RunConfig
 
 Settings = TypeVar("Settings", bound=RunConfig)
 Planned = TypeVar("Planned", bound=Plan)
 _LIBRARIES = ("torch", "timm", "accelerate", "datasets")
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """What `fit`, `search` and `train` return. It prints as its figures, and draws itself in a notebook.
+
+    Args:
+        model: The saved model, on the CPU and in eval mode.
+        metrics: What `metrics.json` holds.
+        folder: The run's folder, or None if no `output` was given.
+    """
+
+    model: nn.Module
+    metrics: dict[str, Any]
+    folder: Path | None
+
+    def __repr__(self) -> str:
+        return str(summary_of(self.metrics))
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.model, self.metrics)
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,6 @@ def branch_groups(tree: Tree, class_traffic: Sequence[Sequence[int]]) -> Hierarc
     """Each branch is a group, of the classes that mostly take it. A leaf groups its classes by their weights.
 
     Its classes' mean features would not do, as long training leaves every two of them about equally far apart.
-
-    Args:
-        class_traffic: For each solver, how many held-out images of each class it got.
     """
     topology = tree.topology
     traffic = Traffic(topology, class_traffic)

@@ -3,7 +3,7 @@
 from torch import nn
 
 from ..core.topology import Topology
-from ..training.epochs import Curve
+from ..training.checkpoints import Curve
 from ..training.loop import Trainer, seed_for
 from ..training.recipe import Recipe
 from .transfer import in_chain, transfer

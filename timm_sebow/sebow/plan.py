@@ -5,7 +5,7 @@ from typing import Any
 
 from ..core.topology import Topology
 from ..input_config import InputConfig
-from ..runs.plan import Plan
+from ..runs.record import Plan
 from ..training.recipe import Recipe
 from .exits import with_exits
 from .spec import TreeSpec

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.solver import KEEP_KNOWN, lead
-from ..training.epochs import Epoch
+from ..training.checkpoints import Epoch
 from ..training.losses import Total
 from ..training.recipe import Recipe
 from ..training.tasks import Outcome, Task, task_for

@@ -1,11 +1,15 @@
 """`--teacher`: a saved model of the data's classes, or any pretrained timm model under a linear probe."""
 
+from collections.abc import Sequence
+
 import timm
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ..core.labels import stated_names
 from ..core.memory import Remembering
 from ..core.mothers import is_ours, sized_mother
+from ..core.resizing import adapted, conversion
 from ..data.pictures import data_config
 from ..data.splits import fold
 from ..errors import InputError
@@ -14,8 +18,33 @@ from ..runs.saved.loading import as_model
 from ..training.loop import Trainer
 from ..training.recipe import Recipe
 from ..training.runtime import place
-from ..training.teacher import Teacher
 from .probing import ProbedMother, fit_heads
+
+
+class Teacher(nn.Module):
+    """Takes the student's input, and gives logits in the student's order of classes.
+
+    Args:
+        own, student: The two models' data configs.
+        order: For each of the student's classes, the model's output.
+    """
+
+    def __init__(self, model: nn.Module, own: InputConfig, student: InputConfig, order: Sequence[int]) -> None:
+        super().__init__()
+        self.model = model.float().eval()
+        self.size = list(own["input_size"][1:])
+        scale, shift = conversion((student["mean"], student["std"]), (own["mean"], own["std"]))
+        # As lists, these would be copied to a GPU in every step, and the host would wait for that.
+        self.order = nn.Buffer(torch.tensor(order))
+        self.scale = nn.Buffer(torch.tensor(scale or [1.0]).view(-1, 1, 1))
+        self.shift = nn.Buffer(torch.tensor(shift or [0.0]).view(-1, 1, 1))
+
+    def shown(self, images: Tensor) -> Tensor:
+        return adapted(images, self.size, [], []) * self.scale + self.shift
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(self.shown(images))[:, self.order]
 
 
 def load_teacher(source: str | nn.Module | None, names: list[str], student: InputConfig) -> Teacher | None:

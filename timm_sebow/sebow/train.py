@@ -12,7 +12,6 @@ from ..runs.job import Job, Made
 from ..runs.run import Method
 from ..runs.saved.loading import as_model
 from ..training.loop import seed_for
-from ..training.teacher import Teacher
 from .inheriting import start_from_mother
 from .plan import TrainPlan
 from .planning import plan_train
@@ -21,7 +20,7 @@ from .settings import TrainConfig
 from .spec import TreeSpec
 from .starting import hold_out_validation, own_module, resume, with_own_mother
 from .steps import finish, start_for_tree, start_trainer, train_and_record, train_tree
-from .teachers import load_teacher, prepare_teacher
+from .teachers import Teacher, load_teacher, prepare_teacher
 from .widening import widen
 
 TrainJob = Job[TrainConfig, TrainPlan]

@@ -1,7 +1,7 @@
-"""A user's model, made ready to classify batches as `predict`'s settings say.
+"""A user's model, made ready for one job: on its device, and at the threshold and the inference that are asked for.
 
-A service does this for every request and from several threads. So it takes no time to speak of, and it changes
-neither the caller's model nor, unless `threads` is given, anything in the process.
+A service does this for every `predict`, and from several threads. So `open_classifier` takes no time to speak of, and
+changes neither the caller's model nor the process.
 """
 
 from collections.abc import Callable
@@ -15,11 +15,12 @@ from torch import Tensor, nn
 from ..core.eval_mode import in_eval_mode
 from ..core.routed import RoutedModel
 from ..core.solver import Answer
+from ..core.targets import targets_of, warn_of_target
+from ..errors import InputError
 from ..runs.saved.loading import as_timm_model, is_onnx
 from ..training.runtime import AUTOCAST_TYPES, chosen_device, chosen_precision
-from .dials import set_inference, set_threshold
 from .onnx_files import load_onnx
-from .settings import PredictConfig
+from .settings import DialConfig, PredictConfig
 
 
 def open_classifier(config: PredictConfig) -> tuple[Any, Callable[[Tensor], Answer]]:
@@ -63,3 +64,31 @@ def _classify(model: nn.Module, images: Tensor, config: PredictConfig) -> Answer
     answering = model.answer if config.inference == "single_path" else model.trace_answer
     answer = answering(images, config.keep_known)
     return answer if config.second_branch is None else answer._replace(output=model(images))
+
+
+def dialled(config: DialConfig, device: torch.device) -> nn.Module:
+    """A model of the caller's own: in eval mode and fp32, on the device, and at the threshold that is asked for."""
+    model = as_timm_model(config.model, copy=True)
+    set_threshold(model, config.threshold)
+    return model.to(device, torch.float32).eval()
+
+
+def set_inference(model: Any, inference: str, second_branch: float | None = None) -> None:
+    """A plain model has one kind of inference, which stands for both."""
+    if second_branch is not None:
+        if not hasattr(model, "second_branch"):
+            raise InputError(f"Only trees have a second branch to follow, and this is a {type(model).__name__}.")
+        model.set_inference(inference, second_branch)
+    elif isinstance(model, RoutedModel):
+        model.set_inference(inference)
+    mixes_leaves = hasattr(model, "second_branch") and (inference != "single_path" or second_branch is not None)
+    if mixes_leaves and len(model.solvers) > 1 and targets_of(model):
+        warn_of_target("along single paths")
+
+
+def set_threshold(model: Any, threshold: float | None) -> None:
+    if threshold is None:
+        return
+    if not hasattr(model, "set_threshold"):
+        raise InputError("Only a look tree has a threshold.")
+    model.set_threshold(threshold)

@@ -16,7 +16,7 @@ from ..core.routed import INFERENCES, RoutedModel
 from ..errors import check_choice
 from ..machine import best_precision, memory_format
 from ..runs.saved.loading import as_model, undeployed
-from .dials import set_inference
+from .classifier import set_inference
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

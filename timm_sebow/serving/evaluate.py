@@ -25,7 +25,7 @@ from ..runs.reports.summary import summary_of
 from ..runs.saved.loading import NOT_FINITE, is_onnx, run_folder_of
 from ..training.evaluation import Measured, Pass, evaluate_hedged, predict_split
 from ..training.runtime import Machine, Normalizer, measuring
-from .dials import dialled, set_inference
+from .classifier import dialled, set_inference
 from .onnx_files import OnnxModel, load_onnx
 from .settings import EvaluateConfig, MeasureConfig
 

@@ -23,7 +23,7 @@ from ..progress import printable, show_probability
 from ..runs.photo_index import Similar, similar_photos
 from ..runs.reports.pages import picture_uri, render
 from ..runs.saved.loading import NOT_FINITE, as_model, run_folder_of, undeployed
-from .dials import set_threshold
+from .classifier import set_threshold
 from .heat import overlay
 from .settings import DialConfig
 from .story import TOP, Account, account_of

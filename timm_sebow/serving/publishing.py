@@ -49,12 +49,7 @@ def publish_model(config: PublishConfig) -> str:
 
 
 def check_destination(repo_id: str, license: str | None = None) -> None:
-    """Refuse what would fail at the end of a run, before it trains.
-
-    Args:
-        repo_id: The repository to publish to.
-        license: The licence to state. The Hub keeps the list of them, so it is asked.
-    """
+    """Refuse what would fail at the end of a run, before it trains. The Hub is asked whether it knows the licence."""
     with as_input_error(f"{repo_id!r} is not a Hub id such as user/pets-tree", HFValidationError):
         validate_repo_id(repo_id)
     if get_token() is None:

@@ -11,7 +11,7 @@ from ..runs.reports.pages import render
 from ..runs.reports.report import write_report
 from ..runs.saved.loading import run_metrics
 from ..training.runtime import measuring
-from .dials import dialled
+from .classifier import dialled
 from .evaluate import measure_model
 from .explanation import Explanation, explain
 from .settings import ExplainConfig

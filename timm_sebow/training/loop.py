@@ -21,8 +21,7 @@ from ..data.batches import ImageSet
 from ..errors import DivergedError
 from ..input_config import InputConfig
 from ..progress import progress_bar, say
-from .checkpoints import Best, Progress, load_checkpoint, save_checkpoint
-from .epochs import Curve, Epoch
+from .checkpoints import Best, Curve, Epoch, Progress, load_checkpoint, save_checkpoint
 from .evaluation import Pass, Predictions, predict_split
 from .recipe import Recipe, image_size
 from .runtime import Normalizer, seed_generators

@@ -10,12 +10,7 @@ NEARLY_EQUAL = 1.25
 
 
 def epoch_order(labels: Tensor, balance: bool, generator: torch.Generator) -> Tensor:
-    """As many rows as there are images.
-
-    Args:
-        labels: [n] The training images' classes.
-        balance: Whether unequal classes get equal shares. No image then comes again before the rest of its class has.
-    """
+    """As many rows as labels. With `balance`, classes get equal shares, and an image recurs only after its class."""
     order = torch.randperm(len(labels), generator=generator)
     counts = labels.unique(return_counts=True)[1]
     if not balance or counts.max() <= NEARLY_EQUAL * counts.min():

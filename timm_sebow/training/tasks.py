@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.solver import KEEP_KNOWN
-from .epochs import Epoch
+from .checkpoints import Epoch
 from .losses import Total, classifier_losses
 from .recipe import Recipe
 

@@ -13,8 +13,8 @@ from ...files import atomic
 from ...input_config import PixelRange
 from ...training.evaluation import Measured
 from ..findings import Findings
-from .checks import data_checks
 from .figures import reliability_plot
+from .gallery import data_checks
 from .mistakes import class_scores, confusion, saved_class_scores, surest_mistakes
 from .overview import draw, in_words, overview_of
 from .pages import render
@@ -79,16 +79,10 @@ def write_report(
     new: bool = False,
     recounted: bool = False,
 ) -> None:
-    """Write a page that shows what there is.
+    """Write a page that shows what there is. `metrics` may hold only some of the keys of `metrics.json`.
 
     Args:
-        path: The HTML file.
-        model: Any model.
-        input_size: Channels, height and width.
-        names: The model's classes.
-        metrics: Any of the keys of `metrics.json`.
         measured: Answers that the model was not fitted to, for each class's figures and for its mistakes.
-        findings: What a run found in its data.
         new: Refuse to replace a file.
         recounted: Whether the shares in the model's picture are those of `measured`, and not those that it saved.
     """

@@ -20,14 +20,7 @@ FEW_CLASSES = 10
 
 
 def final_figures(model: nn.Module, input_size: Sequence[int], split: str, figures: Final) -> Final:
-    """What `metrics.json` holds under `final`.
-
-    Args:
-        model: The model that was measured, whose costs are counted here.
-        input_size: Channels, height and width.
-        split: The name of the images that it was measured on.
-        figures: Those of its answers.
-    """
+    """What `metrics.json` holds under `final`: the figures of the model's answers on this split, and its costs."""
     final = {"split": split, **figures, **cost_figures(model, input_size, figures["leaf_traffic"])}
     if isinstance(model, RoutedModel) and model.is_cascade:
         final["cascade"] = True

@@ -34,12 +34,9 @@ def write_card(
     """A model's card. Users' names appear escaped, or as JSON in a code block, so none can become markup.
 
     Args:
-        model: Any model that timm made.
-        class_names: Its classes, if they have names.
         metrics: Its run's `metrics.json`. Without it, the card states no results.
         source: What `timm.create_model` loads it by.
-        title: Markdown, in place of the model's kind and its data's name.
-        made: Markdown, in place of the sentence on its run.
+        title, made: Markdown, in place of the heading and of the sentence on its run.
     """
     metadata = ModelCardData(library_name="timm", pipeline_tag="image-classification", tags=["timm", "timm-sebow"])
     overview = overview_of(model)
@@ -76,13 +73,7 @@ def write_card(
 
 
 def add_results(metadata: ModelCardData, name: str, metrics: Metrics) -> None:
-    """Put a run's accuracy into a card's `model-index`.
-
-    Args:
-        metadata: The card's metadata, which is changed.
-        name: What the index calls the model.
-        metrics: The run's `metrics.json`.
-    """
+    """Put a run's accuracy into a card's `model-index`, under this name."""
     final = summary_of(metrics).final
     if final.get("no_estimate"):
         return
@@ -106,14 +97,7 @@ def add_results(metadata: ModelCardData, name: str, metrics: Metrics) -> None:
 
 
 def for_repository(card: ModelCard, repo_id: str, license: str | None, data_credit: str | None) -> ModelCard:
-    """A card as it is published.
-
-    Args:
-        card: The model's own, perhaps from an older release or edited by its owner.
-        repo_id: Where the card's example is to load the model from.
-        license: Replaces the card's own, if it is given.
-        data_credit: Is added, unless the card has it.
-    """
+    """A card as it is published. It may be from an older release, or edited by its owner."""
     text = re.sub(r'(?<=timm\.create_model\(")[^"\n]*', f"hf-hub:{repo_id}", card.text, count=1)
     if data_credit and _credit(data_credit) not in text:
         text += f"\n{_credit(data_credit)}\n"

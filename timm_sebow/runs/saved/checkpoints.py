@@ -13,8 +13,7 @@ from timm.data import resolve_data_config
 from timm.models import get_model_args, get_pretrained_cfg, load_state_dict
 from torch import Tensor, nn
 
-from ...core.arguments import OF_THE_LOOK, Arguments, checked_arguments
-from ...core.checkpoint import Checkpoint
+from ...core.checkpoint import OF_THE_LOOK, Arguments, Checkpoint, checked_arguments
 from ...core.mothers import check_mother, check_pretrained
 from ...data.pictures import data_config
 from ...errors import InputError, as_input_error, summary

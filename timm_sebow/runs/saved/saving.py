@@ -24,14 +24,9 @@ from .rebuilding import check_rebuilds
 def save_model(
     model: nn.Module, folder: Path, class_names: list[str] | None, data_config: Mapping[str, Any], card: str
 ) -> None:
-    """Save a model so that timm loads it. The folder appears whole or not at all.
+    """Save a model so that timm loads it, and leave it on the CPU. The folder appears whole or not at all.
 
-    Args:
-        model: It is left on the CPU, in the layout that safetensors needs.
-        folder: A new folder.
-        class_names: The model's classes, if they have names.
-        data_config: How its images are prepared, in timm's keys and `pixel_range`, where not as the model says.
-        card: The text of `README.md`.
+    `data_config` says how its images are prepared, in timm's keys and `pixel_range`, where not as the model says.
     """
     check_rebuilds(model)
     model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]

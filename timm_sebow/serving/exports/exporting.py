@@ -22,7 +22,7 @@ from ...input_config import InputConfig
 from ...progress import progress_bar, say, warn
 from ...runs.saved.loading import NOT_FINITE
 from ...training.runtime import measuring
-from ..dials import dialled, set_inference
+from ..classifier import dialled, set_inference
 from ..onnx_files import METADATA_VERSION, session
 from ..settings import ExportConfig
 from .pieces import cut

@@ -16,16 +16,11 @@ MIN_SHARED = 16_384
 
 
 def join(root: Piece, graphs: Mapping[Piece, ModelProto], grouper: ModelProto | None = None) -> ModelProto:
-    """A child is the body of an `If`, which runs when some image goes there.
+    """A child is the body of an `If`, which runs when some image goes there. A `grouper` adds the output `group`.
 
-    onnxruntime's quantisers need two things of that. A body holds its own weights, but for those that another piece
+    onnxruntime's quantisers need two things of a body. It holds its own weights, but for those that another piece
     has too. And it reads only tensors that they leave alone, as they do not see what a body reads of the graph around
     it.
-
-    Args:
-        root: The model's first piece.
-        graphs: Each piece's graph.
-        grouper: A graph from the output to each image's group, to add as one more output.
     """
     shared = _SharedWeights(graphs.values())
     main = _Graph(map("v{}".format, count()), shared)

@@ -62,12 +62,7 @@ class Piece:
 
 
 def cut(model: nn.Module, images: Tensor, routes: bool, keep_known: float) -> Piece:
-    """The first piece of a model, under the inference that it is set to.
-
-    Args:
-        images: An example of its input.
-        routes: Whether each piece also gives the route and, if the model can tell, `unknown`.
-    """
+    """The first piece of a model, under its present inference. With `routes`, each gives the route and `unknown`."""
     if not isinstance(model, RoutedModel) or not model.num_classes:
         return Piece(WHOLE, Part(model, None, ["output"]))
     results = ["output", "route"] if routes else ["output"]
