@@ -51,7 +51,10 @@ def test_tiny_imagenets_layout(tmp_path, make_classes):
     make_classes(tmp_path, {"train/n01/images": 2, "train/n02/images": 2, "val/images": 3, "test/images": 1})
     rows = [f"{index}.png\t{name}\t0\t0\t9\t9\n" for index, name in enumerate(["n02", "n01", "n02"])]
     (tmp_path / "val" / "val_annotations.txt").write_text("".join(rows))
-    assert contents(load_data(str(tmp_path))) == {"train": {"n01": 2, "n02": 2}, "validation": {"n01": 1, "n02": 2}}
+    (tmp_path / "train" / "n01" / "n01_boxes.txt").write_text("0.png\t0\t0\t9\t9\n1.png\t1\t2\t8\t7\n")
+    data = load_data(str(tmp_path))
+    assert contents(data) == {"train": {"n01": 2, "n02": 2}, "validation": {"n01": 1, "n02": 2}}
+    assert data.splits_from == "the folders' names"
 
 
 def test_validation_is_a_seeded_stratified_share_that_leaves_every_class_an_image(tmp_path, make_classes):

@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
 from PIL import Image
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -61,6 +62,17 @@ def test_tuning_is_cross_validated_like_any_look_and_is_not_repeated(bars, mothe
     again = timm_sebow.fit(bars, looks=LOOK, flip=False, reuse=tuned.folder)
     assert not steps
     torch.testing.assert_close(again.model.state_dict(), tuned.model.state_dict())
+
+
+def test_a_fit_follows_the_callers_accumulation_and_trackers(bars, mothers, steps, monkeypatch):
+    monkeypatch.setattr(tuning, "epochs_for", lambda _: 1)
+    backward, passes, logged = Accelerator.backward, [], {}
+    monkeypatch.setattr(Accelerator, "backward", lambda *call: passes.append(backward(*call)))
+    monkeypatch.setattr(Accelerator, "log", lambda _, values, step: logged.update(values))
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
+    result = timm_sebow.fit(bars, looks=LOOK, tune=True, flip=False, accelerator=accelerator)
+    assert len(passes) == 2 * len(steps) > 0
+    assert logged["final/accuracy_single_path"] == result.metrics["final"]["accuracy_single_path"]
 
 
 def test_nothing_is_tuned_where_the_cheap_look_makes_no_mistake(colours, mothers, steps):

@@ -64,6 +64,15 @@ def test_soft_labels_that_are_sure_give_the_loss_of_hard_ones(tree, varied_image
     assert routed_loss(trace, F.one_hot(labels) * 0.7 + 0.1, recipe) != hard
 
 
+def test_a_forest_counts_every_part_of_an_accumulated_step():
+    forest = timm.create_model("dndf", backbone="test_resnet", num_classes=4, num_trees=2, depth=2).train()
+    before = forest.forests[0].weight.clone()
+    stepper = Stepper(forest, Recipe("sgd", 1, 8, 0.1), 10, Accelerator(cpu=True, gradient_accumulation_steps=2))
+    stepper(0, torch.randn(8, 3, 32, 32), torch.arange(8) // 2)
+    assert (forest.forests[0].counts.sum(2) > 5.5).all()  # Four leaves began at 1, and each class has two images.
+    assert not forest.forests[0].weight.equal(before)
+
+
 def test_accumulation_takes_the_step_of_the_whole_batch(varied_images):
     """BatchNorm is frozen, as it sees each part by itself. The information term alone is not a mean over images."""
     recipe = Recipe("sgd", 1, 64, 1.0, mixture=0.1, information=5.0)

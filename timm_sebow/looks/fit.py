@@ -90,6 +90,8 @@ def fit(job: Job) -> Made:
     seconds["looking"] = extractor.seconds
     seconds["wiring"] = fitted - started - sum(seconds.values())
     seconds["measuring"] = time.perf_counter() - fitted
+    final = job.metrics.get("final", {})
+    job.accelerator.log({f"final/{name}": value for name, value in final.items() if isinstance(value, float)}, 1)
     return made
 
 

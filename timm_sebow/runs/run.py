@@ -20,7 +20,7 @@ from ..data.splits import Data
 from ..errors import InputError
 from ..files import read_json, write_json
 from ..progress import say
-from ..training.runtime import describe_hardware, runtime
+from ..training.runtime import describe_hardware, runtime, start_trackers
 from .folder import RunFolder
 from .holding_out import HeldOutRows
 from .inputs import FIRST_WITH_SUBJECTS, EarlierSplit
@@ -169,6 +169,7 @@ def _finish(method: Method, config: RunConfig, accelerator: Accelerator, data: D
                 if held_out:
                     held_out.save(folder.held_out)
                 write_json(folder.record, asdict(record))
+            start_trackers(accelerator, folder.path / "logs", record.settings)
 
         job = Job(config, accelerator, data, folder, plan, header, earlier is not None, claim)
         if earlier and method.resume:

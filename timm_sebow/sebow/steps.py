@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..config.base import show
 from ..core.held_out import HeldOut
 from ..core.recall import recall_targets
 from ..core.routed import RoutedModel
@@ -21,7 +20,6 @@ from ..runs.job import Job, Made
 from ..runs.reports.results import final_figures
 from ..training.evaluation import Measured, Predictions
 from ..training.loop import Trainer
-from ..training.runtime import start_trackers
 from .calibration import calibrate, fit_exits
 from .growth import train_model
 from .inheriting import fall_back_on_mother, load_mother, study_mother
@@ -60,8 +58,6 @@ def start_trainer(job: TrainingJob, pretrained: nn.Module | None = None) -> Trai
         accelerator=accelerator,
     )
     job.claim()
-    settings = {name: show(value) for name, value in plan.settings.items()}
-    start_trackers(accelerator, job.folder.path / "logs", settings)
     job.metrics["recipe"] = asdict(plan.recipe)
 
     trainer = Trainer(

@@ -15,6 +15,7 @@ from accelerate.tracking import filter_trackers
 from accelerate.utils import parse_flag_from_env
 from torch import Tensor, nn
 
+from ..config.base import show
 from ..config.shared import MachineConfig
 from ..errors import InputError, as_input_error
 from ..input_config import InputConfig
@@ -212,12 +213,12 @@ def _installed_trackers(names: Sequence[str]) -> list[str]:
     return found
 
 
-def start_trackers(accelerator: Accelerator, folder: Path, settings: Mapping[str, str]) -> None:
+def start_trackers(accelerator: Accelerator, folder: Path, settings: Mapping[str, object]) -> None:
     """Unless the caller has started them. Those that start here finish with the job."""
     if accelerator.log_with and not accelerator.trackers:
         if accelerator.logging_dir is None:
             accelerator.project_configuration.logging_dir = str(folder)
-        accelerator.init_trackers("timm-sebow", dict(settings))
+        accelerator.init_trackers("timm-sebow", {name: show(value) for name, value in settings.items()})
 
 
 def _finish_trackers(accelerator: Accelerator) -> None:

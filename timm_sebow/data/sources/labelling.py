@@ -87,7 +87,7 @@ def read_files(root: Path, listing: Listing, reading: Reading, table: Path | Non
         name=root.resolve().name,
         groups=[found.groups.get(label, []) for label in found.classes] if found.groups else None,
         labels_from=found.source,
-        splits_from=_splits_from(found, manifests, rows),
+        splits_from=_splits_from(found, manifests),
     )
     return replace(data, notes=[*data.notes, *notes, *reader.notes])
 
@@ -229,9 +229,9 @@ def _split_of(image: Path, row: Example, by_folder: str) -> str:
     return row.split or by_folder
 
 
-def _splits_from(found: Labelling, manifests: list[Manifest], rows: dict[Path, Example]) -> str | None:
+def _splits_from(found: Labelling, manifests: list[Manifest]) -> str | None:
     sources = _phrases((manifest.splits_from, manifest.name) for manifest in manifests if manifest.splits_from)
-    by_tables = {image for image, row in rows.items() if row.split}
+    by_tables = {image for manifest in manifests if manifest.splits_from for image, row in manifest.rows if row.split}
     if any(example.label and example.split and image not in by_tables for image, example in found.examples.items()):
         sources.append(FROM_FOLDERS)
     return " and ".join(sources) or None

@@ -247,7 +247,8 @@ class ManifestReader:
             if found
         ]
         name = str(replace(sheet, path=sheet.path.relative_to(self.index.root)))
-        splits_from = f"the column {splits.name!r}" if splits.name else own_split and "the name"
+        is_named = own_split and own_split != split_above(sheet.path, self.index.root)
+        splits_from = f"the column {splits.name!r}" if splits.name else "the name" if is_named else None
         return Manifest(name, rows, labels, splits_from, subjects[0] if subjects else None)
 
     def _own_split(self, sheet: Sheet) -> str | None:
