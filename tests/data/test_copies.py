@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from safetensors.torch import save_file
 
 import timm_sebow
-from timm_sebow.data import decoding
+from timm_sebow.data import decoding, pictures
 from timm_sebow.data.ahead import ahead
 from timm_sebow.data.appearance import with_scans
 from timm_sebow.data.augmentation import Request
@@ -82,7 +82,8 @@ def test_the_first_format_of_seen_still_knows_a_file_by_its_bytes(washers, tmp_p
 def test_a_run_decodes_each_image_once(washers, monkeypatch):
     decoded = Counter()
     decode = decoding.decode
-    monkeypatch.setattr(decoding, "decode", lambda file, *more: decoded.update([file["path"]]) or decode(file, *more))
+    for module in (decoding, pictures):
+        monkeypatch.setattr(module, "decode", lambda file, *more: decoded.update([file["path"]]) or decode(file, *more))
     monkeypatch.setattr("timm_sebow.runs.remembering.MOST_FOR_CONTRAST", 1)
     timm_sebow.train(washers, **TINY)
     assert (len(decoded), decoded.total()) == (60, 60 + 1)

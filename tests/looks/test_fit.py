@@ -14,7 +14,9 @@ import torch.nn.functional as F
 from PIL import Image
 
 import timm_sebow
+from timm_sebow.looks import probing
 from timm_sebow.looks.candidates import Candidate
+from timm_sebow.looks.pool import Pool
 
 LOOKS = ["test_resnet.r160_in1k@32", "test_vit.r160_in1k@128"]
 FLOWERS = Path(__file__).parents[3] / "shared" / "data" / "flowers"
@@ -69,6 +71,15 @@ def test_the_default_looks_make_a_tree_and_the_run_records_its_policy(sebow, mot
         timm_sebow.evaluate(tmp_path / "run", make_classes(tmp_path / "new", {"red": 1, "green": 1}, seed=1))["images"]
         == 2
     )
+
+
+@pytest.mark.parametrize("most", [1200, 240], ids=["all", "a sample"])
+def test_the_learning_curve_steps_down_as_far_as_the_final_tree_stands_above_the_folds(most, monkeypatch):
+    monkeypatch.setattr(probing, "MOST_IMAGES", most)
+    pool = Pool(torch.arange(1200) % 2, torch.ones(1200, dtype=torch.bool), torch.arange(1200), 2)
+    cv = probing.CrossValidation.of(pool, seed=0)
+    fold, thinned = (len(each.folds.training_rows(0)) for each in (cv, cv.thinned()))
+    assert thinned / fold == pytest.approx(fold / 1200, abs=0.03)
 
 
 def test_the_dial_works_on_the_commands(fitted, shades, sebow, refused, branching):

@@ -132,6 +132,7 @@ def test_poor_results_come_with_a_warning():
         "balanced_accuracy": 0.5,
         "per_class_accuracy": [1, 0],
         "leaf_traffic": [1, 0, 0],
+        "params": 1000,
     }
     told = " ".join(
         TrainingSummary({"final": final | {"split": "test"}, "probe": {"accuracy": {"test": 0.99}}}).cautions()

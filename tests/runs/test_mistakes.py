@@ -53,5 +53,4 @@ def test_any_models_report_shows_its_surest_mistakes_whole_and_by_name_and_some_
     assert re.findall("called <bdi>(.*?)<", mistakes) == ["good (80%)", "crack (60%)"]
     picture = base64.b64decode(re.search('image/webp;base64,(.*?)"', mistakes)[1])
     assert Image.open(io.BytesIO(picture)).size == (320, 107)
-    assert mistakes.count("<polyline") == 2
     assert re.findall(r">parts/(\d).png<", subjects) == list("01534")

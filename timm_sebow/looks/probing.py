@@ -27,13 +27,14 @@ class Probe(Validated):
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """Some `rows` of the pool, in folds. `labels`, `folds` and `held_out` number them from 0."""
+    """Some `rows` of the pool, which are this `share` of it, in folds. The other fields number them from 0."""
 
     rows: Tensor
     labels: Tensor
     classes: int
     folds: Folds
     held_out: HeldOut
+    share: float = field(default=1.0, kw_only=True)
 
     @classmethod
     def of(cls, pool: Pool, seed: int) -> "CrossValidation":
@@ -41,7 +42,7 @@ class CrossValidation:
         labels = pool.labels[rows]
         folds = Folds.of(labels, pool.subjects[rows], pool.trains[rows], seed)
         held_out = HeldOut.of(labels, folds, pool.classes, pool.labels.bincount(minlength=pool.classes))
-        return cls(rows, labels, pool.classes, folds, held_out)
+        return cls(rows, labels, pool.classes, folds, held_out, share=len(rows) / len(pool))
 
     def coarse(self) -> Self:
         """The same images in fewer folds, for what is costly to fit."""
@@ -49,9 +50,9 @@ class CrossValidation:
         return replace(self, folds=self.folds.coarse(), held_out=held_out)
 
     def thinned(self) -> Self:
-        """One step down the learning curve: each fit loses as large a share of its images as holding out took."""
-        share = 1 / len(self.folds.index.unique())
-        left_out = held_out_share(self.labels.numpy(), self.folds.subjects.numpy(), share, seed=0)
+        """One step down the learning curve: each fit keeps as small a share of its images as it has of the pool's."""
+        kept = self.share * (1 - 1 / len(self.folds.index.unique()))
+        left_out = held_out_share(self.labels.numpy(), self.folds.subjects.numpy(), 1 - kept, seed=0)
         return replace(self, folds=replace(self.folds, trains=self.folds.trains & ~torch.from_numpy(left_out)))
 
     def targets(self, rows: Tensor) -> Features | None:
