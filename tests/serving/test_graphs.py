@@ -130,18 +130,31 @@ def first_node(images):
     return cut(tree, images, routes=True, keep_known=0.95).part
 
 
+@pytest.fixture
+def in_openvino(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # Or its import would report to Intel.
+    core = pytest.importorskip("openvino").Core()
+    return lambda content: core.compile_model(core.read_model(content), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+
+def test_openvino_gives_every_output_of_a_tree_as_batches_grow(in_openvino, tmp_path):
+    timm_sebow.export("sebow_lean_vgg13", tmp_path / "tree.onnx", routes=True)
+    compiled = in_openvino((tmp_path / "tree.onnx").read_bytes())
+    torch.manual_seed(0)
+    for count in (1, 5, 40):
+        images = F.interpolate(torch.randn(count, 3, 4, 4), 32, mode="bicubic")
+        outputs = compiled(images.numpy())
+        for name, expected in run(tmp_path / "tree.onnx", images).items():
+            np.testing.assert_allclose(outputs[name], expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("make", [first_node, lambda _: Pooled()], ids=["node", "pooled"])
 @torch.no_grad()
-def test_openvino_reads_int8_as_onnxruntime_does(monkeypatch, make):
-    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # Or its import would report to Intel.
-    openvino = pytest.importorskip("openvino")
+def test_openvino_reads_int8_as_onnxruntime_does(in_openvino, make):
     torch.manual_seed(0)
     images = F.interpolate(torch.randn(8, 3, 4, 4), 32, mode="bicubic")
     graph = quantising.quantised(to_onnx(make(images), [images]), [feeds([images])])
-    core = openvino.Core()
-    compiled = core.compile_model(
-        core.read_model(graph.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
-    )
+    compiled = in_openvino(graph.SerializeToString())
     outputs = session(graph).run(None, feeds([images]))
     (maps,) = [place for place, output in enumerate(outputs) if output.ndim == 4]
     assert np.abs(compiled(feeds([images]))[maps] - outputs[maps]).mean() < 0.05 * np.abs(outputs[maps]).mean()

@@ -126,13 +126,15 @@ def _emit(graph: _Graph, piece: Piece, graphs: Mapping[Piece, ModelProto], state
         shares = [graph.add("Compress", tensor, wanted, axis=0) for tensor in onward]
 
         body = graph.body()
-        rows = body.add("Transpose", places)
-        answers = _emit(body, child, graphs, shares)
-        merged = [body.add("ScatterND", old, rows, new) for old, new in zip(values, answers, strict=True)]
+        answered = body.finish([], _emit(body, child, graphs, shares), outputs())
+        rows = graph.add("Transpose", places)
+        idle = graph.body()
+        nothing = idle.finish([], [idle.add("GatherND", old, rows) for old in values], outputs())
 
         any_image = graph.add("Greater", graph.add("Size", places), graph.number(0))
-        unchanged = graph.body().finish([], values, outputs())
-        values = graph.branch(any_image, body.finish([], merged, outputs()), unchanged)
+        answers = graph.branch(any_image, answered, nothing)
+        # Not within the `If`: OpenVINO 2026 returns garbage for an output that comes from one and is read again.
+        values = [graph.add("ScatterND", old, rows, new) for old, new in zip(values, answers, strict=True)]
     return values
 
 
