@@ -69,19 +69,22 @@ def calibrate(job: Job, trainer: Trainer, tree: Tree, recipe: Recipe) -> tuple[F
     """
     tree.to(trainer.accelerator.device).eval()
 
-    def read(images: Tensor, labels: Tensor) -> Columns:
+    def read_features(images: Tensor, labels: Tensor) -> Columns:
+        return {"labels": labels, "pooled": torch.cat([*tree.trace(images).pooled], 1)}
+
+    def read_answers(images: Tensor, labels: Tensor) -> Columns:
         trace = tree.trace(images)
         output = trace.solver_output[torch.arange(len(labels), device=labels.device), trace.taken]
         return {"labels": labels, "taken": trace.taken, "output": output, "pooled": torch.cat([*trace.pooled], 1)}
 
     validation = trainer.sets["validation"]
     rows = torch.randperm(len(validation), generator=torch.Generator().manual_seed(0))[:MOST_HELD_OUT]
-    held_out = trainer.over("validation", recipe).collect(read, rows)
+    held_out = trainer.over("validation", recipe).collect(read_answers, rows)
     _set_temperature(tree, held_out, validation.subjects[rows], recipe)
 
     subjects = trainer.sets["train"].subjects
     train_rows = even_sample(trainer.sets["train"].labels, MOST_EXAMINED, subjects)
-    train = trainer.over("train", recipe).collect(read, train_rows)
+    train = trainer.over("train", recipe).collect(read_features, train_rows)
     _set_memory(tree, train, held_out)
     if not trainer.accelerator.is_main_process:
         return None, None

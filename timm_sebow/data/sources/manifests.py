@@ -247,8 +247,11 @@ class ManifestReader:
             if found
         ]
         name = str(replace(sheet, path=sheet.path.relative_to(self.index.root)))
-        is_named = own_split and own_split != split_above(sheet.path, self.index.root)
-        splits_from = f"the column {splits.name!r}" if splits.name else "the name" if is_named else None
+        splits_from = None
+        if splits.name:
+            splits_from = f"the column {splits.name!r}"
+        elif own_split and own_split != split_above(sheet.path, self.index.root):
+            splits_from = "the name"
         return Manifest(name, rows, labels, splits_from, subjects[0] if subjects else None)
 
     def _own_split(self, sheet: Sheet) -> str | None:
