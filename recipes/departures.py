@@ -29,12 +29,15 @@ from timm_sebow.training.runtime import runtime
 TOPOLOGY = [[0], [0], [0, 0, 0]]
 # A leaf counts as used if it gets this share of the images.
 USED_SHARE = 0.1
+# The rows start from the schedule of the authors' code.
+QUARTERED = replace(defaults.PAPER_TREE, lr_drop=0.25, cooldown=0.0)
 # Each row's sender and recipe.
 ROWS = {
-    "none": (defaults.PAPER_SENDER, defaults.PAPER_TREE),
-    "the rate halved": (defaults.PAPER_SENDER, replace(defaults.PAPER_TREE, lr_drop=0.5)),
-    "weight decay 1e-4": (defaults.PAPER_SENDER, replace(defaults.PAPER_TREE, weight_decay=1e-4)),
-    "the text's sender": ("conv", defaults.PAPER_TREE),
+    "none": (defaults.PAPER_SENDER, QUARTERED),
+    "the rate halved": (defaults.PAPER_SENDER, replace(QUARTERED, lr_drop=0.5)),
+    "the rate halved, with a cooldown": (defaults.PAPER_SENDER, defaults.PAPER_TREE),
+    "weight decay 1e-4": (defaults.PAPER_SENDER, replace(QUARTERED, weight_decay=1e-4)),
+    "the text's sender": ("conv", QUARTERED),
 }
 
 

@@ -12,7 +12,7 @@ from timm_sebow.sebow.network import Trace
 from timm_sebow.sebow.receivers import temperature
 from timm_sebow.sebow.transfer import in_chain, transfer
 from timm_sebow.training.optimizers import BatchedMuon, create_optimizer, create_schedule
-from timm_sebow.training.recipe import image_size
+from timm_sebow.training.recipe import Recipe, image_size
 
 
 def rates(recipe, steps, at):
@@ -23,13 +23,24 @@ def rates(recipe, steps, at):
 
 def test_the_papers_settings():
     search, train = (recipes.choose("paper", 50_000, 32, search) for search in (True, False))
-    quartered = [0.1 / 4**drops for drops in (0, 0, 1, 1, 2, 3, 4)]
-    assert rates(search, 1000, [0, 299, 300, 499, 500, 700, 999]) == pytest.approx(quartered)
-    assert rates(replace(search, lr_drop=0.5), 1000, [300]) == [0.05]  # As a run that began earlier goes on.
+    halved = [0.1 / 2**drops for drops in (0, 0, 1, 1, 2, 3, 3, 4)]
     for recipe, decay in ((search, 1e-4), (train, 5e-4)):
+        assert rates(recipe, 1000, [0, 299, 300, 499, 500, 700, 899, 900]) == pytest.approx(halved)
         (group,) = create_optimizer(torch.nn.Linear(2, 2), recipe).param_groups
         assert (group["nesterov"], group["momentum"], group["weight_decay"]) == (True, 0.9, decay)
         assert (recipe.epochs, recipe.batch_size, recipe.shift) == (100, 128, 4)
+
+
+def test_the_papers_tree_cools_down_in_its_last_tenth():
+    recipe = recipes.choose("paper", 50_000, 32, lr=16.0)
+    assert rates(recipe, 1000, [900, 950, 999]) == pytest.approx([1, 0.5, 0.01])
+
+
+@pytest.mark.parametrize("steps", [2, 7, 1000])
+@pytest.mark.parametrize("lr_drop", [0.5, 0.25])
+def test_a_stored_recipe_without_a_cooldown_keeps_its_rate_to_the_last_step(lr_drop, steps):
+    stored = Recipe("sgd", epochs=100, batch_size=128, lr=1.0, lr_drop=lr_drop)
+    assert rates(stored, steps, [steps - 1]) == [lr_drop**4]
 
 
 def test_the_fast_rate_decays_linearly_to_zero():

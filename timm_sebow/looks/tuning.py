@@ -129,8 +129,8 @@ class Tuner(ExitStack):
 
     def _key(self, rows: Tensor, epochs: int) -> str:
         """Names the look that is tuned on these rows."""
-        # Stored caches name the recipe without `lr_drop`, which only SGD uses.
-        recipe = str(self.recipe).replace(f", lr_drop={self.recipe.lr_drop}", "")
+        # Stored caches name the recipe without `lr_drop` and `cooldown`, which only SGD uses.
+        recipe = str(self.recipe).replace(f", lr_drop={self.recipe.lr_drop}, cooldown={self.recipe.cooldown}", "")
         digest = hashlib.sha256(f"{recipe} {epochs} {self.augmentation} {self.seed}".encode())
         digest.update(b"".join(self.extractor.digests(rows)) + self.pool.labels[rows].numpy().tobytes())
         return f"{self.frozen.key} tuned {digest.hexdigest()[:16]}"

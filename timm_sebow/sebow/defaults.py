@@ -9,8 +9,8 @@ MANY_IMAGES = 10_000
 MANY_CLASSES = 50
 
 # `--recipe paper`. docs/paper.md says where it follows the authors' text, and where their code.
-PAPER_SEARCH = Recipe("sgd", epochs=100, batch_size=128, lr=0.1, weight_decay=1e-4, lr_drop=0.25)
-PAPER_TREE = replace(PAPER_SEARCH, weight_decay=5e-4)
+PAPER_SEARCH = Recipe("sgd", epochs=100, batch_size=128, lr=0.1, weight_decay=1e-4)
+PAPER_TREE = replace(PAPER_SEARCH, weight_decay=5e-4, cooldown=0.1)
 PAPER_SENDER = "grid"
 
 # `--recipe fast`, on many images

@@ -63,6 +63,21 @@ class BatchedMuon(Muon):
             weight.grad = None
 
 
+class StepSchedule(MultiStepLRScheduler):
+    """The paper's drops, at epoch 30 of 100 and every 20 after, and then the recipe's cooldown."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> None:
+        # timm counts its milestones from one.
+        milestones = [max(1, steps * percent // 100) + 1 for percent in (30, 50, 70, 90)]
+        super().__init__(optimizer, milestones, decay_rate=recipe.lr_drop, t_in_epochs=False)
+        self.steps = steps
+        self.cooldown_steps = max(1, round(recipe.cooldown * steps))
+
+    def _get_lr(self, t: int) -> list[float]:
+        share_left = min(1, (self.steps - t) / self.cooldown_steps)
+        return [rate * share_left for rate in super()._get_lr(t)]
+
+
 def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
         # The paper exempts nothing from weight decay, so give timm the parameters and not the model.
@@ -123,9 +138,7 @@ def _by_adamw_scale(model: nn.Module, recipe: Recipe) -> dict[float, list[nn.Par
 def create_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> Scheduler:
     """A function of the step alone, so there is no state to save."""
     if recipe.optimizer == "sgd":
-        # At epoch 30 of 100 and every 20 after. timm counts its milestones from one.
-        milestones = [max(1, steps * percent // 100) + 1 for percent in (30, 50, 70, 90)]
-        return MultiStepLRScheduler(optimizer, milestones, decay_rate=recipe.lr_drop, t_in_epochs=False)
+        return StepSchedule(optimizer, recipe, steps)
     if recipe.one_cycle:
         warmup = steps // 4
         return CosineLRScheduler(

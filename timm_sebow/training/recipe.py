@@ -25,6 +25,7 @@ class Recipe:
         head_scale: Under `adamw`, the rate of the classifier and the routers, which are new, over that of the rest.
         adamw_scale: Under `muon`, AdamW's rate over Muon's, for norms, biases and classifiers. Routers have their own.
         lr_drop: Under `sgd`, the factor on the rate at 30, 50, 70 and 90% of the steps.
+        cooldown: Under `sgd`, the share of the steps, at the end, over which the rate falls to zero.
         keep_best: Whether the phase ends with the weights that did best on validation, the first ones included.
     """
 
@@ -53,6 +54,7 @@ class Recipe:
     adamw_scale: float = 0.2
     keep_best: bool = False
     lr_drop: float = 0.5
+    cooldown: float = 0.0
 
     @property
     def chain_epochs(self) -> int:
