@@ -1,4 +1,4 @@
-"""What each part of `--recipe paper` is worth: SeBoW-A's topology, small and short, with one setting changed at a time.
+"""What each part of `--recipe paper` is worth: SeBoW-A's topology, small and short, under several settings.
 
     python recipes/departures.py --data cifar10
 
@@ -43,7 +43,7 @@ ROWS = {
 
 @dataclass(frozen=True)
 class Settings:
-    """Train under the paper's recipe, and with one of its settings changed."""
+    """Train under the paper's recipe, and under settings of the authors' text and code."""
 
     data: str = "cifar10"
     output: Path = Path("runs/departures")
